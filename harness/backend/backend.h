@@ -1,0 +1,47 @@
+/* A backend turns a job into a trace: on a device, in worker processes, or in a framework. */
+#ifndef LS_BACKEND_BACKEND_H
+#define LS_BACKEND_BACKEND_H
+
+#include "harness/judge/verdict.h"
+#include "reference/passes/compile.h"
+
+typedef struct {
+    const char *name; /* as given to --backend */
+    const ls_property *options;
+    int n_options;
+    const char *launcher; /* or NULL */
+    double timeout_seconds;
+} ls_backend_config;
+
+/* A run in which every op is watched. */
+typedef struct {
+    bool audit, probe;
+    bool ends_only;       /* audit only the first and last step */
+    const char *evidence; /* a folder for a failing op's tensors, or NULL */
+} ls_inspection;
+
+/* Embedded as the first member of each kind of backend. */
+typedef struct ls_backend ls_backend;
+struct ls_backend {
+    ls_policy policy;
+    ls_liberties liberties;
+    /* The device in this process, for work below the level of jobs; NULL when there is none. */
+    ls_device *device;
+
+    /* The `backend` object of a report, as of now. */
+    json_t *(*describe)(ls_backend *backend);
+    /* Runs the job unwatched. The caller frees the trace. */
+    ls_trace *(*run)(ls_backend *backend, const ls_job *job, ls_error *error);
+    /* Runs it again, adding to the verdict. NULL when the backend's ops cannot be watched. */
+    ls_trace *(*inspect)(ls_backend *backend, const ls_job *job, const ls_inspection *inspection,
+                         ls_verdict *verdict, ls_error *error);
+    /* Optional. Saves, under `folder`, what it takes to rerun the job without lockstep's help, and
+     * names the place in `failure`. */
+    void (*keep)(ls_backend *backend, const ls_job *job, const char *folder, ls_failure *failure);
+    void (*close)(ls_backend *backend);
+};
+
+/* An unknown name or option is LS_INVALID; a backend that cannot work here is LS_UNAVAILABLE. */
+ls_backend *ls_open_backend(const ls_backend_config *config, ls_error *error);
+
+#endif

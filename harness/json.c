@@ -1,0 +1,66 @@
+#include "harness/json.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The length of the valid UTF-8 sequence at the start of `text`, or 0. NUL does not count, since
+ * readers of JSON commonly refuse it. */
+static size_t sequence_length(const unsigned char *text, size_t available) {
+    static const unsigned long smallest[] = {0, 1, 0x80, 0x800, 0x10000};
+    const unsigned lead = text[0];
+    const size_t length = lead < 0x80 ? 1 : lead < 0xc0 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    if (length == 0 || length > available || lead > 0xf4)
+        return 0;
+    unsigned long code = length == 1 ? lead : lead & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (text[i] & 0x3f);
+    }
+    const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+    return code < smallest[length] || code > 0x10ffff || surrogate ? 0 : length;
+}
+
+json_t *ls_json_text_n(const char *bytes, size_t length) {
+    char *text = malloc(4 * length + 1);
+    if (!text)
+        return NULL;
+    size_t used = 0;
+    for (size_t at = 0; at < length;) {
+        const size_t valid = sequence_length((const unsigned char *)bytes + at, length - at);
+        if (valid)
+            memcpy(text + used, bytes + at, valid);
+        else
+            snprintf(text + used, 5, "\\x%02x", (unsigned char)bytes[at]);
+        used += valid ? valid : 4;
+        at += valid ? valid : 1;
+    }
+    json_t *json = json_stringn(text, used);
+    free(text);
+    return json;
+}
+
+json_t *ls_json_text(const char *bytes) {
+    return ls_json_text_n(bytes, strlen(bytes));
+}
+
+json_t *ls_json_number(double x) {
+    if (isfinite(x))
+        return json_real(x);
+    return json_string(isnan(x) ? "nan" : x > 0 ? "inf" : "-inf");
+}
+
+bool ls_json_to_number(const json_t *json, double *x) {
+    if (json_is_number(json)) {
+        *x = json_number_value(json);
+        return true;
+    }
+    const char *text = json_string_value(json);
+    if (!text ||
+        (strcmp(text, "nan") != 0 && strcmp(text, "inf") != 0 && strcmp(text, "-inf") != 0))
+        return false;
+    *x = strtod(text, NULL);
+    return true;
+}

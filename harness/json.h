@@ -1,0 +1,16 @@
+/* JSON values for data that JSON itself cannot hold. */
+#ifndef LS_HARNESS_JSON_H
+#define LS_HARNESS_JSON_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+/* A string from any bytes: each one that is not part of valid UTF-8 becomes the text \xNN. */
+json_t *ls_json_text(const char *bytes);
+json_t *ls_json_text_n(const char *bytes, size_t length);
+/* A number, or the string "nan", "inf" or "-inf". */
+json_t *ls_json_number(double x);
+/* Reads what ls_json_number wrote. False for anything else. */
+bool ls_json_to_number(const json_t *json, double *x);
+
+#endif

@@ -1,0 +1,43 @@
+/* Running a job on a backend and holding the result against the reference. */
+#ifndef LS_JUDGE_JUDGE_H
+#define LS_JUDGE_JUDGE_H
+
+#include "harness/backend/backend.h"
+
+typedef struct {
+    bool slow;            /* the costly judges take only the first and last step */
+    unsigned skipped;     /* bits, by ls_judge: judges that the user turned off */
+    const char *evidence; /* a folder, made when first needed, for what a failure saves; or NULL */
+} ls_judging;
+
+/* A judged run. The job and the backend must outlive it. */
+typedef struct {
+    const ls_job *job;
+    ls_backend *backend;
+    ls_judging judging;
+    ls_trace *trace;
+    ls_verdict verdict;
+} ls_run;
+
+/* A run that the judges reject is still returned, with verdict.failure.failed set. NULL means that
+ * there is no run: the job is LS_INVALID or LS_UNSUPPORTED, or the backend LS_FAILED. */
+ls_run *ls_run_job(ls_backend *backend, const ls_job *job, const ls_judging *judging,
+                   ls_error *error);
+void ls_run_free(ls_run *run);
+
+/* Ways in which a run can pass while showing nothing. A case may waive each. */
+enum { LS_ALLOW_NONFINITE = 1, LS_ALLOW_ZERO = 2, LS_ALLOW_UNUSED = 4 };
+/* Sets `failure` if the run is empty in a way that `allowed` does not waive. */
+bool ls_check_substance(const ls_run *run, unsigned allowed, ls_failure *failure, ls_error *error);
+
+/* The steps and tensors that an assertion covers. */
+typedef struct {
+    int step;       /* 0 for all */
+    ls_names globs; /* `*` matches any text, slashes included */
+} ls_selection;
+
+/* t:equivalent, for runs that have passed their judges. Sets `failure` if they are not. */
+bool ls_check_equivalent(const ls_run *a, const ls_run *b, const ls_selection *selection,
+                         ls_failure *failure, ls_error *error);
+
+#endif

@@ -1,0 +1,76 @@
+#include "reference/base/arena.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct ls_chunk {
+    struct ls_chunk *next;
+    size_t used, capacity;
+    max_align_t data[];
+};
+
+/* Under AddressSanitizer each allocation gets a chunk of its own, so that overruns are seen. */
+#ifdef __SANITIZE_ADDRESS__
+enum { CHUNK_BYTES = 0 };
+#else
+enum { CHUNK_BYTES = 32 * 1024 };
+#endif
+
+void *ls_arena_alloc(ls_arena *arena, size_t count, size_t size) {
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
+        return NULL;
+    bytes = (bytes + alignof(max_align_t) - 1) / alignof(max_align_t) * alignof(max_align_t);
+
+    struct ls_chunk *chunk = arena->chunks;
+    if (!chunk || chunk->capacity - chunk->used < bytes) {
+        const bool shared = bytes < CHUNK_BYTES / 4.0;
+        const size_t capacity = shared ? CHUNK_BYTES : bytes;
+        chunk = calloc(1, sizeof *chunk + capacity);
+        if (!chunk)
+            return NULL;
+        chunk->capacity = capacity;
+        /* A large block goes second, so that the first chunk's free space stays in use. */
+        struct ls_chunk **link = shared || !arena->chunks ? &arena->chunks : &arena->chunks->next;
+        chunk->next = *link;
+        *link = chunk;
+    }
+    void *memory = (char *)chunk->data + chunk->used;
+    chunk->used += bytes;
+    return memory;
+}
+
+char *ls_arena_format(ls_arena *arena, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *text = length < 0 ? NULL : LS_NEW(arena, char, length + 1);
+    if (text) {
+        va_start(arguments, format);
+        vsnprintf(text, (size_t)length + 1, format, arguments);
+        va_end(arguments);
+    }
+    return text;
+}
+
+void *ls_arena_grow(ls_arena *arena, void *items, int count, size_t size) {
+    const bool full = (count & (count - 1)) == 0; /* capacities are powers of two */
+    if (!full)
+        return items;
+    void *larger = ls_arena_alloc(arena, count ? 2 * (size_t)count : 1, size);
+    if (larger && count)
+        memcpy(larger, items, (size_t)count * size);
+    return larger;
+}
+
+void ls_arena_free(ls_arena *arena) {
+    while (arena->chunks) {
+        struct ls_chunk *next = arena->chunks->next;
+        free(arena->chunks);
+        arena->chunks = next;
+    }
+}

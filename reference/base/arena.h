@@ -1,0 +1,24 @@
+/* Memory that is freed in bulk. A zeroed ls_arena is an empty one. */
+#ifndef LS_BASE_ARENA_H
+#define LS_BASE_ARENA_H
+
+#include "reference/base/error.h"
+
+typedef struct {
+    struct ls_chunk *chunks;
+} ls_arena;
+
+/* Zeroed and aligned for any type. NULL only when memory is exhausted, even for a count of 0. */
+void *ls_arena_alloc(ls_arena *arena, size_t count, size_t size);
+#define LS_NEW(arena, type, count) ((type *)ls_arena_alloc(arena, (size_t)(count), sizeof(type)))
+
+char *ls_arena_format(ls_arena *arena, const char *format, ...) LS_PRINTF(2, 3);
+
+/* Returns an array with room for item number `count`: `items`, or a larger copy of it. The array
+ * must have been grown from NULL by this function alone, one item at a time. */
+void *ls_arena_grow(ls_arena *arena, void *items, int count, size_t size);
+
+/* Leaves the arena empty and usable. */
+void ls_arena_free(ls_arena *arena);
+
+#endif

@@ -1,0 +1,37 @@
+/* Facts about the element types. */
+#ifndef LS_NUMBER_DTYPE_H
+#define LS_NUMBER_DTYPE_H
+
+#include <lockstep/device.h>
+
+const char *ls_dtype_name(ls_dtype dtype); /* f64, f32, f16, bf16, i64, u8 */
+/* Also takes the frameworks' spellings in any case: float16, FP16, half, bfloat16, int64... */
+bool ls_dtype_parse(const char *name, ls_dtype *dtype);
+
+static inline bool ls_is_half(ls_dtype dtype) {
+    return dtype == LS_F16 || dtype == LS_BF16;
+}
+
+static inline bool ls_is_float(ls_dtype dtype) {
+    return dtype == LS_F64 || dtype == LS_F32 || ls_is_half(dtype);
+}
+
+/* The type in which devices do the arithmetic for `dtype`. */
+static inline ls_dtype ls_compute_dtype(ls_dtype dtype) {
+    return dtype == LS_F64 ? LS_F64 : LS_F32;
+}
+
+/* The narrowest floating type that holds both. */
+static inline ls_dtype ls_promote(ls_dtype a, ls_dtype b) {
+    return a == b ? a : a == LS_F64 || b == LS_F64 ? LS_F64 : LS_F32;
+}
+
+/* These take floating types. */
+int ls_precision(ls_dtype dtype);        /* significand bits: 53, 24, 11, 8 */
+double ls_unit_roundoff(ls_dtype dtype); /* 2^-precision */
+double ls_largest(ls_dtype dtype);
+double ls_smallest_normal(ls_dtype dtype);
+/* The spacing of the type's numbers at x; at 0, its smallest subnormal. */
+double ls_ulp(ls_dtype dtype, double x);
+
+#endif

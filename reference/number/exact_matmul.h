@@ -1,0 +1,18 @@
+/* The correctly rounded matrix product, at nearly the speed of dgemm. */
+#ifndef LS_NUMBER_EXACT_MATMUL_H
+#define LS_NUMBER_EXACT_MATMUL_H
+
+#include "reference/number/dtype.h"
+
+/* c[m, n] = a[m, k] * b[k, n], row-major; a transposed operand is stored as [k, m] or [n, k]. */
+typedef struct {
+    int64_t m, n, k;
+    bool transpose_a, transpose_b;
+} ls_gemm;
+
+/* a and b hold values of `dtype`. Each element of c is as ls_exact_dot would leave it: ls_round
+ * takes it to the correctly rounded result. For f64 this is dgemm as it is. */
+bool ls_exact_matmul(ls_dtype dtype, const ls_gemm *shape, const double *a, const double *b,
+                     double *c, ls_error *error);
+
+#endif

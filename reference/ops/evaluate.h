@@ -1,0 +1,43 @@
+/* Running an op's exact kernel on tensors in host memory. One kernel serves three purposes. */
+#ifndef LS_OPS_EVALUATE_H
+#define LS_OPS_EVALUATE_H
+
+#include "reference/ops/op.h"
+
+typedef enum {
+    /* Writes the outputs rounded to nearest: the reference. */
+    LS_NEAREST,
+    /* Writes outputs that a correct device could have given: adds noise of the size of the op's
+     * usual arithmetic error, then rounds stochastically. Both are hashed from the exact value's
+     * bits, the op and `variant`, so equal values round alike on every rank. */
+    LS_PERTURBED,
+    /* Reads the outputs, which a device wrote, and holds each element against the op's bound. */
+    LS_AUDIT,
+} ls_mode;
+
+typedef struct {
+    int member; /* of a collective; else 0 */
+    int output;
+    int64_t index;
+    double got, want, bound;
+} ls_element;
+
+typedef struct {
+    ls_mode mode;
+    const ls_liberties *liberties; /* of the device in question; unused by LS_NEAREST */
+    uint64_t variant;
+
+    /* Results accumulate over calls; zero them to start afresh. */
+    double peak;  /* the largest size written, before rounding, over its dtype's largest number */
+    double share; /* LS_AUDIT: the largest error over its bound; above 1 is a failure */
+    int64_t n_wrong;  /* LS_AUDIT: elements outside their bounds */
+    ls_element first; /* LS_AUDIT: of those, the first in the first call that had any */
+} ls_evaluation;
+
+/* Results depend on no thread count. */
+bool ls_evaluate(const ls_call *call, ls_evaluation *evaluation, ls_error *error);
+/* Every member must have its input. Outputs with NULL data are left out. */
+bool ls_evaluate_collective(const ls_collective *collective, ls_evaluation *evaluation,
+                            ls_error *error);
+
+#endif

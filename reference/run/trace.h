@@ -1,0 +1,68 @@
+/* A trace: the named tensors that a run left, by step and rank. docs/architecture.md lists the
+ * names. Step 0 holds the initial state. */
+#ifndef LS_RUN_TRACE_H
+#define LS_RUN_TRACE_H
+
+#include "reference/graph/program.h"
+
+/* One rank's part of a tensor. A rank has several parts of one name when micro-batches split it. */
+typedef struct {
+    const char *name;
+    int rank;
+    ls_region region;
+    ls_tensor tensor;
+} ls_piece;
+
+/* One op that ran, as Paddle's op statistics would describe it. */
+typedef struct {
+    const char *op, *scope;
+    ls_dtype dtype;
+    ls_phase phase;
+    bool multi_precision;
+    bool half;     /* some input or output has 16 bits */
+    int mesh_axis; /* of a collective; else -1 */
+} ls_census_entry;
+
+typedef struct {
+    const ls_census_entry *entries; /* NULL when the backend cannot tell */
+    int count;
+} ls_census;
+
+typedef struct ls_step {
+    ls_piece *pieces; /* each rank's in the order of their making */
+    int n_pieces;
+    ls_census census; /* of rank 0 */
+} ls_step;
+
+typedef struct {
+    ls_arena arena; /* holds everything below */
+    int n_steps, n_ranks;
+    ls_step *steps;                   /* n_steps + 1 of them */
+    int64_t peak_bytes[LS_MAX_RANKS]; /* of live tensors; -1 when the backend cannot tell */
+} ls_trace;
+
+ls_trace *ls_trace_new(int n_steps, int n_ranks, ls_error *error);
+void ls_trace_free(ls_trace *trace);
+/* Adds a piece with a copy of `name`, and returns its zeroed data for the caller to fill, or NULL.
+ * A NULL region means the whole tensor. Refuses a region that does not contain the piece. */
+void *ls_trace_add(ls_trace *trace, int step, int rank, const char *name, const ls_type *type,
+                   const ls_region *region, ls_error *error);
+/* A hash of every piece's bits and place that does not depend on the order of the pieces. */
+uint64_t ls_trace_digest(const ls_trace *trace);
+
+/* The first piece with this name, or NULL. */
+const ls_piece *ls_step_find(const ls_step *step, const char *name);
+/* The global tensor, put together from its pieces; where they overlap, the lowest rank's counts.
+ * Its data is read-only, and lives in the trace or the arena. Fails if pieces are missing. */
+bool ls_step_gather(const ls_step *step, const char *name, ls_tensor *tensor, ls_arena *arena,
+                    ls_error *error);
+/* The same for what one rank holds: its pieces, joined along the axis that splits them. */
+bool ls_step_gather_rank(const ls_step *step, const char *name, int rank, ls_tensor *tensor,
+                         ls_arena *arena, ls_error *error);
+/* The lowest rank that holds the global tensor's element, or -1. */
+int ls_step_owner(const ls_step *step, const char *name, int64_t index);
+
+/* Every op but the markers. Its strings are copied into the arena. */
+bool ls_take_census(const ls_program *program, ls_census *census, ls_arena *arena, ls_error *error);
+
+#endif
