@@ -24,8 +24,8 @@ json_t *ls_read_report(const char *path, ls_error *error);
 /* Holds a record against the schema. The error names the first place that breaks it. */
 bool ls_check_report(const json_t *record, ls_error *error);
 
-/* Whether an entry of "cases" counts against the run: fail, error, timeout and xpass do, and
- * unsupported does when `strict`. */
+/* Whether an entry of "cases" counts against the run: fail, error and timeout do, and
+ * unsupported does when `strict`. An xpass is shown, but fails nothing. */
 bool ls_result_failed(const json_t *result, bool strict);
 /* The exit status that the record calls for, first that applies: 2 a mistake in a case file;
  * 1 a case failed, or the run is incomplete; 3 nothing ran; 0. */
