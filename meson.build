@@ -25,7 +25,18 @@ cc.has_header('Random123/philox.h', required: true)
 check = dependency('check', required: false, disabler: true)
 mpfr = dependency('mpfr', required: false, disabler: true)
 
-# Each folder adds to these. A unit test is {'name':, 'sources':, 'dependencies': (optional)}.
+build_config = configuration_data()
+build_config.set_quoted('LS_VERSION', meson.project_version())
+build_config.set_quoted('LS_SOURCE_FOLDER', meson.project_source_root())
+build_config.set_quoted('LS_BUILD_FOLDER', meson.project_build_root())
+configure_file(output: 'build_config.h', configuration: build_config)
+
+# What ls_bundled_path finds is installed here, under the names that it has in the source tree.
+bundled = 'share' / 'lockstep'
+
+# Each folder adds to these. A unit test is {'name':, 'sources':, 'dependencies': (optional),
+# 'runs_program': true if it starts build/lockstep}.
+program_modules = [] # targets that the program loads or starts
 reference_sources = []
 kernels_sources = []
 harness_sources = []
@@ -36,6 +47,8 @@ subdir('reference')
 subdir('kernels')
 subdir('harness')
 
+lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, install: true)
+
 parts = {'reference': reference, 'kernels': kernels, 'harness': harness}
 foreach part, tests : unit_tests
   foreach unit : tests
@@ -45,6 +58,7 @@ foreach part, tests : unit_tests
         dependencies: [parts[part], check, unit.get('dependencies', [])],
         build_by_default: false),
       suite: part,
+      depends: unit.get('runs_program', false) ? [lockstep] + program_modules : [],
       env: {'LOCKSTEP_SOURCE': meson.project_source_root(),
             'LOCKSTEP_BUILD': meson.project_build_root()},
       timeout: 600)

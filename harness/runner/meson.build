@@ -1,0 +1,1 @@
+harness_sources += files('command.c', 'location.c')

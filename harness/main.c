@@ -1,0 +1,56 @@
+/* The program: picks a command and runs it. */
+#include "build_config.h"
+#include "harness/runner/command.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* Name, function, operands, their least and greatest number, summary. */
+static const ls_command commands[] = {
+    {0},
+};
+
+static void print_usage(FILE *stream) {
+    fputs("Usage: lockstep COMMAND [ARGUMENT...]\n\n"
+          "Checks that a training stack computes what it should, and finds where it does not.\n\n",
+          stream);
+    for (const ls_command *command = commands; command->name; command++)
+        if (command->summary)
+            fprintf(stream, "  %-9s %s\n", command->name, command->summary);
+    fputs("\n`lockstep COMMAND --help` lists a command's flags; `lockstep --version` prints the "
+          "version.\n",
+          stream);
+}
+
+static int dispatch(int argc, char **argv) {
+    if (argc < 2) {
+        print_usage(stderr);
+        return LS_EXIT_MISTAKE;
+    }
+    for (const ls_command *command = commands; command->name; command++) {
+        if (strcmp(argv[1], command->name) == 0) {
+            ls_invocation invocation = {.command = command, .argc = argc, .argv = argv};
+            const int status = command->main(&invocation);
+            ls_arena_free(&invocation.arena);
+            return status;
+        }
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("lockstep " LS_VERSION);
+        return LS_EXIT_PASSED;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        print_usage(stdout);
+        return LS_EXIT_PASSED;
+    }
+    fprintf(stderr, "lockstep: unknown command '%s'\nSee `lockstep --help`.\n", argv[1]);
+    return LS_EXIT_MISTAKE;
+}
+
+int main(int argc, char **argv) {
+    const int status = dispatch(argc, argv);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    fputs("lockstep: cannot write to standard output\n", stderr);
+    return status == LS_EXIT_PASSED ? LS_EXIT_FAILED : status;
+}

@@ -1,0 +1,174 @@
+#include "harness/runner/command.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { HELP_COLUMN = 26, MAX_SECONDS = 1000000000 };
+
+bool ls_words_add(ls_arena *arena, ls_words *words, const char *word) {
+    const char **items = ls_arena_grow(arena, words->items, words->count, sizeof *items);
+    if (!items || !word)
+        return false;
+    items[words->count++] = word;
+    words->items = items;
+    return true;
+}
+
+bool ls_words_contain(const ls_words *words, const char *word) {
+    for (int i = 0; i < words->count; i++)
+        if (strcmp(words->items[i], word) == 0)
+            return true;
+    return false;
+}
+
+int ls_usage_error(const ls_invocation *invocation, const char *format, ...) {
+    const char *name = invocation->command->name;
+    fprintf(stderr, "lockstep %s: ", name);
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "\nSee `lockstep %s --help`.\n", name);
+    return LS_EXIT_MISTAKE;
+}
+
+int ls_command_error(const ls_invocation *invocation, const ls_error *error) {
+    fprintf(stderr, "lockstep %s: %s\n", invocation->command->name, error->message);
+    if (error->status == LS_INVALID)
+        return LS_EXIT_MISTAKE;
+    return error->status == LS_FAILED ? LS_EXIT_FAILED : LS_EXIT_UNAVAILABLE;
+}
+
+static void print_flags(const ls_flag *flags) {
+    for (const ls_flag *flag = flags; flag->name || flag->more; flag++) {
+        if (flag->more) {
+            print_flags(flag->more);
+            continue;
+        }
+        const int used = printf("  --%s %s", flag->name, flag->value ? flag->value : "");
+        printf("%*s %s\n", used < HELP_COLUMN ? HELP_COLUMN - used : 0, "", flag->help);
+    }
+}
+
+static void print_help(const ls_command *command, const ls_flag *flags) {
+    printf("Usage: lockstep %s [FLAG...]%s%s\n\n%s.\n\n", command->name,
+           *command->operands ? " " : "", command->operands,
+           command->summary ? command->summary : "For lockstep's own use");
+    print_flags(flags);
+    printf("  %-*s Show this help\n", HELP_COLUMN - 2, "--help");
+}
+
+static const ls_flag *find_flag(const ls_flag *flags, const char *name, size_t length) {
+    for (const ls_flag *flag = flags; flag->name || flag->more; flag++) {
+        const ls_flag *nested = flag->more ? find_flag(flag->more, name, length) : NULL;
+        if (nested)
+            return nested;
+        if (flag->name && strncmp(flag->name, name, length) == 0 && !flag->name[length])
+            return flag;
+    }
+    return NULL;
+}
+
+static bool store_integer(const ls_flag *flag, const char *value, ls_error *error) {
+    char *end = NULL;
+    errno = 0;
+    const long long number = strtoll(value, &end, 10);
+    if (errno || *end || number < flag->min || number > flag->max)
+        return ls_fail(error, LS_INVALID, "--%s takes a whole number from %lld to %lld, not '%s'",
+                       flag->name, (long long)flag->min, (long long)flag->max, value);
+    *flag->integer = number;
+    return true;
+}
+
+static bool store_seconds(const ls_flag *flag, const char *value, ls_error *error) {
+    char *end = NULL;
+    const double seconds = strtod(value, &end);
+    if (*end || !(seconds > 0 && seconds <= MAX_SECONDS))
+        return ls_fail(error, LS_INVALID, "--%s takes a positive number of seconds, not '%s'",
+                       flag->name, value);
+    *flag->seconds = seconds;
+    return true;
+}
+
+static bool store_list(ls_arena *arena, const ls_flag *flag, const char *value, ls_error *error) {
+    for (const char *item = value;; item++) {
+        const int length = (int)strcspn(item, ",");
+        if (length == 0)
+            return ls_fail(error, LS_INVALID, "--%s has an empty item in '%s'", flag->name, value);
+        if (!ls_words_add(arena, flag->list, ls_arena_format(arena, "%.*s", length, item)))
+            return ls_out_of_memory(error);
+        item += length;
+        if (!*item)
+            return true;
+    }
+}
+
+static bool store(ls_arena *arena, const ls_flag *flag, const char *value, ls_error *error) {
+    if (!value || !*value)
+        return ls_fail(error, LS_INVALID, "--%s needs a value: %s", flag->name, flag->value);
+    if (flag->integer)
+        return store_integer(flag, value, error);
+    if (flag->seconds)
+        return store_seconds(flag, value, error);
+    if (flag->list)
+        return store_list(arena, flag, value, error);
+    if (flag->words)
+        return ls_words_add(arena, flag->words, value) || ls_out_of_memory(error);
+    *flag->text = value;
+    return true;
+}
+
+/* Reads the flag at argv[*at], and moves *at to its value if that is the next argument. */
+static bool read_flag(ls_invocation *invocation, const ls_flag *flags, int *at, ls_error *error) {
+    const char *argument = invocation->argv[*at];
+    const size_t length = strcspn(argument, "=");
+    const ls_flag *flag = argument[1] == '-' ? find_flag(flags, argument + 2, length - 2) : NULL;
+    if (!flag)
+        return ls_fail(error, LS_INVALID, "unknown flag %.*s", (int)length, argument);
+    const char *value = argument[length] ? argument + length + 1 : NULL;
+    if (flag->on) {
+        *flag->on = true;
+        return !value || ls_fail(error, LS_INVALID, "--%s takes no value", flag->name);
+    }
+    if (!value && *at + 1 < invocation->argc)
+        value = invocation->argv[++*at];
+    return store(&invocation->arena, flag, value, error);
+}
+
+static bool check_operands(const ls_invocation *invocation, ls_error *error) {
+    const ls_command *command = invocation->command;
+    const ls_words *operands = &invocation->operands;
+    if (operands->count < command->min_operands)
+        return ls_fail(error, LS_INVALID, "expected %s", command->operands);
+    if (command->max_operands >= 0 && operands->count > command->max_operands)
+        return ls_fail(error, LS_INVALID, "unexpected argument '%s'",
+                       operands->items[command->max_operands]);
+    return true;
+}
+
+bool ls_parse_flags(ls_invocation *invocation, const ls_flag *flags) {
+    ls_error error;
+    bool ok = true, only_operands = false;
+    for (int at = 2; ok && at < invocation->argc; at++) {
+        const char *argument = invocation->argv[at];
+        if (only_operands || argument[0] != '-' || !argument[1]) {
+            ok = ls_words_add(&invocation->arena, &invocation->operands, argument) ||
+                 ls_out_of_memory(&error);
+        } else if (strcmp(argument, "--") == 0) {
+            only_operands = true;
+        } else if (strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0) {
+            print_help(invocation->command, flags);
+            invocation->status = LS_EXIT_PASSED;
+            return false;
+        } else {
+            ok = read_flag(invocation, flags, &at, &error);
+        }
+    }
+    if (ok && check_operands(invocation, &error))
+        return true;
+    invocation->status = ls_usage_error(invocation, "%s", error.message);
+    return false;
+}

@@ -1,0 +1,68 @@
+/* What a command of the program is given: its arguments, a flag parser, and the exit statuses.
+ * A new command is one function, declared here, and one line in the table in harness/main.c. */
+#ifndef LS_RUNNER_COMMAND_H
+#define LS_RUNNER_COMMAND_H
+
+#include "reference/base/arena.h"
+
+enum {
+    LS_EXIT_PASSED = 0,
+    LS_EXIT_FAILED = 1,      /* a case failed, crashed or timed out */
+    LS_EXIT_MISTAKE = 2,     /* bad usage, or a mistake in a case file */
+    LS_EXIT_UNAVAILABLE = 3, /* the backend is unavailable, or nothing ran */
+};
+
+typedef struct {
+    const char **items;
+    int count;
+} ls_words;
+
+typedef struct ls_invocation ls_invocation;
+
+typedef struct {
+    const char *name;
+    int (*main)(ls_invocation *invocation); /* returns the exit status */
+    const char *operands;                   /* as --help shows them, such as "OLD NEW" */
+    int min_operands, max_operands;         /* a maximum of -1 is no limit */
+    const char *summary;                    /* NULL hides the command */
+} ls_command;
+
+struct ls_invocation {
+    const ls_command *command;
+    int argc; /* the whole command line: argv[1] is the command's name */
+    char **argv;
+    ls_arena arena;    /* freed when the command returns */
+    ls_words operands; /* from ls_parse_flags */
+    int status;        /* what to return when ls_parse_flags gives false */
+};
+
+/* Exactly one of the pointers is set. A flag that is not given leaves its target alone. */
+typedef struct ls_flag {
+    const char *name;  /* without the dashes */
+    const char *value; /* as --help shows it, such as "DIR"; NULL for a switch */
+    const char *help;
+    bool *on;
+    const char **text; /* never empty */
+    ls_words *words;   /* the flag may be repeated */
+    ls_words *list;    /* the same, and each value is also split at commas */
+    int64_t *integer;  /* within [min, max] */
+    int64_t min, max;
+    double *seconds;            /* positive and finite */
+    const struct ls_flag *more; /* another table, read at this place; the row has no name */
+} ls_flag;
+
+/* `flags` ends with a row of zeros. Takes `--flag VALUE`, `--flag=VALUE`, and `--` before operands
+ * that start with a dash. False means that the help or a usage error has been printed:
+ *     if (!ls_parse_flags(invocation, flags))
+ *         return invocation->status; */
+bool ls_parse_flags(ls_invocation *invocation, const ls_flag *flags);
+
+/* Each prints one message on stderr and returns the exit status that goes with it. */
+int ls_usage_error(const ls_invocation *invocation, const char *format, ...) LS_PRINTF(2, 3);
+int ls_command_error(const ls_invocation *invocation, const ls_error *error);
+
+/* The list must have been grown from empty by this function alone. False when out of memory. */
+bool ls_words_add(ls_arena *arena, ls_words *words, const char *word);
+bool ls_words_contain(const ls_words *words, const char *word);
+
+#endif
