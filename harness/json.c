@@ -64,3 +64,27 @@ bool ls_json_to_number(const json_t *json, double *x) {
     *x = strtod(text, NULL);
     return true;
 }
+
+json_t *ls_json_integers(const int64_t *integers, int count) {
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++) {
+        if (json_array_append_new(list, json_integer(integers[i])) != 0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
+bool ls_json_to_shape(const json_t *json, ls_type *type, ls_error *error) {
+    if (!json_is_array(json) || json_array_size(json) > LS_MAX_DIMS)
+        return ls_fail(error, LS_INVALID, "a shape is a list of at most %d lengths", LS_MAX_DIMS);
+    type->ndim = (int)json_array_size(json);
+    for (int axis = 0; axis < type->ndim; axis++) {
+        const json_t *length = json_array_get(json, (size_t)axis);
+        if (!json_is_integer(length))
+            return ls_fail(error, LS_INVALID, "the length of axis %d is not an integer", axis);
+        type->shape[axis] = json_integer_value(length);
+    }
+    return ls_check_type(type, error);
+}

@@ -2,6 +2,8 @@
 #ifndef LS_HARNESS_JSON_H
 #define LS_HARNESS_JSON_H
 
+#include "reference/graph/tensor.h"
+
 #include <jansson.h>
 #include <stdbool.h>
 
@@ -12,5 +14,9 @@ json_t *ls_json_text_n(const char *bytes, size_t length);
 json_t *ls_json_number(double x);
 /* Reads what ls_json_number wrote. False for anything else. */
 bool ls_json_to_number(const json_t *json, double *x);
+
+json_t *ls_json_integers(const int64_t *integers, int count);
+/* Reads a list of lengths into type->ndim and type->shape, within ls_check_type's limits. */
+bool ls_json_to_shape(const json_t *json, ls_type *type, ls_error *error);
 
 #endif
