@@ -31,7 +31,8 @@ int ls_precision(ls_dtype dtype);        /* significand bits: 53, 24, 11, 8 */
 double ls_unit_roundoff(ls_dtype dtype); /* 2^-precision */
 double ls_largest(ls_dtype dtype);
 double ls_smallest_normal(ls_dtype dtype);
-/* The spacing of the type's numbers at x; at 0, its smallest subnormal. */
+/* The spacing of the type's numbers at x; at 0, its smallest subnormal; past its largest number
+ * and at NaN, the spacing at the largest. */
 double ls_ulp(ls_dtype dtype, double x);
 
 #endif

@@ -1,0 +1,1 @@
+reference_sources += files('host_memory.c')

@@ -1,0 +1,73 @@
+/* The one rounding routine, inline and free of branches, for loops over many elements. */
+#ifndef LS_NUMBER_FORMAT_H
+#define LS_NUMBER_FORMAT_H
+
+#include "reference/number/dtype.h"
+#include "reference/number/vector.h"
+
+/* Fields of a double. The exponent's mask is also the bits of infinity. */
+#define LS_EXPONENT_MASK INT64_C(0x7ff0000000000000)
+#define LS_FRACTION_MASK INT64_C(0x000fffffffffffff)
+
+typedef struct {
+    int precision;    /* significand bits */
+    int max_exponent; /* of the largest number; the smallest normal one has 1 - max_exponent */
+} ls_format;
+
+LS_INLINE ls_format ls_format_of(ls_dtype dtype) {
+    switch (dtype) {
+    case LS_F32:
+        return (ls_format){24, 127};
+    case LS_F16:
+        return (ls_format){11, 15};
+    case LS_BF16:
+        return (ls_format){8, 127};
+    default:
+        return (ls_format){53, 1023};
+    }
+}
+
+/* The bits of 2^exponent, a normal double or infinity. */
+LS_INLINE int64_t ls_power_bits(int exponent) {
+    return (int64_t)(exponent + 1023) << 52;
+}
+
+/* The bits of the largest power of two not above |x|, kept within the format's normal numbers. */
+LS_INLINE int64_t ls_binade_bits(ls_format format, double x) {
+    const int64_t least = ls_power_bits(1 - format.max_exponent);
+    const int64_t most = ls_power_bits(format.max_exponent);
+    const int64_t power = ls_bits(x) & LS_EXPONENT_MASK;
+    const int64_t raised = power < least ? least : power;
+    return raised > most ? most : raised;
+}
+
+/* What follows is for formats narrower than f64. */
+
+/* A power of two at which doubles are spaced as the format's numbers are at x. Adding |x| to it
+ * makes the processor round |x| to the format: once, to nearest, ties to even. */
+LS_INLINE double ls_rounder(ls_format format, double x) {
+    return ls_from_bits(ls_binade_bits(format, x) + ((int64_t)(53 - format.precision) << 52));
+}
+
+LS_INLINE double ls_round_to(ls_format format, double x) {
+    const double rounder = ls_rounder(format, x);
+    const int64_t size = ls_bits((__builtin_fabs(x) + rounder) - rounder) & INT64_MAX;
+    const int64_t overflows =
+        (size >= ls_power_bits(format.max_exponent + 1)) & (size <= LS_EXPONENT_MASK);
+    return ls_from_bits(ls_select(overflows, LS_EXPONENT_MASK, size) | (ls_bits(x) & INT64_MIN));
+}
+
+/* Whether the numbers within `error` of a finite x round to more than one value; -0 is not +0.
+ * Rounding is monotonic, so the two ends decide. */
+LS_INLINE int64_t ls_rounding_is_open(ls_format format, double x, double error) {
+    return ls_bits(ls_round_to(format, x - error)) != ls_bits(ls_round_to(format, x + error));
+}
+
+/* Times the sum of the terms' sizes, this bounds the error of an f64 sum in which no term passes
+ * through more than `additions` (under 2^31) additions. It has room for that sum of sizes being
+ * computed in f64 itself, and for the roundings in ls_rounding_is_open. */
+LS_INLINE double ls_sum_error_factor(int64_t additions) {
+    return (double)(additions + 2) * 0x1.00002p-53;
+}
+
+#endif
