@@ -8,7 +8,7 @@
 
 enum { HELP_COLUMN = 26, MAX_SECONDS = 1000000000 };
 
-bool ls_words_add(ls_arena *arena, ls_words *words, const char *word) {
+bool ls_names_add(ls_arena *arena, ls_names *words, const char *word) {
     const char **items = ls_arena_grow(arena, words->items, words->count, sizeof *items);
     if (!items || !word)
         return false;
@@ -17,7 +17,7 @@ bool ls_words_add(ls_arena *arena, ls_words *words, const char *word) {
     return true;
 }
 
-bool ls_words_contain(const ls_words *words, const char *word) {
+bool ls_names_contain(const ls_names *words, const char *word) {
     for (int i = 0; i < words->count; i++)
         if (strcmp(words->items[i], word) == 0)
             return true;
@@ -98,7 +98,7 @@ static bool store_list(ls_arena *arena, const ls_flag *flag, const char *value, 
         const int length = (int)strcspn(item, ",");
         if (length == 0)
             return ls_fail(error, LS_INVALID, "--%s has an empty item in '%s'", flag->name, value);
-        if (!ls_words_add(arena, flag->list, ls_arena_format(arena, "%.*s", length, item)))
+        if (!ls_names_add(arena, flag->list, ls_arena_format(arena, "%.*s", length, item)))
             return ls_out_of_memory(error);
         item += length;
         if (!*item)
@@ -116,7 +116,7 @@ static bool store(ls_arena *arena, const ls_flag *flag, const char *value, ls_er
     if (flag->list)
         return store_list(arena, flag, value, error);
     if (flag->words)
-        return ls_words_add(arena, flag->words, value) || ls_out_of_memory(error);
+        return ls_names_add(arena, flag->words, value) || ls_out_of_memory(error);
     *flag->text = value;
     return true;
 }
@@ -140,7 +140,7 @@ static bool read_flag(ls_invocation *invocation, const ls_flag *flags, int *at, 
 
 static bool check_operands(const ls_invocation *invocation, ls_error *error) {
     const ls_command *command = invocation->command;
-    const ls_words *operands = &invocation->operands;
+    const ls_names *operands = &invocation->operands;
     if (operands->count < command->min_operands)
         return ls_fail(error, LS_INVALID, "expected %s", command->operands);
     if (command->max_operands >= 0 && operands->count > command->max_operands)
@@ -155,7 +155,7 @@ bool ls_parse_flags(ls_invocation *invocation, const ls_flag *flags) {
     for (int at = 2; ok && at < invocation->argc; at++) {
         const char *argument = invocation->argv[at];
         if (only_operands || argument[0] != '-' || !argument[1]) {
-            ok = ls_words_add(&invocation->arena, &invocation->operands, argument) ||
+            ok = ls_names_add(&invocation->arena, &invocation->operands, argument) ||
                  ls_out_of_memory(&error);
         } else if (strcmp(argument, "--") == 0) {
             only_operands = true;

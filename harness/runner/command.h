@@ -3,7 +3,7 @@
 #ifndef LS_RUNNER_COMMAND_H
 #define LS_RUNNER_COMMAND_H
 
-#include "reference/base/arena.h"
+#include "reference/graph/job.h"
 
 enum {
     LS_EXIT_PASSED = 0,
@@ -11,11 +11,6 @@ enum {
     LS_EXIT_MISTAKE = 2,     /* bad usage, or a mistake in a case file */
     LS_EXIT_UNAVAILABLE = 3, /* the backend is unavailable, or nothing ran */
 };
-
-typedef struct {
-    const char **items;
-    int count;
-} ls_words;
 
 typedef struct ls_invocation ls_invocation;
 
@@ -32,7 +27,7 @@ struct ls_invocation {
     int argc; /* the whole command line: argv[1] is the command's name */
     char **argv;
     ls_arena arena;    /* freed when the command returns */
-    ls_words operands; /* from ls_parse_flags */
+    ls_names operands; /* from ls_parse_flags */
     int status;        /* what to return when ls_parse_flags gives false */
 };
 
@@ -43,8 +38,8 @@ typedef struct ls_flag {
     const char *help;
     bool *on;
     const char **text; /* never empty */
-    ls_words *words;   /* the flag may be repeated */
-    ls_words *list;    /* the same, and each value is also split at commas */
+    ls_names *words;   /* the flag may be repeated */
+    ls_names *list;    /* the same, and each value is also split at commas */
     int64_t *integer;  /* within [min, max] */
     int64_t min, max;
     double *seconds;            /* positive and finite */
@@ -62,7 +57,7 @@ int ls_usage_error(const ls_invocation *invocation, const char *format, ...) LS_
 int ls_command_error(const ls_invocation *invocation, const ls_error *error);
 
 /* The list must have been grown from empty by this function alone. False when out of memory. */
-bool ls_words_add(ls_arena *arena, ls_words *words, const char *word);
-bool ls_words_contain(const ls_words *words, const char *word);
+bool ls_names_add(ls_arena *arena, ls_names *words, const char *word);
+bool ls_names_contain(const ls_names *words, const char *word);
 
 #endif
