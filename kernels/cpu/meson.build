@@ -1,0 +1,16 @@
+# Without traps the compiler may turn branches into selects, and so vectorise. No value changes.
+cpu_args = ['-fno-trapping-math']
+cpu_options = get_option('optimization') == '2' ? ['optimization=3'] : []
+
+# The kernels that compute are written once, on the type `real`, and built for f32 and for f64.
+cpu_arithmetic = files('losses.c', 'matmul.c', 'pointwise.c', 'reduce.c', 'rows.c', 'update.c')
+foreach bits : ['32', '64']
+  kernels_objects += static_library('cpu_f' + bits, cpu_arithmetic,
+    c_args: cpu_args + ['-DLS_REAL_BITS=' + bits], override_options: cpu_options,
+    dependencies: reference).extract_all_objects(recursive: false)
+endforeach
+
+kernels_objects += static_library('cpu',
+  files('collectives.c', 'convert.c', 'device.c', 'layout.c', 'tensor_core.c', 'walk.c'),
+  c_args: cpu_args, override_options: cpu_options,
+  dependencies: reference).extract_all_objects(recursive: false)
