@@ -1,8 +1,11 @@
 kernels_tests = []
+kernels_objects = []
+kernels_sources += files('module.c')
 subdir('cpu')
 subdir('cuda')
 unit_tests += {'kernels': kernels_tests}
 
 kernels = declare_dependency(
-  link_with: static_library('kernels', kernels_sources, dependencies: [reference, libdl]),
+  link_with: static_library('kernels', kernels_sources, objects: kernels_objects,
+    dependencies: [reference, libdl]),
   dependencies: [reference, libdl])

@@ -1,2 +1,12 @@
 harness_sources += files('document.c', 'graph_file.c', 'job_file.c', 'record.c', 'safetensors.c',
   'trace_file.c')
+
+# An installed program finds its modules and helpers by a relative path, so the prefix can move.
+companion_folder = get_option('libdir') / 'lockstep'
+bindir_to_prefix = '.'
+foreach part : get_option('bindir').split('/')
+  bindir_to_prefix = bindir_to_prefix / '..'
+endforeach
+configure_file(output: 'folders.h', configuration: {
+  'LS_COMPANION_FOLDER': '"@0@"'.format(bindir_to_prefix / companion_folder)})
+harness_sources += files('checkpoint.c', 'device_backend.c', 'devices.c', 'open.c')

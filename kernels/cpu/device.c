@@ -88,7 +88,8 @@ static bool run_staged(const ls_cpu_op *op, const ls_call *call, ls_dtype comput
     for (int output = 0; !stage.out_of_memory && output < call->n_outputs; output++) {
         const ls_tensor *y = &call->outputs[output];
         if (needs_copy(y, compute))
-            ls_cpu_convert(y->data, y->type.dtype, work.out[output], compute, ls_elements(&y->type));
+            ls_cpu_convert(y->data, y->type.dtype, work.out[output], compute,
+                           ls_elements(&y->type));
     }
     for (int index = 0; index < stage.n_arrays; index++)
         free(stage.arrays[index]);
@@ -211,7 +212,8 @@ ls_device *ls_open_simulated_device(const char *gpu, const ls_device_config *con
                                     ls_error *error) {
     const ls_tensor_core *core = NULL;
     ls_liberties liberties = {.ulps = LIBM_ULPS, .truncating_matmul = true};
-    cpu_device *cpu = choose_model(gpu, config, &core, &liberties, error) ? new_device(error) : NULL;
+    cpu_device *cpu =
+        choose_model(gpu, config, &core, &liberties, error) ? new_device(error) : NULL;
     if (!cpu)
         return NULL;
     cpu->core = core;

@@ -46,7 +46,8 @@
 static ls_walk broadcast(const ls_cpu_work *work) {
     const ls_type *type = output_type(work, 0);
     const ls_strides a = ls_broadcast_strides(input_type(work, 0), type->ndim);
-    const ls_strides b = ls_broadcast_strides(input_type(work, work->call->n_inputs - 1), type->ndim);
+    const ls_strides b =
+        ls_broadcast_strides(input_type(work, work->call->n_inputs - 1), type->ndim);
     return ls_new_walk(type, &a, &b);
 }
 
@@ -95,7 +96,7 @@ BINARY(subtract, a, b, a - b)
 BINARY(multiply, a, b, (a * b))
 BINARY(divide, a, b, a / b)
 BINARY(sqrt_grad, dy, y, dy / (2 * y))
-BINARY(rsqrt_grad, dy, y, -dy * y * y * (y / 2))
+BINARY(rsqrt_grad, dy, y, -dy *y *y *(y / 2))
 BINARY(relu_grad, dy, y, y > 0 ? dy : 0)
 BINARY(tanh_grad, dy, y, (1 - y * y) * dy)
 BINARY(sigmoid_grad, dy, y, (1 - y) * y * dy)

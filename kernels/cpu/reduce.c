@@ -47,8 +47,8 @@ static void sum_middle(real *y, const real *x, int64_t outer, int64_t n, int64_t
         if (inner == 1)
             y[slab] = TYPED(ls_cpu_sum)(x + slab * n, n);
         else
-            sum_strip(y + slab * inner + column, n > 0 ? x + slab * n * inner + column : x, n, inner,
-                      inner - column < STRIP ? inner - column : STRIP);
+            sum_strip(y + slab * inner + column, n > 0 ? x + slab * n * inner + column : x, n,
+                      inner, inner - column < STRIP ? inner - column : STRIP);
     }
 }
 

@@ -126,7 +126,8 @@ INLINE void multiply_strip(const ls_core_mode *mode, float *c, const factor *a, 
     const int block = mode->input == LS_F32 ? mode->core->tf32_block : mode->core->half_block;
     for (int64_t first = 0; first < k; first += block) {
         double exact[STRIP];
-        add_block(mode, exact, c, a + first, b + first, k - first < block ? (int)(k - first) : block);
+        add_block(mode, exact, c, a + first, b + first,
+                  k - first < block ? (int)(k - first) : block);
         if (mode->f16_accumulator)
             ls_cpu_round(exact, LS_F64, LS_F16, STRIP);
         for (int j = 0; j < STRIP; j++)
@@ -134,7 +135,8 @@ INLINE void multiply_strip(const ls_core_mode *mode, float *c, const factor *a, 
     }
 }
 
-typedef void strip_kernel(const ls_core_mode *, float *, const factor *, const strip_row *, int64_t);
+typedef void strip_kernel(const ls_core_mode *, float *, const factor *, const strip_row *,
+                          int64_t);
 
 /* The same code for each instruction set. All arithmetic in it is exact, so the bits agree. */
 #define STRIP_KERNEL(name)                                                                         \
@@ -148,7 +150,7 @@ STRIP_KERNEL(multiply_strip_plain)
 __attribute__((target("avx2"))) STRIP_KERNEL(multiply_strip_avx2)
 #endif
 
-static strip_kernel *choose_kernel(void) {
+    static strip_kernel *choose_kernel(void) {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2"))
         return multiply_strip_avx2;

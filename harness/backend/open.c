@@ -1,0 +1,30 @@
+/* The table of backends. The first entry whose glob matches the name opens it. */
+#include "harness/backend/device_backend.h"
+#include "harness/backend/devices.h"
+#include "reference/base/glob.h"
+
+static ls_backend *open_on_device(const ls_backend_config *config, ls_error *error) {
+    if (!ls_names_device(config->name)) {
+        ls_error_set(error, LS_INVALID,
+                     "unknown backend '%s': choose auto, cuda, cpu, reference, sim:v100, sim:a100, "
+                     "sim:h100, sim:b200, torch, torch:cuda, paddle, paddle:cuda, adapter:COMMAND "
+                     "or PATH.so",
+                     config->name);
+        return NULL;
+    }
+    return ls_open_device_backend(config, error);
+}
+
+static const struct {
+    const char *glob;
+    ls_backend *(*open)(const ls_backend_config *config, ls_error *error);
+} backends[] = {
+    {"*", open_on_device},
+};
+
+ls_backend *ls_open_backend(const ls_backend_config *config, ls_error *error) {
+    int index = 0;
+    while (!ls_glob_matches(backends[index].glob, config->name))
+        index++;
+    return backends[index].open(config, error);
+}

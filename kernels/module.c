@@ -1,0 +1,75 @@
+#include "kernels/module.h"
+
+#include "reference/base/error.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool is_elf(const char *path) {
+    char magic[SELFMAG];
+    FILE *file = fopen(path, "rb");
+    const bool read = file && fread(magic, 1, SELFMAG, file) == SELFMAG;
+    if (file)
+        fclose(file);
+    return read && memcmp(magic, ELFMAG, SELFMAG) == 0;
+}
+
+static bool load(const char *path, const ls_module **module, ls_error *error) {
+    char absolute[PATH_MAX]; /* dlopen would look for a bare name among the system's libraries */
+    if (!realpath(path, absolute))
+        return ls_fail(error, LS_INVALID, "cannot open %s: %s", path, strerror(errno));
+    if (!is_elf(absolute))
+        return ls_fail(error, LS_INVALID, "%s is not a readable shared object", path);
+    void *library = dlopen(absolute, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return ls_fail(error, LS_UNAVAILABLE, "cannot load %s: %s", path, dlerror());
+    *module = dlsym(library, "lockstep_module");
+    if (!*module)
+        return ls_fail(error, LS_INVALID,
+                       "%s is not a device module: it exports no lockstep_module", path);
+    if ((*module)->version != LS_DEVICE_VERSION)
+        return ls_fail(error, LS_INVALID,
+                       "%s was built for version %d of the device interface, but this lockstep has "
+                       "version %d: rebuild it against this lockstep's <lockstep/device.h>",
+                       path, (*module)->version, LS_DEVICE_VERSION);
+    return (*module)->open || ls_fail(error, LS_INVALID, "%s: lockstep_module.open is NULL", path);
+}
+
+static const char *missing_member(const ls_device *device) {
+    const struct {
+        const char *name;
+        bool present;
+    } members[] = {
+        {"name", device->name},     {"allocate", device->allocate}, {"release", device->release},
+        {"upload", device->upload}, {"download", device->download}, {"run", device->run},
+        {"finish", device->finish}, {"close", device->close},
+    };
+    for (int index = 0; index < LS_LENGTH(members); index++)
+        if (!members[index].present)
+            return members[index].name;
+    return NULL;
+}
+
+ls_device *ls_open_module(const char *path, const ls_device_config *config, ls_error *error) {
+    const ls_module *module = NULL;
+    if (!load(path, &module, error))
+        return NULL;
+    ls_error_set(error, LS_FAILED, "%s did not open, and did not say why", path);
+    ls_device *device = module->open(config, error);
+    if (!device)
+        return NULL;
+    const char *missing = missing_member(device);
+    if (!missing) {
+        *error = (ls_error){LS_OK};
+        return device;
+    }
+    ls_error_set(error, LS_INVALID, "%s: its device leaves `%s` NULL", path, missing);
+    if (device->close)
+        device->close(device);
+    return NULL;
+}
