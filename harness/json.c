@@ -5,9 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The length of the valid UTF-8 sequence at the start of `text`, or 0. NUL does not count, since
- * readers of JSON commonly refuse it. */
-static size_t sequence_length(const unsigned char *text, size_t available) {
+size_t ls_utf8_decode(const char *bytes, size_t available, unsigned long *point) {
+    const unsigned char *text = (const unsigned char *)bytes;
     static const unsigned long smallest[] = {0, 1, 0x80, 0x800, 0x10000};
     const unsigned lead = text[0];
     const size_t length = lead < 0x80 ? 1 : lead < 0xc0 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
@@ -19,6 +18,7 @@ static size_t sequence_length(const unsigned char *text, size_t available) {
             return 0;
         code = code << 6 | (text[i] & 0x3f);
     }
+    *point = code;
     const bool surrogate = code >= 0xd800 && code <= 0xdfff;
     return code < smallest[length] || code > 0x10ffff || surrogate ? 0 : length;
 }
@@ -29,7 +29,8 @@ json_t *ls_json_text_n(const char *bytes, size_t length) {
         return NULL;
     size_t used = 0;
     for (size_t at = 0; at < length;) {
-        const size_t valid = sequence_length((const unsigned char *)bytes + at, length - at);
+        unsigned long point = 0;
+        const size_t valid = ls_utf8_decode(bytes + at, length - at, &point);
         if (valid)
             memcpy(text + used, bytes + at, valid);
         else

@@ -7,6 +7,10 @@
 #include <jansson.h>
 #include <stdbool.h>
 
+/* The length of the valid UTF-8 sequence at the start of `bytes`, which encodes `point`; or 0. NUL
+ * does not count, since readers of JSON commonly refuse it. */
+size_t ls_utf8_decode(const char *bytes, size_t available, unsigned long *point);
+
 /* A string from any bytes: each one that is not part of valid UTF-8 becomes the text \xNN. */
 json_t *ls_json_text(const char *bytes);
 json_t *ls_json_text_n(const char *bytes, size_t length);

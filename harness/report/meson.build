@@ -1,0 +1,14 @@
+harness_sources += files('failure.c', 'html.c', 'json.c', 'junit.c', 'markdown.c', 'overview.c',
+  'read.c', 'record.c', 'schema.c', 'text.c', 'write.c')
+
+embed_text = find_program('embed')
+foreach name, inputs : {
+  'ls_report_schema': files('../../results/report.schema.json'),
+  'ls_page_markup': files('page/index.html'),
+  'ls_page_style': files('page/style.css'),
+  'ls_page_script': files('page/dom.js', 'page/record.js', 'page/charts.js', 'page/case.js',
+    'page/list.js', 'page/sections.js'),
+}
+  harness_sources += custom_target(name, input: inputs, output: name + '.c', capture: true,
+    command: [embed_text, name, '@INPUT@'])
+endforeach

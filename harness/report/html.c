@@ -1,0 +1,72 @@
+/* index.html: page/index.html with its {{slots}} filled in. The script draws the page from the
+ * embedded record; the verdict is also plain markup, for viewers that forbid scripts. */
+#include "harness/report/formats.h"
+
+#include <string.h>
+
+extern const char ls_page_markup[], ls_page_style[], ls_page_script[];
+
+/* In JSON, < occurs only in strings. Without it nothing can end the script element early. */
+static int print_without_tags(const char *bytes, size_t length, void *out) {
+    for (const char *tag = NULL; (tag = memchr(bytes, '<', length));) {
+        const size_t before = (size_t)(tag - bytes);
+        fwrite(bytes, 1, before, out);
+        fputs("\\u003c", out);
+        bytes += before + 1;
+        length -= before + 1;
+    }
+    fwrite(bytes, 1, length, out);
+    return 0;
+}
+
+static void print_items(FILE *out, const char *start, const json_t *texts) {
+    for (size_t i = 0; i < json_array_size(texts); i++) {
+        fputs(start, out);
+        ls_print_markup(out, json_string_value(json_array_get(texts, i)));
+        fputs("</li>", out);
+    }
+}
+
+static void print_tested(FILE *out, const json_t *tested) {
+    for (size_t i = 0; i < json_array_size(tested); i++) {
+        const json_t *entry = json_array_get(tested, i);
+        fputs("<li><code>", out);
+        ls_print_markup(out, ls_text_at(entry, "label"));
+        fprintf(out, "</code> <strong>%s</strong><ul>", ls_text_at(entry, "text"));
+        print_items(out, "<li>", json_object_get(entry, "notes"));
+        fputs("</ul></li>", out);
+    }
+}
+
+static bool fill(FILE *out, const char *slot, const json_t *record, const json_t *overview) {
+    if (strcmp(slot, "record") == 0)
+        return json_dump_callback(record, print_without_tags, out, JSON_COMPACT) == 0;
+    if (strcmp(slot, "style") == 0) {
+        fputs(ls_page_style, out);
+    } else if (strcmp(slot, "script") == 0) {
+        fputs(ls_page_script, out);
+    } else if (strcmp(slot, "tested") == 0) {
+        print_tested(out, json_object_get(overview, "tested"));
+    } else if (strcmp(slot, "caveats") == 0) {
+        print_items(out, "<li>", json_object_get(overview, "caveats"));
+        print_items(out, "<li>Missing: ", json_object_get(record, "missing"));
+    } else {
+        ls_print_markup(out, ls_text_at(overview, slot));
+    }
+    return true;
+}
+
+bool ls_format_html(FILE *out, const json_t *record, const json_t *overview) {
+    const char *markup = ls_page_markup;
+    for (const char *open = NULL; (open = strstr(markup, "{{"));) {
+        const int length = (int)strcspn(open + 2, "}");
+        char slot[16];
+        snprintf(slot, sizeof slot, "%.*s", length, open + 2);
+        fwrite(markup, 1, (size_t)(open - markup), out);
+        if (!fill(out, slot, record, overview))
+            return false;
+        markup = open + length + 4;
+    }
+    fputs(markup, out);
+    return true;
+}

@@ -1,0 +1,217 @@
+/* summary.md, for a GitHub step summary. Foreign text goes only into code spans and indented code
+ * blocks, where Markdown gives no character a meaning; never into a table, where | has one. */
+#include "harness/report/formats.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* GitHub drops a summary of more than 1 MiB. Each section stops growing at SECTION_BYTES, and
+ * clipping bounds the one entry that crosses that line, so the total stays under 800 KiB. */
+enum {
+    SECTION_BYTES = 96 << 10,
+    SPAN_BYTES = 500,
+    BLOCK_BYTES = 4000,
+    LONGEST_FENCE = 32, /* parsers give up on much longer ones */
+    FULL_FAILURES = 20,
+};
+
+typedef struct {
+    FILE *out;
+    const json_t *record;
+    bool with_seed, with_label;
+    long section_start;
+} summary;
+
+static void start_section(summary *in, const char *heading) {
+    fputs(heading, in->out);
+    in->section_start = ftell(in->out);
+}
+
+static bool has_room(const summary *in) {
+    return ftell(in->out) - in->section_start < SECTION_BYTES;
+}
+
+static void print_rest(const summary *in, size_t count) {
+    if (count > 0)
+        fprintf(in->out, "\n%zu more are in `index.html` and `report.json`.\n", count);
+}
+
+static void print_code(FILE *out, const char *text) {
+    const size_t limit = ls_clip(text, SPAN_BYTES);
+    size_t length = 0;
+    int fence = 1;
+    for (int run = 0; length < limit && fence < LONGEST_FENCE; length++) {
+        run = text[length] == '`' ? run + 1 : 0;
+        fence = run < fence ? fence : run + 1;
+    }
+    char ticks[LONGEST_FENCE];
+    memset(ticks, '`', sizeof ticks);
+    const char *padding = fence > 1 || length == 0 || *text == ' ' ? " " : "";
+    fprintf(out, "%.*s%s", fence, ticks, padding);
+    ls_print_span(out, text, length, LS_PLAIN);
+    fprintf(out, "%s%s%.*s", text[length] ? "…" : "", padding, fence, ticks);
+}
+
+static bool print_name(const summary *in, const json_t *result) {
+    json_t *name = ls_result_name(result, in->with_seed);
+    if (!name)
+        return false;
+    ls_print_markup(in->out, ls_text_at(result, "status"));
+    fputs(": ", in->out);
+    print_code(in->out, json_string_value(name));
+    json_decref(name);
+    if (in->with_label) {
+        fputs(" on ", in->out);
+        print_code(in->out, ls_part_label(ls_part_of(in->record, result)));
+    }
+    return true;
+}
+
+/* The middle of a long failure goes, since its last line is the command that reruns it. */
+static bool print_failure(const summary *in, const json_t *result) {
+    fputs("\n#### ", in->out);
+    char *text = print_name(in, result) ? ls_failure_text(result) : NULL;
+    if (!text)
+        return false;
+    fputs("\n\n    ", in->out);
+    const char *rest = text;
+    if (strlen(text) > BLOCK_BYTES) {
+        const size_t kept = ls_clip(text, BLOCK_BYTES);
+        const char *last = memrchr(text + kept, '\n', strlen(text + kept) - 1);
+        rest = last && strlen(last) <= BLOCK_BYTES ? last + 1 : "";
+        text[kept] = '\0';
+        ls_print_lines(in->out, text, "    ", LS_PLAIN);
+        fputs("…\n    ", in->out);
+    }
+    ls_print_lines(in->out, rest, "    ", LS_PLAIN);
+    fputc('\n', in->out);
+    free(text);
+    return true;
+}
+
+static bool print_item(const summary *in, const json_t *result) {
+    const char *reason = ls_text_at(result, "reason");
+    if (!*reason)
+        reason = ls_text_at(json_object_get(result, "failure"), "message");
+    fputs("- ", in->out);
+    if (!print_name(in, result))
+        return false;
+    if (*reason) {
+        fputs(": ", in->out);
+        print_code(in->out, reason);
+    }
+    fputc('\n', in->out);
+    return true;
+}
+
+/* Lists the cases that count against the run, or else the others that are not a plain pass. */
+static bool print_cases(summary *in, bool failures) {
+    const json_t *cases = json_object_get(in->record, "cases");
+    const size_t in_full = failures ? FULL_FAILURES : 0;
+    size_t shown = 0, left_out = 0;
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(cases); i++) {
+        const json_t *result = json_array_get(cases, i);
+        if (ls_status_is(result, "pass") || ls_counts_against(in->record, result) != failures)
+            continue;
+        if (shown == 0)
+            start_section(in, failures ? "\n### Failures\n"
+                                       : "\n### Not tested, or expected to fail\n");
+        if (!has_room(in)) {
+            left_out++;
+            continue;
+        }
+        if (shown == in_full)
+            fputs(failures ? "\n#### Further failures\n\n" : "\n", in->out);
+        ok = shown++ < in_full ? print_failure(in, result) : print_item(in, result);
+    }
+    print_rest(in, left_out);
+    return ok;
+}
+
+static void print_items(const summary *in, const char *bullet, const json_t *texts) {
+    for (size_t i = 0; i < json_array_size(texts) && has_room(in); i++) {
+        fputs(bullet, in->out);
+        print_code(in->out, json_string_value(json_array_get(texts, i)));
+        fputc('\n', in->out);
+    }
+}
+
+static void print_overview(summary *in, const json_t *overview) {
+    const char *tone = ls_text_at(overview, "tone");
+    const char *mark = strcmp(tone, "gpu") == 0    ? "✅"
+                       : strcmp(tone, "cpu") == 0  ? "🔵"
+                       : strcmp(tone, "fail") == 0 ? "❌"
+                                                   : "⚠️";
+    const json_t *caveats = json_object_get(overview, "caveats");
+    const json_t *tested = json_object_get(overview, "tested");
+    fprintf(in->out, "## %s lockstep: %s\n\n**%s.**", mark, ls_text_at(overview, "title"),
+            ls_text_at(overview, "counts"));
+    for (size_t i = 0; i < json_array_size(caveats); i++)
+        fprintf(in->out, " %s", json_string_value(json_array_get(caveats, i)));
+    start_section(in, "\n\n");
+    print_items(in, "- Missing: ", json_object_get(in->record, "missing"));
+    for (size_t i = 0; i < json_array_size(tested) && has_room(in); i++) {
+        const json_t *entry = json_array_get(tested, i);
+        fputs("- Backend ", in->out);
+        print_code(in->out, ls_text_at(entry, "label"));
+        fprintf(in->out, ": %s\n", ls_text_at(entry, "text"));
+        print_items(in, "  - ", json_object_get(entry, "notes"));
+    }
+}
+
+static void print_faults(summary *in) {
+    const json_t *faults = json_object_get(in->record, "faults");
+    size_t caught = 0, located = 0;
+    if (json_array_size(faults) == 0)
+        return;
+    start_section(in, "\n### Planted faults\n\n");
+    for (size_t i = 0; i < json_array_size(faults); i++) {
+        const json_t *fault = json_array_get(faults, i);
+        if (json_array_size(json_object_get(fault, "caught_by")) > 0) {
+            caught++;
+            located += ls_flag_at(fault, "located");
+        } else if (has_room(in)) {
+            fputs("- Escaped: ", in->out);
+            print_code(in->out, ls_text_at(fault, "id"));
+            fputc('\n', in->out);
+        }
+    }
+    fprintf(in->out, "- %zu of %zu caught, %zu located\n", caught, json_array_size(faults),
+            located);
+}
+
+static bool print_environments(summary *in) {
+    start_section(in, "\n<details><summary>Environment</summary>\n");
+    for (size_t i = 0; i < ls_count_parts(in->record) && has_room(in); i++) {
+        json_t *environment = ls_environment(ls_part(in->record, i)), *value = NULL;
+        const char *key = NULL;
+        if (!environment)
+            return false;
+        fputs(i ? "\n---\n\n" : "\n", in->out);
+        json_object_foreach(environment, key, value) {
+            if (!has_room(in))
+                break;
+            fputs("- ", in->out);
+            print_code(in->out, key);
+            fputs(": ", in->out);
+            print_code(in->out, json_string_value(value));
+            fputc('\n', in->out);
+        }
+        json_decref(environment);
+    }
+    fputs("\n</details>\n", in->out);
+    return true;
+}
+
+bool ls_format_markdown(FILE *out, const json_t *record, const json_t *overview) {
+    summary in = {.out = out,
+                  .record = record,
+                  .with_seed = ls_has_many_seeds(record),
+                  .with_label = ls_has_many_labels(record)};
+    print_overview(&in, overview);
+    if (!print_cases(&in, true) || !print_cases(&in, false))
+        return false;
+    print_faults(&in);
+    return print_environments(&in);
+}

@@ -1,0 +1,166 @@
+/* The verdict in words. Every format takes it from here, so that none can claim more than another.
+ */
+#include "harness/report/record.h"
+#include "harness/runner/command.h"
+
+#include <string.h>
+
+typedef struct {
+    char text[400];
+} phrase;
+
+static phrase count_cases(const json_t *record) {
+    static const struct {
+        const char *status, *words;
+    } kinds[] = {
+        {"fail", "failed"},
+        {"error", "ended in an error"},
+        {"timeout", "timed out"},
+        {"pass", "passed"},
+        {"xpass", "passed unexpectedly"},
+        {"xfail", "failed as expected"},
+        {"unsupported", "unsupported"},
+    };
+    phrase counts = {"No cases"};
+    size_t used = 0;
+    for (int i = 0; i < LS_LENGTH(kinds); i++) {
+        const long long count = ls_count_status(record, kinds[i].status);
+        if (count > 0)
+            used += (size_t)snprintf(counts.text + used, sizeof counts.text - used, "%s%lld %s",
+                                     used ? ", " : "", count, kinds[i].words);
+    }
+    return counts;
+}
+
+static bool is_simulated(const json_t *part) {
+    return ls_flag_at(json_object_get(part, "backend"), "simulated");
+}
+
+static size_t count_parts_that(const json_t *record, bool (*holds)(const json_t *part)) {
+    size_t count = 0;
+    for (size_t i = 0; i < ls_count_parts(record); i++)
+        count += holds(ls_part(record, i));
+    return count;
+}
+
+static const char *hardware(const json_t *record) {
+    const size_t gpus = count_parts_that(record, ls_ran_on_gpu);
+    if (gpus > 0)
+        return gpus == ls_count_parts(record) ? "on a GPU" : "with and without a GPU";
+    return count_parts_that(record, is_simulated) ? "in simulation, without a GPU"
+                                                  : "without a GPU";
+}
+
+static bool any_failed(const json_t *record) {
+    const json_t *cases = json_object_get(record, "cases");
+    for (size_t i = 0; i < json_array_size(cases); i++)
+        if (ls_counts_against(record, json_array_get(cases, i)))
+            return true;
+    return false;
+}
+
+static bool is_one_shard(const json_t *record) {
+    return ls_integer_at(json_object_get(record, "shard"), "count") > 1;
+}
+
+static json_t *verdict(const char *tone, const char *title, const char *where) {
+    return json_pack("{ss ss++}", "tone", tone, "title", title, *where ? " " : "", where);
+}
+
+static json_t *decide(const json_t *record) {
+    if (any_failed(record))
+        return verdict("fail", "Failed", hardware(record));
+    if (!ls_flag_at(record, "complete"))
+        return verdict("void", "Incomplete", "");
+    if (ls_report_status(record) != LS_EXIT_PASSED)
+        return verdict("void", "Nothing ran", "");
+    if (ls_count_status(record, "pass") + ls_count_status(record, "xpass") == 0)
+        return verdict("void", "Nothing passed", "");
+    if (ls_count_status(record, "unsupported") + ls_count_status(record, "xfail") > 0)
+        return verdict("partial", "Passed in part", hardware(record));
+    if (is_one_shard(record))
+        return verdict("partial", "One shard passed", hardware(record));
+    const bool all_gpus = count_parts_that(record, ls_ran_on_gpu) == ls_count_parts(record);
+    return verdict(all_gpus ? "gpu" : "cpu", "Passed", hardware(record));
+}
+
+static bool is_cut_short(const json_t *part) {
+    return !ls_flag_at(part, "complete");
+}
+
+static bool add(json_t *array, json_t *item) {
+    return json_array_append_new(array, item) == 0;
+}
+
+static bool add_caveats(json_t *caveats, const json_t *record) {
+    const json_t *shard = json_object_get(record, "shard");
+    bool ok = caveats != NULL;
+    if (count_parts_that(record, is_cut_short) > 0)
+        ok = ok && add(caveats, json_string("The run was cut short: some cases have no result."));
+    if (json_array_size(json_object_get(record, "missing")) > 0)
+        ok = ok && add(caveats, json_string("Shards are missing: their cases have no result."));
+    if (is_one_shard(record))
+        ok = ok && add(caveats, json_sprintf("This is only shard %lld of %lld.",
+                                             (long long)ls_integer_at(shard, "index"),
+                                             (long long)ls_integer_at(shard, "count")));
+    if (ls_count_status(record, "unsupported") > 0)
+        ok = ok && add(caveats, json_string(ls_flag_at(record, "strict")
+                                                ? "Unsupported cases count as failures (--strict)."
+                                                : "Unsupported cases were not tested."));
+    return ok;
+}
+
+/* The properties that say whether a collective library was at work, or which card. */
+static bool is_headline_property(const char *key) {
+    return strcasecmp(key, "note") == 0 || strcasecmp(key, "device") == 0 ||
+           strcasecmp(key, "collectives") == 0 || strcasecmp(key, "nccl") == 0;
+}
+
+/* Shards exercise different things, so the notes of all of a label's parts are kept, once each. */
+static bool add_notes(json_t *notes, const json_t *part) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(json_object_get(part, "backend"), key, value) {
+        if (!json_is_string(value) || !is_headline_property(key))
+            continue;
+        json_t *note = strcmp(key, "note") == 0
+                           ? json_incref(value)
+                           : json_sprintf("%s: %s", key, json_string_value(value));
+        bool known = false;
+        for (size_t i = 0; i < json_array_size(notes); i++)
+            known = known || json_equal(note, json_array_get(notes, i));
+        if (known)
+            json_decref(note);
+        else if (!add(notes, note))
+            return false;
+    }
+    return true;
+}
+
+static bool add_tested(json_t *tested, const json_t *record, const json_t *first) {
+    const char *text = ls_ran_on_gpu(first)  ? "real GPU hardware"
+                       : is_simulated(first) ? "a simulation: no GPU, no NCCL"
+                                             : "no GPU, no NCCL";
+    json_t *entry = json_pack("{ss sb ss s[]}", "label", ls_part_label(first), "gpu",
+                              ls_ran_on_gpu(first), "text", text, "notes");
+    bool ok = add(tested, entry);
+    for (size_t i = 0; ok && i < ls_count_parts(record); i++)
+        if (strcmp(ls_part_label(ls_part(record, i)), ls_part_label(first)) == 0)
+            ok = add_notes(json_object_get(entry, "notes"), ls_part(record, i));
+    return ok;
+}
+
+json_t *ls_overview(const json_t *record) {
+    json_t *overview = decide(record);
+    json_t *more =
+        json_pack("{ss s[] s[]}", "counts", count_cases(record).text, "tested", "caveats");
+    bool ok = json_object_update_new(overview, more) == 0 &&
+              add_caveats(json_object_get(overview, "caveats"), record);
+    for (size_t i = 0; ok && i < ls_count_parts(record); i++)
+        if (ls_is_first_of_label(record, i))
+            ok = add_tested(json_object_get(overview, "tested"), record, ls_part(record, i));
+    if (ok)
+        return overview;
+    json_decref(overview);
+    return NULL;
+}

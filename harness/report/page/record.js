@@ -1,0 +1,71 @@
+// The embedded record, and one entry for each of its cases with what the page derives from it.
+
+// A seed may not fit a double, so long ones are read as text.
+const record = JSON.parse(byId("record").textContent.replace(/"seed":(\d{16,})(?=[,}])/g, '"seed":"$1"'));
+const parts = record.parts?.length ? record.parts : [record];
+
+const STATUSES = ["fail", "error", "timeout", "xpass", "xfail", "unsupported", "pass"];
+const TONES = ["fail", "partial", "cpu", "gpu"]; // worst first
+
+function labelOf(part) {
+  return part.label || part.backend.name;
+}
+
+function toneOf(status, part) {
+  if (status === "pass") return part.backend.gpu && !part.backend.simulated ? "gpu" : "cpu";
+  if (status === "unsupported") return part.strict ? "fail" : "partial";
+  return status === "xfail" || status === "xpass" ? "partial" : "fail";
+}
+
+function worstTone(group) {
+  return TONES.find((tone) => group.some((entry) => entry.tone === tone));
+}
+
+function countPassed(group) {
+  return group.filter(({ result }) => result.status === "pass" || result.status === "xpass").length;
+}
+
+function cellKey(precision, plan) {
+  return JSON.stringify([precision, plan]);
+}
+
+// -1 when no judge ran.
+function largestShare(runs) {
+  let largest = -1;
+  for (const run of runs) {
+    for (const judge of Object.values(run.judges ?? {})) {
+      if (judge.ran && judge.share !== undefined) largest = Math.max(largest, real(judge.share));
+    }
+  }
+  return Number.isNaN(largest) ? Infinity : largest;
+}
+
+const labels = [...new Set(parts.map(labelOf))];
+const manySeeds = record.cases.some((result) => result.seed !== record.cases[0].seed);
+
+function toEntry(result) {
+  const part = parts[result.part ?? 0];
+  const label = labelOf(part);
+  const runs = result.runs ?? [];
+  const qualifiers = [
+    labels.length > 1 && ["on", label],
+    result.device && ["device", result.device],
+    manySeeds && ["seed", result.seed],
+  ].filter(Boolean);
+  const why = result.reason || result.failure?.message || "";
+  const words = [result.id, why, result.tags, result.failure?.op, result.failure?.tensor, qualifiers];
+  return {
+    result, runs, label, qualifiers, why,
+    tone: toneOf(result.status, part),
+    share: largestShare(runs),
+    cells: runs.filter((run) => run.precision && run.plan).map((run) => cellKey(run.precision, run.plan)),
+    words: words.flat(2).join(" ").toLowerCase(),
+  };
+}
+
+// A link names the case, not its position, so that it also works in the next run's report.
+function linkTo(entry) {
+  return `#${new URLSearchParams([["case", entry.result.id], ...entry.qualifiers])}`;
+}
+
+const entries = record.cases.map(toEntry);

@@ -1,0 +1,99 @@
+/* Reading reports back. */
+#include "harness/report/record.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static bool check_shard(const json_t *part, ls_error *error) {
+    const json_t *shard = json_object_get(part, "shard");
+    const long long index = ls_integer_at(shard, "index"), count = ls_integer_at(shard, "count");
+    return index <= count ||
+           ls_fail(error, LS_INVALID, "there is no shard %lld of %lld", index, count);
+}
+
+/* What a schema cannot say. */
+static bool check_case(const json_t *record, size_t index, ls_error *error) {
+    const json_t *result = json_array_get(json_object_get(record, "cases"), index);
+    const json_t *map = json_object_get(json_object_get(result, "failure"), "map");
+    const double cells = (double)ls_integer_at(map, "rows") * (double)ls_integer_at(map, "columns");
+    if ((size_t)ls_integer_at(result, "part") >= ls_count_parts(record))
+        return ls_fail(error, LS_INVALID, "cases[%zu].part names no part", index);
+    if (cells != (double)json_array_size(json_object_get(map, "cells")))
+        return ls_fail(error, LS_INVALID, "cases[%zu].failure.map should have %.0f cells", index,
+                       cells);
+    return true;
+}
+
+bool ls_check_report(const json_t *record, ls_error *error) {
+    if (ls_integer_at(record, "schema") > 1)
+        return ls_fail(error, LS_INVALID, "it has schema %lld, and this lockstep reads only 1",
+                       (long long)ls_integer_at(record, "schema"));
+    bool ok = ls_check_definition(record, NULL, error);
+    for (size_t i = 0; ok && i < ls_count_parts(record); i++)
+        ok = check_shard(ls_part(record, i), error);
+    for (size_t i = 0; ok && i < json_array_size(json_object_get(record, "cases")); i++)
+        ok = check_case(record, i, error);
+    return ok;
+}
+
+static json_t *read_json(const char *path, ls_error *error) {
+    FILE *file = fopen(path, "re");
+    if (!file) {
+        ls_error_set(error, LS_INVALID, "cannot read %s: %s", path, strerror(errno));
+        return NULL;
+    }
+    json_error_t problem;
+    json_t *json = json_loadf(file, JSON_REJECT_DUPLICATES, &problem);
+    if (!json && ferror(file))
+        ls_error_set(error, LS_INVALID, "cannot read %s: %s", path, strerror(errno));
+    else if (!json)
+        ls_error_set(error, LS_INVALID, "%s:%d: not valid JSON: %s", path, problem.line,
+                     problem.text);
+    fclose(file);
+    return json;
+}
+
+static bool join(char path[PATH_MAX], const char *folder, const char *name, ls_error *error) {
+    return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX ||
+           ls_fail(error, LS_INVALID, "the path of %s is too long", name);
+}
+
+json_t *ls_read_report(const char *path, ls_error *error) {
+    char inside[PATH_MAX];
+    struct stat kind;
+    if (stat(path, &kind) == 0 && S_ISDIR(kind.st_mode)) {
+        if (!join(inside, path, "report.json", error))
+            return NULL;
+        path = inside;
+    }
+    json_t *record = read_json(path, error);
+    if (!record)
+        return NULL;
+    if (!ls_check_report(record, error))
+        ls_error_prefix(error, "%s is not a lockstep report", path);
+    else if (ls_summarize(record, error))
+        return record;
+    json_decref(record);
+    return NULL;
+}
+
+bool ls_attach_faults(json_t *record, const char *folder, ls_error *error) {
+    char path[PATH_MAX];
+    struct stat kind;
+    if (!join(path, folder, "faults.json", error))
+        return false;
+    if (stat(path, &kind) != 0 && errno == ENOENT)
+        return true;
+    json_t *file = read_json(path, error);
+    if (!file)
+        return false;
+    json_t *faults = json_object_get(file, "faults");
+    bool ok = (faults && ls_integer_at(file, "schema") == 1) ||
+              ls_fail(error, LS_INVALID, "it should hold \"schema\": 1 and \"faults\"");
+    ok = (ok && ls_check_definition(faults, "faults", error)) || ls_fail_within(error, "%s", path);
+    ok = ok && (json_object_set(record, "faults", faults) == 0 || ls_out_of_memory(error));
+    json_decref(file);
+    return ok;
+}

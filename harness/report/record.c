@@ -1,0 +1,158 @@
+#include "harness/report/record.h"
+
+#include "harness/runner/command.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const char *ls_text_at(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+bool ls_flag_at(const json_t *object, const char *key) {
+    return json_is_true(json_object_get(object, key));
+}
+
+json_int_t ls_integer_at(const json_t *object, const char *key) {
+    return json_integer_value(json_object_get(object, key));
+}
+
+double ls_seconds_of(const json_t *object) {
+    return json_number_value(json_object_get(object, "seconds"));
+}
+
+size_t ls_count_parts(const json_t *record) {
+    const size_t count = json_array_size(json_object_get(record, "parts"));
+    return count ? count : 1;
+}
+
+const json_t *ls_part(const json_t *record, size_t index) {
+    const json_t *part = json_array_get(json_object_get(record, "parts"), index);
+    return part ? part : record;
+}
+
+const json_t *ls_part_of(const json_t *record, const json_t *result) {
+    return ls_part(record, (size_t)ls_integer_at(result, "part"));
+}
+
+const char *ls_part_label(const json_t *part) {
+    const char *label = ls_text_at(part, "label");
+    return *label ? label : ls_text_at(json_object_get(part, "backend"), "name");
+}
+
+bool ls_is_first_of_label(const json_t *record, size_t index) {
+    for (size_t i = 0; i < index; i++)
+        if (strcmp(ls_part_label(ls_part(record, i)), ls_part_label(ls_part(record, index))) == 0)
+            return false;
+    return true;
+}
+
+bool ls_has_many_labels(const json_t *record) {
+    for (size_t i = 1; i < ls_count_parts(record); i++)
+        if (strcmp(ls_part_label(ls_part(record, i)), ls_part_label(ls_part(record, 0))) != 0)
+            return true;
+    return false;
+}
+
+bool ls_ran_on_gpu(const json_t *part) {
+    const json_t *backend = json_object_get(part, "backend");
+    return ls_flag_at(backend, "gpu") && !ls_flag_at(backend, "simulated");
+}
+
+static bool flatten(json_t *flat, const char *name, json_t *value) {
+    if (!value)
+        return true;
+    if (json_is_string(value))
+        return json_object_set(flat, name, value) == 0;
+    if (!json_is_object(value)) {
+        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        const bool ok = text && json_object_set_new(flat, name, json_string(text)) == 0;
+        free(text);
+        return ok;
+    }
+    const char *key = NULL;
+    json_t *member = NULL;
+    json_object_foreach(value, key, member) {
+        json_t *path = json_sprintf("%s.%s", name, key);
+        const bool ok = path && flatten(flat, json_string_value(path), member);
+        json_decref(path);
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+json_t *ls_environment(const json_t *part) {
+    static const char *const keys[] = {"backend", "host", "lockstep"};
+    json_t *flat = json_object();
+    for (int i = 0; flat && i < LS_LENGTH(keys); i++)
+        if (!flatten(flat, keys[i], json_object_get(part, keys[i]))) {
+            json_decref(flat);
+            flat = NULL;
+        }
+    return flat;
+}
+
+bool ls_status_is(const json_t *result, const char *status) {
+    return strcmp(ls_text_at(result, "status"), status) == 0;
+}
+
+bool ls_result_passed(const json_t *result) {
+    return ls_status_is(result, "pass") || ls_status_is(result, "xpass");
+}
+
+bool ls_result_failed(const json_t *result, bool strict) {
+    if (ls_status_is(result, "unsupported"))
+        return strict;
+    return !ls_result_passed(result) && !ls_status_is(result, "xfail");
+}
+
+bool ls_counts_against(const json_t *record, const json_t *result) {
+    return ls_result_failed(result, ls_flag_at(ls_part_of(record, result), "strict"));
+}
+
+json_int_t ls_count_status(const json_t *record, const char *status) {
+    const json_t *cases = json_object_get(record, "cases");
+    json_int_t count = 0;
+    for (size_t i = 0; i < json_array_size(cases); i++)
+        count += ls_status_is(json_array_get(cases, i), status);
+    return count;
+}
+
+bool ls_has_many_seeds(const json_t *record) {
+    const json_t *cases = json_object_get(record, "cases");
+    for (size_t i = 1; i < json_array_size(cases); i++)
+        if (ls_integer_at(json_array_get(cases, i), "seed") !=
+            ls_integer_at(json_array_get(cases, 0), "seed"))
+            return true;
+    return false;
+}
+
+bool ls_summarize(json_t *record, ls_error *error) {
+    static const char *const statuses[] = {"pass",        "fail",  "error", "timeout",
+                                           "unsupported", "xfail", "xpass"};
+    json_t *summary = json_object();
+    if (json_object_set_new(record, "summary", summary) != 0)
+        return ls_out_of_memory(error);
+    for (int i = 0; i < LS_LENGTH(statuses); i++)
+        if (json_object_set_new(summary, statuses[i],
+                                json_integer(ls_count_status(record, statuses[i]))) != 0)
+            return ls_out_of_memory(error);
+    return true;
+}
+
+int ls_report_status(const json_t *record) {
+    const json_t *cases = json_object_get(record, "cases");
+    bool failed = !ls_flag_at(record, "complete"), ran = false;
+    for (size_t i = 0; i < json_array_size(cases); i++) {
+        const json_t *result = json_array_get(cases, i);
+        if (ls_flag_at(result, "mistake"))
+            return LS_EXIT_MISTAKE;
+        failed = failed || ls_counts_against(record, result);
+        ran = ran || !ls_status_is(result, "unsupported");
+    }
+    if (failed)
+        return LS_EXIT_FAILED;
+    return ran ? LS_EXIT_PASSED : LS_EXIT_UNAVAILABLE;
+}

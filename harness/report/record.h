@@ -1,0 +1,46 @@
+/* Looking things up in a result record. Every function takes NULL or a value of the wrong type as
+ * absent, so that the formats can be written from whatever a run left behind. */
+#ifndef LS_REPORT_RECORD_H
+#define LS_REPORT_RECORD_H
+
+#include "harness/report/report.h"
+
+const char *ls_text_at(const json_t *object, const char *key); /* "" when absent */
+bool ls_flag_at(const json_t *object, const char *key);
+json_int_t ls_integer_at(const json_t *object, const char *key); /* 0 when absent */
+double ls_seconds_of(const json_t *object);
+
+/* A part says where some cases ran: its backend, host and command. A merged record lists its parts;
+ * any other record is its own single part. */
+size_t ls_count_parts(const json_t *record);
+const json_t *ls_part(const json_t *record, size_t index);
+const json_t *ls_part_of(const json_t *record, const json_t *result);
+/* The shards of one run share a label. */
+const char *ls_part_label(const json_t *part);
+/* Whether no earlier part has the label of this one. */
+bool ls_is_first_of_label(const json_t *record, size_t index);
+bool ls_has_many_labels(const json_t *record);
+/* A simulation is no GPU, whatever else the backend says of itself. */
+bool ls_ran_on_gpu(const json_t *part);
+/* A new flat object of texts, such as "backend.name" and "host.cpu". NULL when out of memory. */
+json_t *ls_environment(const json_t *part);
+
+bool ls_status_is(const json_t *result, const char *status);
+bool ls_result_passed(const json_t *result); /* pass or xpass */
+bool ls_counts_against(const json_t *record, const json_t *result);
+json_int_t ls_count_status(const json_t *record, const char *status);
+bool ls_has_many_seeds(const json_t *record);
+
+/* What a reader must see first, as a new object; NULL when out of memory.
+ *   tone     fail, void (incomplete, or nothing ran), partial, cpu, or gpu for a whole GPU pass
+ *   title    such as "Passed without a GPU"; counts, such as "3 failed, 120 passed"
+ *   tested   one {label, gpu, text, notes: []} for each label; only `text` is our own wording
+ *   caveats  sentences, all our own wording */
+json_t *ls_overview(const json_t *record);
+
+/* Holds a value against one of the schema's definitions, such as "faults"; NULL is the record. */
+bool ls_check_definition(const json_t *json, const char *definition, ls_error *error);
+/* Adds the faults of the faults.json in `folder` to the record, if there is such a file. */
+bool ls_attach_faults(json_t *record, const char *folder, ls_error *error);
+
+#endif
