@@ -12,8 +12,8 @@
 
 enum {
     TINY_ELEMENTS = 8,       /* results this small go straight to exact dots */
-    THREADED_WORK = 1 << 17, /* elements that a pass must touch for threads to pay */
-    LINE_BLOCK = 256,        /* interleaved lines that one thread measures at a time */
+    THREADED_WORK = 1 << 17, /* elements in a pass; with fewer, even `parallel if` costs */
+    LINE_BLOCK = 256,        /* lines handled side by side, on the stack */
     TILE = 8,                /* doubles in a cache line */
     CROWDED = 16,            /* with 1 element in this many open, a second dgemm is the cheaper */
 };
@@ -89,10 +89,17 @@ LS_VECTORISED static void measure_interleaved_lines(const line_set *lines, int64
 }
 
 static void measure_lines(const line_set *lines) {
+    void (*measure)(const line_set *, int64_t) =
+        lines->interleaved ? measure_interleaved_lines : measure_contiguous_line;
     const int64_t step = lines->interleaved ? LINE_BLOCK : 1;
-#pragma omp parallel for if (lines->count * lines->length >= THREADED_WORK)
+    if (lines->count * lines->length < THREADED_WORK) {
+        for (int64_t line = 0; line < lines->count; line += step)
+            measure(lines, line);
+        return;
+    }
+#pragma omp parallel for
     for (int64_t line = 0; line < lines->count; line += step)
-        (lines->interleaved ? measure_interleaved_lines : measure_contiguous_line)(lines, line);
+        measure(lines, line);
 }
 
 /* Flags a row's open elements and counts them. scale * sizes[j] bounds the sum of the sizes of
@@ -105,31 +112,47 @@ LS_VECTORISED static int64_t flag_open_in_row(const product *p, int64_t row, dou
     const double factor = ls_sum_error_factor(p->shape->k);
     const double exact_below = 0x1p52 * p->rows.grains[row], *grains = p->columns.grains;
     double *c = p->c + row * n;
-    uint8_t *open = p->open + row * n;
     int64_t count = 0;
+    /* Flags as wide as doubles keep the loop in whole vectors. Few blocks have any to store. */
+    for (int64_t first = 0; first < n; first += LINE_BLOCK) {
+        const int64_t length = n - first < LINE_BLOCK ? n - first : LINE_BLOCK, before = count;
+        int64_t flags[LINE_BLOCK];
 #pragma omp simd reduction(+ : count)
-    for (int64_t j = 0; j < n; j++) {
-        const double value = c[j] + 0.0; /* -0 becomes +0 */
-        const double size = scale * sizes[j];
-        const int64_t is_finite = (ls_bits(value) & INT64_MAX) < LS_EXPONENT_MASK;
-        const int64_t may_err = ls_bits(size) > ls_bits(exact_below * grains[j]);
-        const int64_t flag =
-            is_finite & may_err & ls_rounding_is_open(format, value, size * factor);
-        c[j] = value;
-        open[j] = (uint8_t)flag;
-        count += flag;
+        for (int64_t j = first; j < first + length; j++) {
+            const double value = c[j] + 0.0; /* -0 becomes +0 */
+            const double size = scale * sizes[j];
+            const int64_t is_finite = (ls_bits(value) & INT64_MAX) < LS_EXPONENT_MASK;
+            const int64_t may_err = ls_bits(size) > ls_bits(exact_below * grains[j]);
+            c[j] = value;
+            flags[j - first] =
+                is_finite & may_err & ls_rounding_is_open(format, value, size * factor);
+            count += flags[j - first];
+        }
+        uint8_t *open = p->open + row * n + first;
+        memset(open, 0, (size_t)length);
+        for (int64_t j = 0; count > before && j < length; j++)
+            open[j] = (uint8_t)flags[j];
     }
     return count;
 }
 
 /* `sizes` is |a| * |b|; NULL bounds that by the products of the norms (Cauchy-Schwarz). */
+static int64_t flag_row(const product *p, const double *sizes, int64_t row) {
+    return sizes ? flag_open_in_row(p, row, 1, sizes + row * p->shape->n)
+                 : flag_open_in_row(p, row, p->rows.norms[row], p->columns.norms);
+}
+
 static int64_t flag_open(const product *p, const double *sizes) {
-    const int64_t m = p->shape->m, n = p->shape->n;
+    const int64_t m = p->shape->m;
     int64_t count = 0;
-#pragma omp parallel for reduction(+ : count) if (m * n >= THREADED_WORK)
+    if (m * p->shape->n < THREADED_WORK) {
+        for (int64_t row = 0; row < m; row++)
+            count += flag_row(p, sizes, row);
+        return count;
+    }
+#pragma omp parallel for reduction(+ : count)
     for (int64_t row = 0; row < m; row++)
-        count += sizes ? flag_open_in_row(p, row, 1, sizes + row * n)
-                       : flag_open_in_row(p, row, p->rows.norms[row], p->columns.norms);
+        count += flag_row(p, sizes, row);
     return count;
 }
 

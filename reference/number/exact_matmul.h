@@ -11,7 +11,8 @@ typedef struct {
 } ls_gemm;
 
 /* a and b hold values of `dtype`. Each element of c is as ls_exact_dot would leave it: ls_round
- * takes it to the correctly rounded result. For f64 this is dgemm as it is. */
+ * takes it to the correctly rounded result. Before that rounding, its last bits may depend on the
+ * BLAS kernel and the threads. For f64 this is dgemm as it is. */
 bool ls_exact_matmul(ls_dtype dtype, const ls_gemm *shape, const double *a, const double *b,
                      double *c, ls_error *error);
 

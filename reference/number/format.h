@@ -49,18 +49,27 @@ LS_INLINE double ls_rounder(ls_format format, double x) {
     return ls_from_bits(ls_binade_bits(format, x) + ((int64_t)(53 - format.precision) << 52));
 }
 
-LS_INLINE double ls_round_to(ls_format format, double x) {
+/* The bits of |x| rounded, before a result past the largest number becomes infinity. */
+LS_INLINE int64_t ls_rounded_size_bits(ls_format format, double x) {
     const double rounder = ls_rounder(format, x);
-    const int64_t size = ls_bits((__builtin_fabs(x) + rounder) - rounder) & INT64_MAX;
+    return ls_bits((__builtin_fabs(x) + rounder) - rounder) & INT64_MAX;
+}
+
+LS_INLINE double ls_round_to(ls_format format, double x) {
+    const int64_t size = ls_rounded_size_bits(format, x);
     const int64_t overflows =
         (size >= ls_power_bits(format.max_exponent + 1)) & (size <= LS_EXPONENT_MASK);
     return ls_from_bits(ls_select(overflows, LS_EXPONENT_MASK, size) | (ls_bits(x) & INT64_MIN));
 }
 
-/* Whether the numbers within `error` of a finite x round to more than one value; -0 is not +0.
+/* Whether numbers closer than `error` to a finite x may round to more than one value; -0 is not +0.
  * Rounding is monotonic, so the two ends decide. */
 LS_INLINE int64_t ls_rounding_is_open(ls_format format, double x, double error) {
-    return ls_bits(ls_round_to(format, x - error)) != ls_bits(ls_round_to(format, x + error));
+    const double inner = __builtin_fabs(x) - error, outer = __builtin_fabs(x) + error;
+    const int64_t differ =
+        ls_rounded_size_bits(format, inner) != ls_rounded_size_bits(format, outer);
+    const int64_t in_range = ls_bits(inner) < ls_power_bits(format.max_exponent + 1);
+    return (differ & in_range) | (ls_bits(inner) < 0);
 }
 
 /* Times the sum of the terms' sizes, this bounds the error of an f64 sum in which no term passes

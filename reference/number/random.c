@@ -13,13 +13,19 @@ LS_INLINE philox4x32_ctr_t philox_block(uint64_t key, uint64_t stream, uint64_t 
     return philox4x32_R(10, counter, halves);
 }
 
+LS_INLINE void draw_block(uint32_t *words, uint64_t key, uint64_t stream, uint64_t index) {
+    const philox4x32_ctr_t block = philox_block(key, stream, index);
+    words[0] = block.v[0];
+    words[1] = block.v[1];
+    words[2] = block.v[2];
+    words[3] = block.v[3];
+}
+
 LS_VECTORISED static void draw_whole_blocks(uint32_t *words, uint64_t key, uint64_t stream,
                                             uint64_t first, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        const philox4x32_ctr_t block = philox_block(key, stream, first + (uint64_t)i);
-        for (int word = 0; word < BLOCK_WORDS; word++)
-            words[i * BLOCK_WORDS + word] = block.v[word];
-    }
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        draw_block(words + i * BLOCK_WORDS, key, stream, first + (uint64_t)i);
 }
 
 void ls_random_words(uint32_t *words, uint64_t key, uint64_t stream, int64_t first, int64_t count) {
