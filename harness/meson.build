@@ -1,4 +1,5 @@
 harness_tests = []
+embed_text = find_program('embed')
 harness_sources += files('json.c')
 subdir('backend')
 subdir('judge')

@@ -1,1 +1,1 @@
-harness_sources += files('verdict.c')
+harness_sources += files('compare.c', 'verdict.c')

@@ -26,7 +26,8 @@ typedef struct {
 } ls_case_context;
 
 /* Runs the case at `index` of that list. Returns a new object with the fields of a case's result
- * that do not come from the runner: status, digest, assertions, runs, failure, reason, mistake. */
+ * that do not come from the runner: status, digest, assertions, runs, failure, reason, mistake.
+ * NULL if there is no such case, or no memory. */
 json_t *ls_run_case(ls_case_file *file, int index, const ls_case_context *context);
 
 #endif

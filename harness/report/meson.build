@@ -1,7 +1,6 @@
 harness_sources += files('failure.c', 'html.c', 'json.c', 'junit.c', 'markdown.c', 'overview.c',
   'read.c', 'record.c', 'schema.c', 'text.c', 'write.c')
 
-embed_text = find_program('embed')
 foreach name, inputs : {
   'ls_report_schema': files('../../results/report.schema.json'),
   'ls_page_markup': files('page/index.html'),

@@ -1,0 +1,132 @@
+-- ls.case, and the list of a file's cases: one for each point of each matrix.
+local api = require "api"
+local native = require "native"
+local outcome = require "outcome"
+local schema = require "schema"
+local text = require "text"
+
+local cases = {
+  definitions = {}, -- {name, source, options, body}, by the order of the ls.case calls
+  only = nil,       -- when set, the number of the one definition that is needed
+  open = true,      -- until the file has been loaded
+}
+
+local MOST_CASES = 100000
+local MOST_POINTS = 10000
+
+local options_kind = schema.record("CaseOptions", {
+  {"tags", schema.names, "For `--tags`. A case tagged `slow` runs only with `--all`.", default = {}},
+  {"matrix", schema.map(schema.list(schema.any, "a list of one or more values", 1),
+    "a table of named lists"),
+    "The case runs once for each combination, which it gets as `p`.", default = {}},
+  {"allow", schema.list(schema.word{"nonfinite", "zero", "unused"}, "a list of words"),
+    "Waives rules against an empty pass.", default = {}},
+  {"timeout", schema.positive, "Seconds, in place of `--timeout`."},
+})
+
+local calls = 0
+
+api.ls.define{"case", "Declares a case. `options` may be left out.",
+  takes = {
+    {"name", schema.string},
+    {"options", schema.either(schema.unchecked(options_kind), schema.callable), optional = true},
+    {"body", schema.kind("function", "fun(t: lockstep.Test, p: table<string, any>)",
+      "a function of t and p"), optional = true},
+  },
+  run = function(name, options, body)
+    if not cases.open then outcome.mistake("ls.case cannot be called inside a case") end
+    calls = calls + 1
+    if calls > MOST_CASES then outcome.mistake("a file may have at most %d cases", MOST_CASES) end
+    if cases.only and cases.only ~= calls then return end
+    if type(options) == "function" and not body then options, body = nil, options end
+    if name == "" then outcome.mistake("ls.case: the name is empty") end
+    if not body then outcome.mistake("ls.case: the last argument must be a function of t") end
+    cases.definitions[calls] = {
+      name = name, source = native.where(), body = body,
+      options = options_kind.check(options or {}, "ls.case: options"),
+    }
+  end}
+
+local function count_points(definition)
+  local count = 1.0
+  for _, values in pairs(definition.options.matrix) do count = count * #values end
+  if count > MOST_POINTS then
+    outcome.mistake_at(definition.source, "the matrix has %.0f points; the limit is %d", count,
+      MOST_POINTS)
+  end
+  return math.tointeger(count)
+end
+
+-- For each key, the position of its value at a point. Points count from 0; the last key in
+-- alphabetical order changes fastest.
+local function positions(matrix, keys, point)
+  local chosen = {}
+  for index = #keys, 1, -1 do
+    local length = #matrix[keys[index]]
+    chosen[keys[index]], point = point % length + 1, point // length
+  end
+  return chosen
+end
+
+-- Values that read alike, such as functions, are told apart by their positions.
+local function labels_of(values)
+  local labels, uses = {}, {}
+  for index, value in ipairs(values) do
+    labels[index] = type(value) == "string" and value
+      or type(value) == "function" and "function" or text.show(value)
+    uses[labels[index]] = (uses[labels[index]] or 0) + 1
+  end
+  for index, label in ipairs(labels) do
+    if uses[label] > 1 then labels[index] = label .. "#" .. index end
+  end
+  return labels
+end
+
+local function add_points(list, file_label, number, definition)
+  local options, labels = definition.options, {}
+  local keys = text.sorted_keys(options.matrix)
+  for _, key in ipairs(keys) do labels[key] = labels_of(options.matrix[key]) end
+  for point = 0, count_points(definition) - 1 do
+    local chosen, texts, parts = positions(options.matrix, keys, point), {}, {}
+    for index, key in ipairs(keys) do
+      texts[index] = labels[key][chosen[key]]
+      parts[index] = key .. "=" .. texts[index]
+    end
+    local suffix = #parts > 0 and "[" .. table.concat(parts, ",") .. "]" or ""
+    list[#list + 1] = {
+      id = file_label .. "::" .. definition.name .. suffix,
+      name = definition.name, source = definition.source, tags = options.tags,
+      timeout = options.timeout, keys = keys, texts = texts, definition = number, point = point,
+    }
+  end
+end
+
+function cases.list(file_label)
+  local list, sources = {}, {}
+  for number, definition in ipairs(cases.definitions) do
+    add_points(list, file_label, number, definition)
+    if #list > MOST_CASES then
+      outcome.mistake_at(definition.source, "a file may have at most %d cases", MOST_CASES)
+    end
+  end
+  for _, case in ipairs(list) do
+    if sources[case.id] then
+      outcome.mistake_at(case.source, 'there is already a case named "%s", at %s', case.name,
+        sources[case.id])
+    end
+    sources[case.id] = case.source
+  end
+  return list
+end
+
+--- The `p` of a point. A misspelt key would silently turn an option off, so it is refused.
+function cases.parameters(definition, point)
+  local matrix, p = definition.options.matrix, {}
+  local keys = text.sorted_keys(matrix)
+  for key, position in pairs(positions(matrix, keys, point)) do p[key] = matrix[key][position] end
+  return setmetatable(p, {__index = function(_, key)
+    outcome.mistake("the matrix has no key %s%s", text.show(key), text.suggest(key, keys))
+  end})
+end
+
+return cases

@@ -1,0 +1,155 @@
+-- From a user's job to an ls_job: traces the model and resolves the names that options hold.
+local model = require "model"
+local native = require "native"
+local options = require "options"
+local outcome = require "outcome"
+local schema = require "schema"
+local text = require "text"
+
+local job = {}
+
+local function flat_optimizer(optimizer, steps)
+  local settings = optimizer.settings
+  local rates = type(settings.lr) == "table" and settings.lr or {settings.lr}
+  if type(settings.lr) == "function" then
+    for update = 1, steps do
+      rates[update] = schema.non_negative.check(settings.lr(update), ("lr(%d)"):format(update))
+    end
+  end
+  local beta1, beta2 = table.unpack(settings.betas or {})
+  return {
+    kind = optimizer.kind, rates = rates, momentum = settings.momentum, beta1 = beta1, beta2 = beta2,
+    eps = settings.eps, weight_decay = settings.weight_decay,
+  }
+end
+
+local function flat_clip(clip)
+  if (clip.global_norm == nil) == (clip.tensor_norm == nil) then
+    outcome.mistake("job.clip needs either global_norm or tensor_norm")
+  end
+  return {kind = clip.global_norm and "global" or "tensor", limit = clip.global_norm or clip.tensor_norm}
+end
+
+--- Whether the glob covers any of a graph's blocks.
+function job.covers_a_block(blocks, glob)
+  for scope in pairs(blocks) do
+    if native.covers(glob, scope) then return true end
+  end
+  return false
+end
+
+local function check_amp_list(g, list, path)
+  local words = native.op_names(true)
+  local is_op = {}
+  for _, name in ipairs(words) do is_op[name] = true end
+  for _, entry in ipairs(list or {}) do
+    if not is_op[entry] and not job.covers_a_block(g.blocks, entry) then
+      local scopes = text.sorted_keys(g.blocks)
+      table.move(scopes, 1, #scopes, #words + 1, words)
+      outcome.mistake('%s: "%s" is no op and matches no block%s', path, entry, text.suggest(entry, words))
+    end
+  end
+end
+
+local PROMOTION = {[true] = "eager", [false] = "static", activations = "activations"}
+
+local function flatten_amp(g, amp, forward_only)
+  check_amp_list(g, amp.white, "job.amp.white")
+  check_amp_list(g, amp.black, "job.amp.black")
+  amp.promote = PROMOTION[amp.promote]
+  if amp.cast_params == nil then amp.cast_params = amp.level == "O2" end
+  if amp.master_weights == nil then amp.master_weights = amp.level == "O2" end
+  if forward_only then
+    amp.master_grad = false
+  elseif type(amp.loss_scale) == "number" then
+    amp.scaler = {kind = "static", init = amp.loss_scale}
+  elseif amp.loss_scale then
+    amp.scaler = amp.loss_scale
+    amp.scaler.kind = amp.dtype == "bf16" and "static" or "dynamic"
+  end
+end
+
+local function segment_regions(blocks, segments)
+  if segments > #blocks then
+    outcome.mistake("job.recompute.segments is %d, but the model has %d top-level blocks", segments,
+      #blocks)
+  end
+  local regions, length = {}, #blocks // segments
+  for index = 1, segments - 1 do
+    regions[index] = table.move(blocks, (index - 1) * length + 1, index * length, 1, {})
+  end
+  return regions
+end
+
+local function recompute_regions(g, recompute)
+  if (recompute.blocks == nil) == (recompute.segments == nil) then
+    outcome.mistake("job.recompute needs either blocks or segments")
+  end
+  local regions = recompute.blocks or segment_regions(g.top_blocks, recompute.segments)
+  for index, region in ipairs(regions) do
+    regions[index] = type(region) == "string" and {region} or region
+    for _, name in ipairs(regions[index]) do
+      if not g.blocks[name] then
+        outcome.mistake('job.recompute: the model has no block "%s"%s', name,
+          text.suggest(name, text.sorted_keys(g.blocks)))
+      elseif g.blocks[name] > 1 then
+        outcome.mistake('job.recompute: the model has %d blocks named "%s"', g.blocks[name], name)
+      end
+    end
+  end
+  return regions
+end
+
+local function overflow_list(g, overflow)
+  local names, is_param = {}, {}
+  for _, leaf in ipairs(g.leaves) do
+    if leaf.role == "param" then names[#names + 1], is_param[leaf.name] = leaf.name, true end
+  end
+  local list = overflow.step and {overflow} or overflow
+  for _, entry in ipairs(list) do
+    if not is_param[entry.param] then
+      outcome.mistake('job.overflow: the model has no parameter "%s"%s', entry.param,
+        text.suggest(entry.param, names))
+    end
+  end
+  return list
+end
+
+local function plan_label(parallel)
+  local parts = {}
+  for _, axis in ipairs{"dp", "tp"} do
+    if parallel and parallel[axis] > 1 then parts[#parts + 1] = axis .. parallel[axis] end
+  end
+  return #parts > 0 and table.concat(parts, " ") or "single"
+end
+
+local TRAINING_ONLY = {"optimizer", "clip", "recompute", "overflow", "restart_after"}
+
+--- Returns the checked options, with `handle` (the ls_job), `blocks` (the model's scopes), and the
+--- `precision` and `plan` that reports show.
+function job.build(given, overrides, forward_only)
+  local merged = {}
+  for _, layer in ipairs{given, overrides} do
+    for key, value in next, layer do merged[key] = value end
+  end
+  local flat = options.job.check(merged, "job")
+  if not flat.model then outcome.mistake("job.model is missing; it must be a function of m") end
+  for _, key in ipairs(forward_only and TRAINING_ONLY or {}) do flat[key] = nil end
+
+  local g = model.trace(flat.model, flat.dtype, forward_only)
+  flat.source, flat.forward_only, flat.leaves, flat.blocks = native.where(), forward_only, g.leaves, g.blocks
+  flat.optimizer = flat.optimizer and flat_optimizer(flat.optimizer, flat.steps)
+  flat.clip = flat.clip and flat_clip(flat.clip)
+  flat.overflow = flat.overflow and overflow_list(g, flat.overflow)
+  if flat.amp then flatten_amp(g, flat.amp, forward_only) end
+  if flat.recompute then flat.recompute.regions = recompute_regions(g, flat.recompute) end
+  if type(flat.accumulate) == "table" then
+    flat.micro_batch_sizes, flat.accumulate = flat.accumulate, #flat.accumulate
+  end
+  flat.precision = flat.amp and flat.amp.dtype .. " " .. flat.amp.level or flat.dtype
+  flat.plan = plan_label(flat.parallel)
+  flat.handle = outcome.need(native.job(g.handle, flat))
+  return flat
+end
+
+return job

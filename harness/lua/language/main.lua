@@ -1,0 +1,56 @@
+-- What case_file.c calls. Each call has a Lua state of its own, so no case can affect another.
+local cases = require "cases"
+local native = require "native"
+local outcome = require "outcome"
+local sandbox = require "sandbox"
+
+sandbox.modules.lockstep = require "lockstep"
+
+local Test = require("runs").Test
+
+local main = {}
+
+--- Returns the file's cases, or raises its first mistake.
+function main.list(file)
+  local ok, result = sandbox.call(file.path .. ":1", function()
+    sandbox.run_file(file.path, file.library)
+    return cases.list(file.label)
+  end)
+  return ok and result or error(result, 0)
+end
+
+local function set_of(list)
+  local set = {}
+  for _, item in ipairs(list) do set[item] = true end
+  return set
+end
+
+local function run_body(file, case)
+  cases.only, sandbox.quiet = case.definition, true
+  sandbox.run_file(file.path, file.library)
+  cases.open, sandbox.quiet = false, false
+  local definition = cases.definitions[case.definition]
+  if not definition or definition.source ~= case.source then
+    outcome.mistake_at(case.source, "the file has changed since its cases were listed")
+  end
+  local seed, options = native.context().seed, definition.options
+  math.randomseed(seed)
+  local t = Test.wrap{seed = seed, allow = set_of(options.allow), slow = set_of(options.tags).slow}
+  definition.body(t, cases.parameters(definition, case.point))
+end
+
+--- Returns {status, assertions}, with the fields of outcome.ending unless the case passed.
+function main.run(file, case)
+  local ok, message = sandbox.call(case.source, run_body, file, case)
+  local result = outcome.ending or {status = "pass"}
+  if not outcome.ending and not ok then
+    result = {status = "error", mistake = true, message = message, case_source = outcome.split(message)}
+  elseif not outcome.ending and outcome.assertions == 0 then
+    result = {status = "fail", judge = "substance", message = "the case asserts nothing: it made no "
+      .. "assertion, such as t:identical or t:check"}
+  end
+  result.assertions, result.case_source = outcome.assertions, result.case_source or case.source
+  return result
+end
+
+return main

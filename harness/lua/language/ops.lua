@@ -1,0 +1,149 @@
+-- The ls.* ops. The op table checks shapes and types; this file only translates arguments.
+local api = require "api"
+local graph = require "graph"
+local native = require "native"
+local outcome = require "outcome"
+local schema = require "schema"
+local text = require "text"
+
+local Tensor, apply = graph.Tensor, graph.apply
+local x_argument, axis_kind = {"x", Tensor}, schema.integer()
+
+local function define(name, meaning, takes, run)
+  api.ls.define{name, meaning, takes = takes, returns = Tensor, run = run}
+end
+
+local function options(name, fields)
+  return {"options", schema.record(name, fields), default = {}}
+end
+
+local function reshape(x, shape)
+  return apply("reshape", {x}, {dtype = x.dtype, shape = shape})
+end
+
+define("matmul", "The matrix product. Leading axes broadcast; a vector counts as a row or column.",
+  {{"a", Tensor}, {"b", Tensor}}, function(a, b)
+    local row, column = #a.shape == 1, #b.shape == 1
+    local y = apply("matmul", {
+      row and reshape(a, {1, a.shape[1]}) or a,
+      column and reshape(b, {b.shape[1], 1}) or b,
+    })
+    if not row and not column then return y end
+    local shape = {table.unpack(y.shape)}
+    if row then table.remove(shape, #shape - 1) end
+    if column then table.remove(shape) end
+    return reshape(y, shape)
+  end)
+
+define("cast", "x, rounded to a floating type.", {x_argument, {"dtype", schema.float_dtype}},
+  function(x, dtype) return apply("cast", {x}, {dtype = dtype, shape = x.shape}) end)
+
+local function reduce(op, x, axis, keepdim)
+  local from = axis and graph.axis(x.shape, axis, "ls." .. op) or 0
+  local to = axis and from + 1 or #x.shape
+  local divisor = op == "mean" and graph.elements{table.unpack(x.shape, from + 1, to)} or nil
+  return apply(op, {x}, {ints = {from, to, keepdim and 1 or 0}, reals = {divisor}})
+end
+
+local reduce_options = options("ReduceOptions", {
+  {"keepdim", schema.boolean, "Keep the reduced axes, with length 1.", default = false},
+})
+for _, op in ipairs{"sum", "mean"} do
+  define(op, ("The %s over one axis, or over all."):format(op),
+    {x_argument, {"axis", axis_kind, optional = true}, reduce_options},
+    function(x, axis, given) return reduce(op, x, axis, given.keepdim) end)
+end
+
+for _, op in ipairs{
+  {"sqrt", "The square root."}, {"rsqrt", "1 / sqrt(x)."}, {"exp", "The exponential."},
+  {"log", "The natural logarithm."}, {"relu", "max(x, 0)."}, {"tanh", "The hyperbolic tangent."},
+  {"sigmoid", "1 / (1 + exp(-x))."},
+} do
+  define(op[1], op[2], {x_argument}, function(x) return apply(op[1], {x}) end)
+end
+
+define("gelu", "x times the normal distribution function of x.",
+  {x_argument, options("GeluOptions", {
+    {"approximate", schema.word{"none", "tanh"}, "Use erf, or the tanh form.", default = "none"},
+  })},
+  function(x, given) return apply("gelu", {x}, {ints = {given.approximate == "tanh" and 1 or 0}}) end)
+
+define("softmax", "Softmax on the last axis, which is the only one that `axis` may name.",
+  {x_argument, {"axis", axis_kind, optional = true}}, function(x, axis)
+    if axis and graph.axis(x.shape, axis, "ls.softmax") ~= #x.shape - 1 then
+      outcome.mistake("ls.softmax works on the last axis only; use ls.transpose first")
+    end
+    return apply("softmax", {x})
+  end)
+
+define("layer_norm", "Normalises the last axis, then multiplies by `gain` and adds `bias`.",
+  {x_argument, {"gain", Tensor}, {"bias", Tensor}, options("NormOptions", {
+    {"eps", schema.non_negative, "Added to the variance.", default = 1e-5},
+  })},
+  function(x, gain, bias, given) return apply("layer_norm", {x, gain, bias}, {reals = {given.eps}}) end)
+
+local probability = schema.number("a number from 0 to 1", function(p) return p >= 0 and p <= 1 end)
+
+define("dropout", "Zeroes each element with probability p, and divides the others by 1 - p.",
+  {x_argument, {"p", probability}}, function(x, p)
+    local g = x.graph
+    graph.forbid_in_backward(g, "ls.dropout")
+    g.rng = g.rng or graph.emit(g, "feed", {}, {name = "rng", dtype = "i64"})
+    local y, _, rng = graph.emit(g, "dropout", {x, g.rng}, {reals = {p}})
+    g.rng = rng
+    return y
+  end)
+
+define("embedding", "The rows of `table` that `ids` name.", {{"table", Tensor}, {"ids", Tensor}},
+  function(rows, ids) return apply("embedding", {rows, ids}) end)
+
+define("mse", "The mean of (x - y)².", {x_argument, {"y", Tensor}},
+  function(x, y) return apply("mse", {x, y}, {reals = {graph.elements(x.shape)}}) end)
+
+define("cross_entropy", "-log softmax(logits)[label], with classes on the last axis.",
+  {{"logits", Tensor}, {"labels", Tensor}, options("CrossEntropyOptions", {
+    {"reduction", schema.word{"mean", "none"}, "One loss, or one for each label.", default = "mean"},
+  })},
+  function(logits, labels, given)
+    local losses = apply("cross_entropy", {logits, labels})
+    return given.reduction == "none" and losses or reduce("mean", losses)
+  end)
+
+define("weighted_mean", "sum(x * weight) / sum(weight), for tensors of one shape.",
+  {x_argument, {"weight", Tensor}},
+  function(x, weight) return apply("weighted_mean", {x, weight, reduce("sum", weight)}) end)
+
+local lengths = schema.list(schema.integer(-1), schema.shape.wants, 0, native.limits.axes)
+
+define("reshape", "The same elements in another shape. One length may be -1, to be worked out.",
+  {x_argument, {"shape", lengths}}, function(x, shape)
+    for axis, length in ipairs(shape) do
+      if length == -1 then
+        local others = -graph.elements(shape)
+        local missing = others > 0 and math.tointeger(graph.elements(x.shape) / others)
+        if not missing or table.concat(shape, " ", axis + 1):find("-", 1, true) then
+          outcome.mistake("ls.reshape cannot make %s from %s", text.shape(shape), text.shape(x.shape))
+        end
+        shape[axis] = missing
+      end
+    end
+    return reshape(x, shape)
+  end)
+
+define("transpose", "Swaps two axes.", {x_argument, {"a", axis_kind}, {"b", axis_kind}},
+  function(x, a, b)
+    a, b = graph.axis(x.shape, a, "ls.transpose"), graph.axis(x.shape, b, "ls.transpose")
+    return apply("transpose", {x}, {ints = {a, b}})
+  end)
+
+define("slice", "Elements `from` to `to - 1` of an axis.",
+  {x_argument, {"axis", axis_kind}, {"from", schema.integer(0)}, {"to", schema.integer(0)}},
+  function(x, axis, from, to)
+    return apply("slice", {x}, {ints = {graph.axis(x.shape, axis, "ls.slice"), from, to}})
+  end)
+
+define("concat", "Joins tensors along an axis.",
+  {{"list", schema.list(Tensor, "a list of one or more tensors", 1)}, {"axis", axis_kind}},
+  function(list, axis)
+    return apply("concat", list, {ints = {graph.axis(list[1].shape, axis, "ls.concat")}})
+  end)

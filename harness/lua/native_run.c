@@ -1,0 +1,203 @@
+/* Native functions that run or compile a job, and read what came of it. */
+#include "harness/json.h"
+#include "harness/lua/fields.h"
+#include "harness/lua/objects.h"
+#include "reference/base/glob.h"
+#include "reference/number/random.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct {
+    ls_run *run;
+} run_object;
+
+static int free_run(lua_State *lua) {
+    run_object *object = lua_touserdata(lua, 1);
+    if (object->run)
+        ls_run_free(object->run);
+    object->run = NULL;
+    return 0;
+}
+
+ls_view ls_lua_to_view(lua_State *lua, int index) {
+    lua_pushvalue(lua, index);
+    const run_object *object = ls_get_pointer(lua, "handle");
+    /* A finalizer in a case can still reach a run that has been collected. */
+    if (!object->run)
+        luaL_error(lua, "this run has been freed");
+    const ls_view view = {
+        .run = object->run,
+        .step = (int)ls_get_integer(lua, "step"),
+        .rank = ls_get_boolean(lua, "rank") ? (int)ls_get_integer(lua, "rank") : -1,
+    };
+    lua_pop(lua, 1);
+    return view;
+}
+
+/* -1 when the backend cannot tell. */
+static int64_t peak_of(const ls_trace *trace, int rank) {
+    if (rank >= 0)
+        return trace->peak_bytes[rank];
+    int64_t peak = -1;
+    for (int i = 0; i < trace->n_ranks; i++)
+        peak = trace->peak_bytes[i] > peak ? trace->peak_bytes[i] : peak;
+    return peak;
+}
+
+static bool record_run(ls_session *session, const ls_run *run, const char *precision,
+                       const char *plan, ls_error *error) {
+    const uint64_t digest = ls_trace_digest(run->trace);
+    session->digest = ls_hash_word(session->digest, digest);
+    const int64_t peak = peak_of(run->trace, -1);
+    json_t *record = json_pack(
+        "{so ss ss so so}", "source", ls_json_text(run->job->source ? run->job->source : ""),
+        "precision", precision, "plan", plan, "digest", json_sprintf("%016" PRIx64, digest),
+        "peak_bytes", peak < 0 ? json_null() : json_integer(peak));
+    const bool whole = json_object_update_new(record, ls_verdict_json(&run->verdict)) == 0;
+    return (json_array_append_new(session->runs, record) == 0 && whole) || ls_out_of_memory(error);
+}
+
+/* run(job, slow, precision, plan): the run, and its judges' failure or nil. */
+static int run_job(lua_State *lua) {
+    ls_session *session = ls_lua_session(lua);
+    const ls_job *job = ls_lua_to_job(lua, 1);
+    ls_judging judging = session->context->judging;
+    judging.slow = lua_toboolean(lua, 2);
+    const char *precision = luaL_checkstring(lua, 3), *plan = luaL_checkstring(lua, 4);
+    /* Lua does not know how large the traces of runs that a case has dropped are. */
+    lua_gc(lua, LUA_GCCOLLECT);
+
+    run_object *object = ls_lua_new_object(lua, "run", sizeof *object, free_run);
+    lua_pushvalue(lua, 1);
+    lua_setiuservalue(lua, -2, 1);
+    ls_error error;
+    object->run = ls_run_job(session->context->backend, job, &judging, &error);
+    if (!object->run || !record_run(session, object->run, precision, plan, &error))
+        return ls_lua_refuse(lua, &error);
+    ls_lua_push_failure(lua, &object->run->verdict.failure);
+    return 2;
+}
+
+/* names(run): those of the view's tensors. */
+static int names(lua_State *lua) {
+    const ls_view view = ls_lua_to_view(lua, 1);
+    ls_names found;
+    ls_error error;
+    if (!ls_view_names(&view, &found, ls_lua_new_arena(lua, true), &error))
+        return ls_lua_refuse(lua, &error);
+    lua_createtable(lua, found.count, 0);
+    for (int i = 0; i < found.count; i++)
+        ls_append_text(lua, found.items[i]);
+    return 1;
+}
+
+/* values(run, name): the elements at the view's last step. */
+static int values(lua_State *lua) {
+    const ls_view view = ls_lua_to_view(lua, 1);
+    const char *name = luaL_checkstring(lua, 2);
+    ls_tensor tensor;
+    ls_error error;
+    if (!ls_view_tensor(&view, ls_view_last_step(&view), name, &tensor, ls_lua_new_arena(lua, true),
+                        &error))
+        return ls_lua_refuse(lua, &error);
+    const int count = (int)ls_elements(&tensor.type);
+    lua_createtable(lua, count, 0);
+    for (int i = 0; i < count; i++) {
+        const double value = ls_tensor_get(&tensor, i);
+        if (ls_is_float(tensor.type.dtype))
+            lua_pushnumber(lua, value);
+        else
+            lua_pushinteger(lua, (lua_Integer)value);
+        lua_rawseti(lua, -2, i + 1);
+    }
+    return 1;
+}
+
+static int unsupported(lua_State *lua, const char *message) {
+    ls_error error;
+    ls_error_set(&error, LS_UNSUPPORTED, "%s", message);
+    return ls_lua_refuse(lua, &error);
+}
+
+/* peak_bytes(run) */
+static int peak_bytes(lua_State *lua) {
+    const ls_view view = ls_lua_to_view(lua, 1);
+    const int64_t peak = peak_of(view.run->trace, view.rank);
+    if (peak < 0)
+        return unsupported(lua, "run:peak_bytes: this backend does not measure its memory");
+    lua_pushinteger(lua, peak);
+    return 1;
+}
+
+static bool is_or_any(const char *wanted, const char *text) {
+    return !wanted || strcmp(wanted, text) == 0;
+}
+
+/* The entries that pass the filter on top of the stack. */
+static int64_t count_entries(lua_State *lua, const ls_census *census) {
+    const char *op = ls_get_text(lua, "op"), *dtype = ls_get_text(lua, "dtype");
+    const char *phase = ls_get_text(lua, "phase"), *scope = ls_get_text(lua, "scope");
+    const bool any_precision = lua_getfield(lua, -1, "multi_precision") == LUA_TNIL;
+    const bool multi_precision = lua_toboolean(lua, -1);
+    lua_pop(lua, 1);
+
+    int64_t count = 0;
+    for (int i = 0; i < census->count; i++) {
+        const ls_census_entry *entry = &census->entries[i];
+        count += is_or_any(op, entry->op) && is_or_any(dtype, ls_dtype_name(entry->dtype)) &&
+                 is_or_any(phase, ls_phase_name(entry->phase)) &&
+                 (!scope || ls_glob_covers(scope, entry->scope)) &&
+                 (any_precision || multi_precision == entry->multi_precision);
+    }
+    return count;
+}
+
+/* count_run(run, filter) */
+static int count_run(lua_State *lua) {
+    const ls_view view = ls_lua_to_view(lua, 1);
+    lua_settop(lua, 2);
+    int64_t count = 0;
+    for (int step = ls_view_first_step(&view); step <= ls_view_last_step(&view); step++) {
+        const ls_census *census = &view.run->trace->steps[step].census;
+        if (!census->entries)
+            return unsupported(lua, "run:count: this backend does not record its ops");
+        count += count_entries(lua, census);
+    }
+    lua_pushinteger(lua, count);
+    return 1;
+}
+
+/* compile(job): the census of rank 0's program. */
+static int compile(lua_State *lua) {
+    const ls_job *job = ls_lua_to_job(lua, 1);
+    const ls_compile_options options = {.policy = &ls_lua_session(lua)->context->backend->policy};
+    ls_arena *scratch = ls_lua_new_arena(lua, true);
+    ls_census *census = ls_lua_new_object(lua, "census", sizeof *census, NULL);
+    ls_arena *kept = ls_lua_new_arena(lua, false);
+    lua_setiuservalue(lua, -2, 1);
+    ls_plan plan;
+    ls_error error;
+    if (!ls_compile(job, &options, &plan, scratch, &error) ||
+        !ls_take_census(plan.programs[0], census, kept, &error))
+        return ls_lua_refuse(lua, &error);
+    return 1;
+}
+
+/* count_program(census, filter) */
+static int count_program(lua_State *lua) {
+    lua_settop(lua, 2);
+    lua_pushinteger(lua, count_entries(lua, luaL_checkudata(lua, 1, "census")));
+    return 1;
+}
+
+const luaL_Reg ls_lua_run_functions[] = {
+    {"run", run_job},
+    {"names", names},
+    {"values", values},
+    {"peak_bytes", peak_bytes},
+    {"count_run", count_run},
+    {"compile", compile},
+    {"count_program", count_program},
+    {NULL, NULL},
+};

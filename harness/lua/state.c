@@ -1,0 +1,148 @@
+#include "harness/lua/state.h"
+
+#include "harness/lua/fields.h"
+#include "harness/lua/language.h"
+
+#include <lualib.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DECLARE_MODULE(name) extern const char ls_language_##name[];
+#define LIST_MODULE(name) {#name, ls_language_##name},
+LS_LANGUAGE(DECLARE_MODULE)
+
+static const struct { const char *name, *text; } modules[] = {LS_LANGUAGE(LIST_MODULE)};
+
+static void *allocate(void *context, void *block, size_t old_size, size_t size) {
+    ls_session *session = context;
+    const size_t others = session->bytes - (block ? old_size : 0);
+    if (size == 0) {
+        free(block);
+        session->bytes = others;
+        return NULL;
+    }
+    void *moved = size <= LS_LUA_MEMORY - others ? realloc(block, size) : NULL;
+    if (moved)
+        session->bytes = others + size;
+    return moved;
+}
+
+ls_session *ls_lua_session(lua_State *lua) {
+    void *session = NULL;
+    lua_getallocf(lua, &session);
+    return session;
+}
+
+static int open_native(lua_State *lua) {
+    static const luaL_Reg *const parts[] = {
+        ls_lua_system_functions, ls_lua_graph_functions,   ls_lua_job_functions,
+        ls_lua_run_functions,    ls_lua_compare_functions,
+    };
+    lua_newtable(lua);
+    for (int i = 0; i < LS_LENGTH(parts); i++)
+        luaL_setfuncs(lua, parts[i], 0);
+    lua_newtable(lua);
+    ls_set_integer(lua, "axes", LS_MAX_DIMS);
+    ls_set_integer(lua, "ranks", LS_MAX_RANKS);
+    ls_set_integer(lua, "steps", LS_MAX_STEPS);
+    ls_set_integer(lua, "micro_batches", LS_MAX_MICRO_BATCHES);
+    ls_set_integer(lua, "name", LS_MAX_NAME);
+    ls_set_integer(lua, "memory", LS_LUA_MEMORY);
+    lua_setfield(lua, -2, "limits");
+    return 1;
+}
+
+/* Only the user's files have chunk names that start with @, which is how their lines are found. */
+static int open_module(lua_State *lua) {
+    const char *name = lua_tostring(lua, 1);
+    for (int i = 0; i < LS_LENGTH(modules); i++) {
+        if (strcmp(modules[i].name, name) != 0)
+            continue;
+        const char *text = modules[i].text;
+        const char *chunk = lua_pushfstring(lua, "=lockstep.%s", name);
+        if (luaL_loadbufferx(lua, text, strlen(text), chunk, "t") != LUA_OK)
+            return lua_error(lua);
+        lua_call(lua, 0, 1);
+        if (lua_isnil(lua, -1))
+            lua_pushboolean(lua, true);
+        return 1;
+    }
+    return luaL_error(lua, "the case language has no module %s", name);
+}
+
+void ls_lua_require(lua_State *lua, const char *name) {
+    luaL_requiref(lua, name, open_module, false);
+}
+
+static int require(lua_State *lua) {
+    ls_lua_require(lua, luaL_checkstring(lua, 1));
+    return 1;
+}
+
+/* The io, os, package and debug libraries are never opened, not even for the language itself. */
+static int open_libraries(lua_State *lua) {
+    static const luaL_Reg libraries[] = {
+        {LUA_GNAME, luaopen_base},       {LUA_COLIBNAME, luaopen_coroutine},
+        {LUA_MATHLIBNAME, luaopen_math}, {LUA_STRLIBNAME, luaopen_string},
+        {LUA_TABLIBNAME, luaopen_table}, {LUA_UTF8LIBNAME, luaopen_utf8},
+    };
+    for (int i = 0; i < LS_LENGTH(libraries); i++)
+        luaL_requiref(lua, libraries[i].name, libraries[i].func, true);
+    luaL_requiref(lua, "native", open_native, false);
+    lua_register(lua, "require", require);
+    return 0;
+}
+
+bool ls_with_lua(ls_session *session, lua_CFunction body, void *data, ls_error *error) {
+    lua_State *lua = lua_newstate(allocate, session);
+    if (!lua)
+        return ls_out_of_memory(error);
+    lua_pushcfunction(lua, open_libraries);
+    int status = lua_pcall(lua, 0, 0, 0);
+    if (status == LUA_OK) {
+        lua_pushcfunction(lua, body);
+        lua_pushlightuserdata(lua, data);
+        status = lua_pcall(lua, 1, 0, 0);
+    }
+    if (status == LUA_ERRMEM)
+        ls_error_set(error, LS_INVALID, "out of memory: a case's Lua data may take at most %d MiB",
+                     LS_LUA_MEMORY >> 20);
+    else if (status != LUA_OK)
+        ls_error_set(error, LS_INVALID, "%s",
+                     lua_type(lua, -1) == LUA_TSTRING ? lua_tostring(lua, -1) : "error in Lua");
+    lua_close(lua);
+    return status == LUA_OK;
+}
+
+int ls_lua_refuse(lua_State *lua, const ls_error *error) {
+    lua_pushnil(lua);
+    lua_pushstring(lua, error->status == LS_INVALID       ? "invalid"
+                        : error->status == LS_UNSUPPORTED ? "unsupported"
+                                                          : "failed");
+    lua_pushstring(lua, error->message);
+    return 3;
+}
+
+void *ls_lua_new_object(lua_State *lua, const char *name, size_t size, lua_CFunction collect) {
+    void *object = memset(lua_newuserdatauv(lua, size, 1), 0, size);
+    if (luaL_newmetatable(lua, name) && collect) {
+        lua_pushcfunction(lua, collect);
+        lua_setfield(lua, -2, "__gc");
+        lua_pushcfunction(lua, collect);
+        lua_setfield(lua, -2, "__close");
+    }
+    lua_setmetatable(lua, -2);
+    return object;
+}
+
+static int free_arena(lua_State *lua) {
+    ls_arena_free(lua_touserdata(lua, 1));
+    return 0;
+}
+
+ls_arena *ls_lua_new_arena(lua_State *lua, bool scratch) {
+    ls_arena *arena = ls_lua_new_object(lua, "arena", sizeof *arena, free_arena);
+    if (scratch)
+        lua_toclose(lua, -1);
+    return arena;
+}
