@@ -14,3 +14,8 @@ kernels_objects += static_library('cpu',
   files('collectives.c', 'convert.c', 'device.c', 'layout.c', 'tensor_core.c', 'walk.c'),
   c_args: cpu_args, override_options: cpu_options,
   dependencies: reference).extract_all_objects(recursive: false)
+
+kernels_tests += {'name': 'cpu_convert', 'sources': files('tests/test_convert.c')}
+# The recorded results are safetensors files, which the harness reads.
+kernels_tests += {'name': 'tensor_core', 'sources': files('tests/test_tensor_core.c'),
+  'uses_harness': true}
