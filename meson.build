@@ -35,7 +35,7 @@ configure_file(output: 'build_config.h', configuration: build_config)
 bundled = 'share' / 'lockstep'
 
 # Each folder adds to these. A unit test is {'name':, 'sources':, 'dependencies': (optional),
-# 'runs_program': true if it starts build/lockstep}.
+# 'depends': other targets that it uses, 'runs_program': true if it starts build/lockstep}.
 program_modules = [] # targets that the program loads or starts
 reference_sources = []
 kernels_sources = []
@@ -58,7 +58,8 @@ foreach part, tests : unit_tests
         dependencies: [parts[part], check, unit.get('dependencies', [])],
         build_by_default: false),
       suite: part,
-      depends: unit.get('runs_program', false) ? [lockstep] + program_modules : [],
+      depends: unit.get('depends', []) +
+        (unit.get('runs_program', false) ? [lockstep] + program_modules : []),
       env: {'LOCKSTEP_SOURCE': meson.project_source_root(),
             'LOCKSTEP_BUILD': meson.project_build_root()},
       timeout: 600)

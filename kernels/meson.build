@@ -3,6 +3,7 @@ kernels_objects = []
 kernels_sources += files('module.c')
 subdir('cpu')
 subdir('cuda')
+subdir('example')
 unit_tests += {'kernels': kernels_tests}
 
 kernels = declare_dependency(

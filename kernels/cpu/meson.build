@@ -16,6 +16,4 @@ kernels_objects += static_library('cpu',
   dependencies: reference).extract_all_objects(recursive: false)
 
 kernels_tests += {'name': 'cpu_convert', 'sources': files('tests/test_convert.c')}
-# The recorded results are safetensors files, which the harness reads.
-kernels_tests += {'name': 'tensor_core', 'sources': files('tests/test_tensor_core.c'),
-  'uses_harness': true}
+kernels_tests += {'name': 'tensor_core', 'sources': files('tests/test_tensor_core.c')}

@@ -1,68 +1,26 @@
-/* The tensor-core models against results recorded on real GPUs, and against their rules. */
-#include "harness/backend/safetensors.h"
+/* The tensor-core models against their rules, where recorded results do not reach. */
 #include "kernels/cpu/device.h"
 #include "kernels/cpu/tensor_core.h"
 #include "reference/base/tests/suite.h"
+#include "reference/graph/tensor.h"
 #include "reference/number/random.h"
 #include "reference/number/round.h"
 
-#include <limits.h>
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static const struct {
-    const char *gpu, *input;
-} recordings[] = {
-    {"v100", "f16"},  {"a100", "f16"},  {"a100", "bf16"}, {"a100", "tf32"}, {"h100", "f16"},
-    {"h100", "bf16"}, {"h100", "tf32"}, {"b200", "f16"},  {"b200", "bf16"}, {"b200", "tf32"},
+    const char *gpu;
+    ls_dtype input;
+} modes[] = {
+    {"v100", LS_F16}, {"a100", LS_F16},  {"a100", LS_BF16}, {"a100", LS_F32},
+    {"h100", LS_F16}, {"h100", LS_BF16}, {"h100", LS_F32},
 };
 
 static float dot(const ls_core_mode *mode, const float *a, const float *b, int64_t k, float c) {
     ck_assert(ls_tensor_core_gemm(mode, &(ls_gemm){.m = 1, .n = 1, .k = k}, a, b, &c));
     return c;
 }
-
-static void match_recording(const ls_archive *archive, const char *gpu, const char *result) {
-    const ls_tensor *a = ls_archive_find(archive, "a"), *b = ls_archive_find(archive, "b");
-    const ls_tensor *c = ls_archive_find(archive, "c"), *d = ls_archive_find(archive, result);
-    ck_assert(a && b && c && d);
-    const ls_core_mode mode = {ls_find_tensor_core(gpu), a->type.dtype, d->type.dtype == LS_F16};
-    const int64_t k = a->type.shape[1];
-    ck_assert(a->type.shape[0] == 5000 && k <= 16);
-    for (int64_t row = 0; row < a->type.shape[0]; row++) {
-        float x[16], y[16];
-        for (int64_t i = 0; i < k; i++) {
-            x[i] = (float)ls_tensor_get(a, row * k + i);
-            y[i] = (float)ls_tensor_get(b, row * k + i);
-        }
-        const double got = dot(&mode, x, y, k, (float)ls_round(d->type.dtype, ls_tensor_get(c, row)));
-        if (got != ls_tensor_get(d, row))
-            ck_abort_msg("%s %s[%d]: %a, not %a", gpu, result, (int)row, got, ls_tensor_get(d, row));
-    }
-}
-
-START_TEST(matches_recorded_hardware) {
-    char path[PATH_MAX];
-    const char *source = getenv("LOCKSTEP_SOURCE");
-    snprintf(path, sizeof path, "%s/../shared/tensor-cores/%s_%s.safetensors", source ? source : ".",
-             recordings[_i].gpu, recordings[_i].input);
-    if (access(path, F_OK) != 0) {
-        printf("skipped: %s is absent\n", path);
-        return;
-    }
-    ls_arena arena = {0};
-    ls_archive archive;
-    ls_error error;
-    ck_assert_ok(ls_safetensors_read(path, &archive, &arena, &error), error);
-    match_recording(&archive, recordings[_i].gpu, "d");
-    if (strcmp(recordings[_i].input, "f16") == 0)
-        match_recording(&archive, recordings[_i].gpu, "d_f16");
-    ls_arena_free(&arena);
-}
-END_TEST
 
 static int exponent_of(double x, int lowest) {
     return ilogb(x) > lowest ? ilogb(x) : lowest;
@@ -100,9 +58,7 @@ static void draw(float *x, int count, ls_dtype input, int top, uint64_t seed) {
 
 START_TEST(whole_products_follow_the_rules) {
     enum { M = 5, N = 37, K = 43 };
-    const char *input = recordings[_i].input;
-    const ls_core_mode mode = {ls_find_tensor_core(recordings[_i].gpu),
-                               input[0] == 'f' ? LS_F16 : input[0] == 'b' ? LS_BF16 : LS_F32};
+    const ls_core_mode mode = {ls_find_tensor_core(modes[_i].gpu), modes[_i].input};
     for (int trial = 0; trial < 12; trial++) {
         const int tops[2][3] = {{3, -12, 15}, {3, -66, 55}};
         const int top = tops[mode.input != LS_F16][trial / 4];
@@ -180,8 +136,7 @@ START_TEST(devices_use_the_model_where_the_gpu_would) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, matches_recorded_hardware, 0, LS_LENGTH(recordings));
-    tcase_add_loop_test(tests, whole_products_follow_the_rules, 0, LS_LENGTH(recordings));
+    tcase_add_loop_test(tests, whole_products_follow_the_rules, 0, LS_LENGTH(modes));
     tcase_add_test(tests, extremes);
     tcase_add_test(tests, devices_use_the_model_where_the_gpu_would);
 }
