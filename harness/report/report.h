@@ -15,6 +15,8 @@ bool ls_summarize(json_t *record, ls_error *error);
  * be. All are written in full under temporary names before any is renamed, so a kill or a full disk
  * never tears a file. Keeping other writers out of the folder is the caller's job. */
 bool ls_write_report(const json_t *record, const char *folder, ls_error *error);
+/* Makes a folder and those above it, as far as they are missing. */
+bool ls_make_folder(const char *folder, ls_error *error);
 /* Writes one more JSON file, such as faults.json, in the same way. */
 bool ls_write_json_file(const json_t *json, const char *folder, const char *name, ls_error *error);
 

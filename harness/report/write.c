@@ -37,7 +37,7 @@ static bool cannot_write(const char *path, int cause, ls_error *error) {
     return ls_fail(error, LS_FAILED, "cannot write %s: %s", path, strerror(cause));
 }
 
-static bool make_folder(const char *folder, ls_error *error) {
+bool ls_make_folder(const char *folder, ls_error *error) {
     char path[PATH_MAX];
     if (!*folder || snprintf(path, sizeof path, "%s/", folder) >= PATH_MAX)
         return ls_fail(error, LS_INVALID, "the report folder's path is empty or too long");
@@ -71,7 +71,7 @@ static bool write_temporary(const paths *path, ls_format *print, const json_t *j
 static bool write_files(const output *outputs, int count, const char *folder, const json_t *json,
                         const json_t *overview, ls_error *error) {
     paths path;
-    bool ok = make_folder(folder, error);
+    bool ok = ls_make_folder(folder, error);
     for (int i = 0; ok && i < count; i++)
         ok = name_paths(&path, folder, outputs[i].name, error) &&
              write_temporary(&path, outputs[i].print, json, overview, error);
