@@ -15,11 +15,25 @@ includes = include_directories('.', 'reference/include')
 libm = cc.find_library('m')
 libdl = cc.find_library('dl', required: false)
 openmp = dependency('openmp')
+threads = dependency('threads')
 openblas = dependency('openblas')
 sleef = cc.find_library('sleef', has_headers: 'sleef.h')
 jansson = dependency('jansson')
 lua = dependency('lua5.4', 'lua-5.4', 'lua', version: ['>=5.4', '<5.5'])
 cc.has_header('Random123/philox.h', required: true)
+
+# Debian prefers its pthread build of OpenBLAS when it has both. The OpenMP build has the same
+# soname and shares our threads, so the program looks for it first.
+fs = import('fs')
+triplet = run_command(cc.cmd_array(), '-dumpmachine', check: false).stdout().strip()
+openblas_folder = '/usr/lib' / triplet.replace('-pc-', '-') / 'openblas-openmp'
+openblas_found_in = openblas.get_variable(pkgconfig: 'libdir', default_value: '')
+if openblas_found_in.contains('/openblas-pthread') and fs.is_dir(openblas_folder)
+  openblas = declare_dependency(dependencies: [openblas.partial_dependency(compile_args: true),
+    cc.find_library('openblas', dirs: openblas_folder)])
+else
+  openblas_folder = ''
+endif
 
 # Without these two, everything but the unit tests still builds.
 check = dependency('check', required: false, disabler: true)
@@ -47,7 +61,27 @@ subdir('reference')
 subdir('kernels')
 subdir('harness')
 
-lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, install: true)
+lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, install: true,
+  build_rpath: openblas_folder, install_rpath: openblas_folder)
+alias_target('program', lockstep, program_modules)
+
+foreach folder : ['cases', 'results/expectations', 'tools/adapters']
+  if fs.is_dir(folder)
+    install_subdir(folder, install_dir: bundled / folder, strip_directory: true,
+      exclude_directories: ['tests', '__pycache__', '.mypy_cache', '.ruff_cache'],
+      exclude_files: ['test'])
+  endif
+endforeach
+install_data('results/report.schema.json', install_dir: bundled / 'results')
+install_data('LICENSE', install_dir: get_option('datadir') / 'doc' / 'lockstep')
+install_subdir('docs', install_dir: get_option('datadir') / 'doc' / 'lockstep')
+import('pkgconfig').generate(name: 'lockstep', version: meson.project_version(),
+  description: 'The header for writing a lockstep device module')
+if not meson.is_cross_build()
+  custom_target('manual', input: 'harness/runner/lockstep.1.in', output: 'lockstep.1',
+    command: [find_program('harness/runner/write-manual'), lockstep, '@INPUT@'], capture: true,
+    install: true, install_dir: get_option('mandir') / 'man1')
+endif
 
 parts = {'reference': reference, 'kernels': kernels, 'harness': harness}
 foreach part, tests : unit_tests

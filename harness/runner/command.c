@@ -8,22 +8,6 @@
 
 enum { HELP_COLUMN = 26, MAX_SECONDS = 1000000000 };
 
-bool ls_names_add(ls_arena *arena, ls_names *words, const char *word) {
-    const char **items = ls_arena_grow(arena, words->items, words->count, sizeof *items);
-    if (!items || !word)
-        return false;
-    items[words->count++] = word;
-    words->items = items;
-    return true;
-}
-
-bool ls_names_contain(const ls_names *words, const char *word) {
-    for (int i = 0; i < words->count; i++)
-        if (strcmp(words->items[i], word) == 0)
-            return true;
-    return false;
-}
-
 int ls_usage_error(const ls_invocation *invocation, const char *format, ...) {
     const char *name = invocation->command->name;
     fprintf(stderr, "lockstep %s: ", name);

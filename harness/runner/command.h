@@ -3,7 +3,7 @@
 #ifndef LS_RUNNER_COMMAND_H
 #define LS_RUNNER_COMMAND_H
 
-#include "reference/graph/job.h"
+#include "harness/runner/names.h"
 
 enum {
     LS_EXIT_PASSED = 0,
@@ -56,8 +56,9 @@ bool ls_parse_flags(ls_invocation *invocation, const ls_flag *flags);
 int ls_usage_error(const ls_invocation *invocation, const char *format, ...) LS_PRINTF(2, 3);
 int ls_command_error(const ls_invocation *invocation, const ls_error *error);
 
-/* The list must have been grown from empty by this function alone. False when out of memory. */
-bool ls_names_add(ls_arena *arena, ls_names *words, const char *word);
-bool ls_names_contain(const ls_names *words, const char *word);
+int ls_run_command(ls_invocation *invocation);
+int ls_list_command(ls_invocation *invocation);
+int ls_new_command(ls_invocation *invocation);
+int ls_case_worker_command(ls_invocation *invocation);
 
 #endif

@@ -1,0 +1,239 @@
+#include "harness/runner/agenda.h"
+
+#include "harness/json.h"
+#include "harness/runner/pool.h"
+#include "harness/runner/quote.h"
+#include "harness/runner/signals.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_TASKS = 10000000 };
+
+typedef struct {
+    ls_agenda *agenda;
+    ls_found_files files;
+    json_t *first_files; /* from each id seen to the index of its file */
+    int chosen;          /* in all shards */
+} agenda_maker;
+
+ls_flag_table ls_query_flags(ls_case_query *query) {
+    return (ls_flag_table){{
+        {"filter", "TEXT", "Only cases whose id contains the text; may be repeated",
+         .words = &query->filters},
+        {"tags", "LIST", "Only cases with one of these tags", .list = &query->tags},
+        {"id", "ID", "Only the case with exactly this id; may be repeated", .words = &query->ids},
+        {"all", NULL, "Include the cases tagged slow", .on = &query->all},
+        {"shard", "I/N", "Only the Ith of N equal parts, counting from 1", .text = &query->shard},
+    }};
+}
+
+static bool read_shard(const char *text, ls_agenda *agenda, ls_error *error) {
+    char *end = NULL;
+    const long index = strtol(text, &end, 10);
+    const long count = *end == '/' ? strtol(end + 1, &end, 10) : 0;
+    if (*end || index < 1 || index > count || count > MAX_TASKS)
+        return ls_fail(error, LS_INVALID, "--shard takes I/N with 1 <= I <= N, not '%s'", text);
+    agenda->shard_index = (int)index;
+    agenda->shard_count = (int)count;
+    return true;
+}
+
+static void ask_for_list(void *context, int number, ls_order *order) {
+    const ls_found_file *file = &((agenda_maker *)context)->files.items[number];
+    order->request.kind = LS_ASK_LIST;
+    snprintf(order->request.path, PATH_MAX, "%s", file->path);
+    snprintf(order->request.label, PATH_MAX, "%s", file->label);
+}
+
+/* A file's listing becomes its array of cases, or the text of its mistake. */
+static ls_pool_step keep_list(void *context, int number, const ls_outcome *outcome) {
+    agenda_maker *maker = context;
+    json_t *listing = json_incref(json_object_get(outcome->reply, "cases"));
+    if (!outcome->reply) {
+        ls_error error = outcome->error;
+        if (error.status != LS_INVALID) /* a Lua error names its own place */
+            ls_error_prefix(&error, "%s: while loading", maker->files.items[number].path);
+        listing = ls_json_text(error.message);
+    }
+    json_array_set_new(maker->agenda->listings, (size_t)number, listing);
+    return LS_POOL_GO_ON;
+}
+
+static bool list_files(agenda_maker *maker, const ls_run_settings *settings, ls_error *error) {
+    for (int i = 0; i < maker->files.count; i++)
+        if (json_array_append_new(maker->agenda->listings, json_null()) != 0)
+            return ls_out_of_memory(error);
+    ls_worker_pool *pool = ls_open_worker_pool(settings, maker->files.count, true, error);
+    if (!pool)
+        return false;
+    ls_carry_out_orders(pool, &(ls_orders){maker->files.count, ask_for_list, keep_list, maker});
+    ls_close_worker_pool(pool);
+    return !ls_interrupted() || ls_fail(error, LS_FAILED, "interrupted before any case ran");
+}
+
+bool ls_add_task(ls_agenda *agenda, const ls_case_task *task, ls_error *error) {
+    ls_case_task *tasks = ls_arena_grow(&agenda->arena, agenda->tasks, agenda->count, sizeof *task);
+    if (!tasks)
+        return ls_out_of_memory(error);
+    tasks[agenda->count++] = *task;
+    agenda->tasks = tasks;
+    return true;
+}
+
+static bool add_mistake(ls_agenda *agenda, const ls_found_file *file, const char *mistake,
+                        ls_error *error) {
+    const ls_case_task task = {.file = file, .id = file->label, .mistake = mistake};
+    return mistake ? ls_add_task(agenda, &task, error) : ls_out_of_memory(error);
+}
+
+static const char *id_of(const json_t *listing) {
+    return json_string_value(json_object_get(listing, "id"));
+}
+
+static bool has_tag(const json_t *listing, const ls_names *tags) {
+    const json_t *own = json_object_get(listing, "tags");
+    for (size_t i = 0; i < json_array_size(own); i++)
+        if (ls_names_contain(tags, json_string_value(json_array_get(own, i))))
+            return true;
+    return false;
+}
+
+/* Ids are compared as they are printed, so that what a user copies from a log finds its case. */
+static bool find_id(const char *id, const ls_names *texts, bool whole, bool *found) {
+    ls_arena arena = {0};
+    *found = texts->count == 0;
+    const char *printed = *found ? id : ls_printed_text(&arena, id), *text = "";
+    for (int i = 0; printed && text && !*found && i < texts->count; i++) {
+        text = ls_printed_text(&arena, texts->items[i]);
+        *found = text && (whole ? strcmp(printed, text) == 0 : strstr(printed, text) != NULL);
+    }
+    ls_arena_free(&arena);
+    return printed && text;
+}
+
+static bool consider(agenda_maker *maker, const ls_case_query *query, const ls_case_task *task,
+                     ls_error *error) {
+    ls_agenda *agenda = maker->agenda;
+    bool named = false, filtered = false;
+    if (!find_id(task->id, &query->ids, true, &named) ||
+        !find_id(task->id, &query->filters, false, &filtered))
+        return ls_out_of_memory(error);
+    if (!named || !filtered || (query->tags.count && !has_tag(task->listing, &query->tags)))
+        return true;
+    const char *slow = "slow";
+    if (has_tag(task->listing, &(ls_names){&slow, 1}) && !query->all && !query->ids.count &&
+        !ls_names_contain(&query->tags, slow)) {
+        agenda->slow_left_out++;
+        return true;
+    }
+    const int position = maker->chosen++;
+    if (agenda->shard_count && position % agenda->shard_count != agenda->shard_index - 1)
+        return true;
+    return ls_add_task(agenda, task, error);
+}
+
+static bool add_duplicate(agenda_maker *maker, const ls_found_file *file, const json_t *listing,
+                          const json_t *first, ls_error *error) {
+    const ls_found_file *other = &maker->files.items[json_integer_value(first)];
+    const char *mistake = ls_arena_format(
+        &maker->agenda->arena, "%s: the id '%s' is already taken in %s; rename the case%s",
+        json_string_value(json_object_get(listing, "source")), id_of(listing), other->path,
+        other == file ? "" : " or a file, or keep both files under one folder named cases");
+    return add_mistake(maker->agenda, file, mistake, error);
+}
+
+static bool add_file(agenda_maker *maker, const ls_case_query *query, int number, ls_error *error) {
+    ls_agenda *agenda = maker->agenda;
+    const ls_found_file *file = &maker->files.items[number];
+    const json_t *cases = json_array_get(agenda->listings, (size_t)number);
+    if (!json_is_array(cases))
+        return add_mistake(agenda, file, json_string_value(cases), error);
+    if (json_array_size(cases) == 0 && file->named)
+        return add_mistake(agenda, file,
+                           ls_arena_format(&agenda->arena, "%s: defines no case", file->path),
+                           error);
+    for (size_t i = 0; i < json_array_size(cases); i++) {
+        const json_t *listing = json_array_get(cases, i);
+        const json_t *first = json_object_get(maker->first_files, id_of(listing));
+        if (first)
+            return add_duplicate(maker, file, listing, first, error);
+        if (json_object_set_new(maker->first_files, id_of(listing), json_integer(number)) != 0)
+            return ls_out_of_memory(error);
+    }
+    for (int i = 0; i < (int)json_array_size(cases); i++) {
+        json_t *listing = json_array_get(cases, (size_t)i);
+        const ls_case_task task = {file, id_of(listing), .listing = listing, .index = i};
+        if (!consider(maker, query, &task, error))
+            return false;
+    }
+    return true;
+}
+
+/* A misspelt id among several would otherwise go unnoticed. */
+static bool check_ids(const agenda_maker *maker, const ls_names *ids, ls_error *error) {
+    for (int i = 0; i < maker->agenda->count; i++)
+        if (maker->agenda->tasks[i].mistake)
+            return true;
+    for (int i = 0; i < ids->count; i++) {
+        bool found = false;
+        for (void *at = json_object_iter(maker->first_files); at && !found;
+             at = json_object_iter_next(maker->first_files, at))
+            if (!find_id(json_object_iter_key(at), &(ls_names){ids->items + i, 1}, true, &found))
+                return ls_out_of_memory(error);
+        if (!found)
+            return ls_fail(error, LS_INVALID, "no case has the id '%s'; see `lockstep list`",
+                           ids->items[i]);
+    }
+    return true;
+}
+
+bool ls_make_agenda(const ls_case_query *query, const ls_run_settings *settings, ls_agenda *agenda,
+                    ls_error *error) {
+    *agenda = (ls_agenda){.listings = json_array()};
+    agenda_maker maker = {agenda, .first_files = json_object()};
+    bool ok = ((agenda->listings && maker.first_files) || ls_out_of_memory(error)) &&
+              (!query->shard || read_shard(query->shard, agenda, error)) &&
+              ls_find_files(&agenda->arena, &query->paths, &maker.files, error) &&
+              list_files(&maker, settings, error);
+    for (int i = 0; ok && i < maker.files.count; i++)
+        ok = add_file(&maker, query, i, error);
+    ok = ok && check_ids(&maker, &query->ids, error);
+    json_decref(maker.first_files);
+    return ok;
+}
+
+bool ls_spread_agenda(ls_agenda *agenda, int64_t seed, int64_t repeat, const ls_names *devices,
+                      ls_error *error) {
+    const ls_case_task *cases = agenda->tasks, *const end = cases + agenda->count;
+    if ((double)agenda->count * (double)repeat * (devices->count ? devices->count : 1) > MAX_TASKS)
+        return ls_fail(error, LS_INVALID, "a run may have at most %d results", MAX_TASKS);
+    agenda->tasks = NULL;
+    agenda->count = 0;
+    for (int device = 0; device == 0 || device < devices->count; device++) {
+        for (const ls_case_task *original = cases; original < end; original++) {
+            ls_case_task task = *original;
+            task.device = devices->count && !task.mistake ? devices->items[device] : NULL;
+            const int64_t times = task.mistake ? device == 0 : repeat;
+            for (task.seed = seed; task.seed < seed + times; task.seed++)
+                if (!ls_add_task(agenda, &task, error))
+                    return false;
+        }
+    }
+    return true;
+}
+
+void ls_free_agenda(ls_agenda *agenda) {
+    json_decref(agenda->listings);
+    ls_arena_free(&agenda->arena);
+    *agenda = (ls_agenda){0};
+}
+
+void ls_explain_empty_agenda(const ls_agenda *agenda) {
+    if (agenda->slow_left_out)
+        fprintf(stderr, "No case was chosen; --all would add %d tagged slow.\n",
+                agenda->slow_left_out);
+    else
+        fputs("No case was chosen.\n", stderr);
+}

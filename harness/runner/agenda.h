@@ -1,0 +1,56 @@
+/* Which cases to run: the files' cases, listed by workers and narrowed by the user's flags. */
+#ifndef LS_RUNNER_AGENDA_H
+#define LS_RUNNER_AGENDA_H
+
+#include "harness/runner/discover.h"
+#include "harness/runner/settings.h"
+
+/* A case is chosen if it passes every test that is set. Zeros choose the default suite. */
+typedef struct {
+    ls_names paths;    /* none for the bundled cases */
+    ls_names filters;  /* its id contains one of these */
+    ls_names tags;     /* it has one of these */
+    ls_names ids;      /* its id is one of these, as it is or as `list` prints it */
+    bool all;          /* slow cases too; naming their id or the tag `slow` does the same */
+    const char *shard; /* "I/N": every Nth of those chosen, from the Ith */
+} ls_case_query;
+
+ls_flag_table ls_query_flags(ls_case_query *query);
+
+/* One result to be. */
+typedef struct {
+    const ls_found_file *file;
+    const char *id;
+    /* Why the file has no usable cases, or NULL. With a mistake, `id` is the file's label and
+     * `listing` is NULL. Mistakes are always chosen, since they may hide a case that is wanted. */
+    const char *mistake;
+    json_t *listing; /* the case's entry in ls_list_cases, at `index` */
+    int index;
+    int64_t seed;
+    const char *device; /* the only one to use, or NULL */
+} ls_case_task;
+
+/* The tasks are in the order of files, then of their cases. Callers may reorder or drop them. */
+typedef struct {
+    ls_case_task *tasks;
+    int count;
+    int slow_left_out;
+    int shard_index, shard_count; /* 0 without a shard */
+    ls_arena arena;
+    json_t *listings;
+} ls_agenda;
+
+/* Gives one task per case, with seed 0. Free the agenda even after a failure. */
+bool ls_make_agenda(const ls_case_query *query, const ls_run_settings *settings, ls_agenda *agenda,
+                    ls_error *error);
+/* Repeats each case for `repeat` seeds from `seed`, and then all that for each of `devices`. */
+bool ls_spread_agenda(ls_agenda *agenda, int64_t seed, int64_t repeat, const ls_names *devices,
+                      ls_error *error);
+/* The tasks must have been grown from none by this function alone. */
+bool ls_add_task(ls_agenda *agenda, const ls_case_task *task, ls_error *error);
+void ls_free_agenda(ls_agenda *agenda);
+
+/* Says on stderr that no case was chosen, and why. */
+void ls_explain_empty_agenda(const ls_agenda *agenda);
+
+#endif

@@ -1,0 +1,180 @@
+/* The process in which Lua and the backend run, so that their crashes cost one case. */
+#include "harness/json.h"
+#include "harness/lua/case_file.h"
+#include "harness/runner/discover.h"
+#include "harness/runner/protocol.h"
+#include "harness/runner/settings.h"
+#include "harness/runner/signals.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* A file is loaded afresh for each case, so that no case sees what another left behind. One with
+ * more cases than this stays loaded, or its time would grow with their square. */
+enum { MOST_CASES_TO_RELOAD = 100 };
+
+typedef struct {
+    char library[PATH_MAX];
+    ls_backend *backend;
+    ls_judging judging;
+    /* The file that is loaded, if any. */
+    char path[PATH_MAX];
+    ls_case_file *file;
+    json_t *cases;
+} case_worker;
+
+/* POLLHUP comes only once the runner's end is closed, not when it merely stops writing. */
+static void *outlive_no_runner(void *unused) {
+    struct pollfd runner = {.fd = LS_WORKER_SOCKET};
+    while (poll(&runner, 1, -1) < 0 && errno == EINTR)
+        continue;
+    if (!(runner.revents & POLLHUP))
+        return unused;
+    ls_end_session(getpid());
+    _exit(EXIT_FAILURE);
+}
+
+static bool prepare_process(ls_error *error) {
+    if (getsid(0) != getpid() || fcntl(LS_WORKER_SOCKET, F_SETFD, FD_CLOEXEC) != 0)
+        return ls_fail(error, LS_INVALID, "only lockstep itself starts this command");
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    /* When memory runs out faster than the runner looks, the kernel is to pick a worker. */
+    FILE *score = fopen("/proc/self/oom_score_adj", "we");
+    if (score) {
+        fputs("1000", score);
+        fclose(score);
+    }
+    pthread_t watcher;
+    const int cause = pthread_create(&watcher, NULL, outlive_no_runner, NULL);
+    if (cause)
+        return ls_fail(error, LS_FAILED, "cannot start a thread: %s", strerror(cause));
+    pthread_detach(watcher);
+    return true;
+}
+
+static json_t *error_reply(const ls_error *error) {
+    return json_pack("{s:o, s:i}", "error", ls_json_text(error->message), "status", error->status);
+}
+
+static bool send_all(const char *bytes, size_t size) {
+    while (size > 0) {
+        const ssize_t sent = send(LS_WORKER_SOCKET, bytes, size, MSG_NOSIGNAL);
+        if (sent < 0 && errno != EINTR)
+            return false;
+        bytes += sent > 0 ? sent : 0;
+        size -= sent > 0 ? (size_t)sent : 0;
+    }
+    return true;
+}
+
+/* Takes the reply. NULL means that memory ran out. */
+static bool send_reply(json_t *reply) {
+    char *line = reply ? json_dumps(reply, JSON_COMPACT) : NULL;
+    json_decref(reply);
+    if (!line)
+        fputs("out of memory\n", stderr);
+    fflush(stdout);
+    const bool sent = line && send_all(line, strlen(line)) && send_all("\n", 1);
+    free(line);
+    return sent;
+}
+
+static bool receive_request(ls_request *request) {
+    for (size_t got = 0; got < sizeof *request;) {
+        const ssize_t more = read(LS_WORKER_SOCKET, (char *)request + got, sizeof *request - got);
+        if (more == 0 || (more < 0 && errno != EINTR))
+            return false;
+        got += more > 0 ? (size_t)more : 0;
+    }
+    return true;
+}
+
+static void unload(case_worker *worker) {
+    if (worker->file)
+        ls_close_case_file(worker->file);
+    json_decref(worker->cases);
+    worker->file = NULL;
+    worker->cases = NULL;
+}
+
+static bool load(case_worker *worker, const ls_request *request, ls_error *error) {
+    if (json_array_size(worker->cases) > MOST_CASES_TO_RELOAD &&
+        strcmp(worker->path, request->path) == 0)
+        return true;
+    unload(worker);
+    worker->file = ls_load_case_file(request->path, request->label, worker->library, error);
+    if (!worker->file)
+        return false;
+    memcpy(worker->path, request->path, sizeof worker->path);
+    worker->cases = ls_list_cases(worker->file);
+    return worker->cases || ls_out_of_memory(error);
+}
+
+static json_t *answer(case_worker *worker, const ls_request *request) {
+    ls_error error;
+    if (!load(worker, request, &error))
+        return error_reply(&error);
+    if (request->kind == LS_ASK_LIST)
+        return json_pack("{s:O}", "cases", worker->cases);
+
+    json_t *id = json_object_get(json_array_get(worker->cases, (size_t)request->index), "id");
+    if (!id)
+        return json_object(); /* the file has changed, as the runner will see */
+    ls_case_context context = {worker->backend, request->seed, worker->judging};
+    context.judging.evidence = *request->evidence ? request->evidence : NULL;
+    json_t *result = ls_run_case(worker->file, request->index, &context);
+    return json_pack("{s:O, s:o, s:o}", "id", id, "result", result, "backend",
+                     worker->backend->describe(worker->backend));
+}
+
+static json_t *greeting(const case_worker *worker) {
+    ls_backend *backend = worker->backend;
+    if (!backend)
+        return json_object();
+    return json_pack("{s:o, s:b}", "backend", backend->describe(backend), "light",
+                     backend->device && !backend->device->gpu);
+}
+
+static bool open_backend(case_worker *worker, ls_arena *arena, const ls_worker_settings *settings,
+                         ls_error *error) {
+    ls_backend_config config;
+    if (!ls_apply_settings(arena, settings, &config, &worker->judging, error))
+        return false;
+    worker->backend = ls_open_backend(&config, error);
+    return worker->backend;
+}
+
+int ls_case_worker_command(ls_invocation *invocation) {
+    ls_worker_settings settings = {0};
+    bool list_only = false;
+    const ls_flag_table shared = ls_worker_flags(&settings);
+    const ls_flag flags[] = {
+        {.more = shared.rows},
+        {"list-only", NULL, "Open no backend", .on = &list_only},
+        {0},
+    };
+    ls_error error;
+    if (!ls_parse_flags(invocation, flags))
+        return invocation->status;
+    if (!prepare_process(&error))
+        return ls_command_error(invocation, &error);
+
+    case_worker worker = {0};
+    const bool ready = ls_bundled_cases(worker.library, &error) &&
+                       (list_only || open_backend(&worker, &invocation->arena, &settings, &error));
+    bool sent = send_reply(ready ? greeting(&worker) : error_reply(&error));
+    ls_request request;
+    while (ready && sent && receive_request(&request))
+        sent = send_reply(answer(&worker, &request));
+    unload(&worker);
+    if (worker.backend)
+        worker.backend->close(worker.backend);
+    return sent ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,54 @@
+#include "harness/runner/description.h"
+
+#include "harness/backend/record.h"
+#include "harness/runner/names.h"
+
+#include <string.h>
+
+enum { MOST_VALUES = 16 }; /* for one key */
+
+/* Keeps texts sorted and each value once. */
+static bool insert(json_t *values, json_t *value) {
+    size_t at = 0;
+    for (; at < json_array_size(values); at++) {
+        const json_t *other = json_array_get(values, at);
+        if (json_equal(other, value))
+            return true;
+        if (json_is_string(other) && json_is_string(value) &&
+            strcmp(json_string_value(other), json_string_value(value)) > 0)
+            break;
+    }
+    return json_array_size(values) == MOST_VALUES || json_array_insert(values, at, value) == 0;
+}
+
+bool ls_learn_description(json_t *learned, const json_t *opening, json_t *now) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(now, key, value) {
+        if (json_equal(json_object_get(opening, key), value))
+            continue;
+        if (!json_object_get(learned, key) && json_object_set_new(learned, key, json_array()) != 0)
+            return false;
+        if (!insert(json_object_get(learned, key), value))
+            return false;
+    }
+    return true;
+}
+
+static json_t *combine(const json_t *values) {
+    ls_arena arena = {0};
+    ls_names texts = {0};
+    const bool all_text = ls_names_from_json(values, &texts, &arena, &(ls_error){0});
+    json_t *combined = all_text ? json_string(ls_names_join(&arena, &texts, "; "))
+                                : json_incref(json_array_get(values, 0));
+    ls_arena_free(&arena);
+    return combined;
+}
+
+json_t *ls_merge_descriptions(const json_t *opening, json_t *learned) {
+    json_t *merged = json_deep_copy(opening), *values = NULL;
+    const char *key = NULL;
+    json_object_foreach(learned, key, values)
+        merged = ls_json_with(merged, key, combine(values));
+    return merged;
+}

@@ -1,0 +1,116 @@
+#include "harness/runner/out_folder.h"
+
+#include "harness/report/report.h"
+#include "reference/base/glob.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { ROOM_FOR_NAMES = 512 }; /* in a path, below the folder */
+
+/* Returns a descriptor, or -1. Where the file system has no locks, a caller that would wait goes on
+ * without one, and one that only tries gets -1. */
+static int lock_folder(const char *path, bool wait) {
+    const int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0 || flock(descriptor, LOCK_EX | (wait ? 0 : LOCK_NB)) == 0 || wait)
+        return descriptor;
+    close(descriptor);
+    return -1;
+}
+
+static void evidence_root(const ls_out_folder *folder, char root[PATH_MAX]) {
+    snprintf(root, PATH_MAX, "%s/evidence", folder->path);
+}
+
+/* Sets errno when it fails. */
+static bool claim_evidence(ls_out_folder *folder) {
+    char root[PATH_MAX], stamp[32];
+    evidence_root(folder, root);
+    if (mkdir(root, 0777) != 0 && errno != EEXIST)
+        return false;
+    const time_t now = time(NULL);
+    strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ", gmtime_r(&now, &(struct tm){0}));
+    for (int number = 1;; number++) {
+        snprintf(folder->evidence, PATH_MAX, "%s/evidence/run-%s-%d", folder->path, stamp, number);
+        if (mkdir(folder->evidence, 0777) == 0)
+            break;
+        if (errno != EEXIST)
+            return false;
+    }
+    folder->claim = lock_folder(folder->evidence, true);
+    return folder->claim >= 0;
+}
+
+bool ls_open_out_folder(ls_out_folder *folder, const char *path, ls_error *error) {
+    *folder = (ls_out_folder){.path = path, .claim = -1};
+    if (strlen(path) > PATH_MAX - ROOM_FOR_NAMES)
+        return ls_fail(error, LS_INVALID, "the path after --out is too long");
+    if (!ls_make_folder(path, error)) {
+        error->status = LS_INVALID;
+        return false;
+    }
+    const int lock = lock_folder(path, true);
+    const bool ok = (lock >= 0 && claim_evidence(folder)) ||
+                    ls_fail(error, LS_INVALID, "cannot write in %s: %s", path, strerror(errno));
+    if (lock >= 0)
+        close(lock);
+    return ok;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status;
+    (void)kind;
+    (void)place;
+    remove(path); /* what cannot be removed only takes up room */
+    return 0;
+}
+
+/* The folder is the user's, so nothing goes but what claim_evidence would have named. */
+static void remove_old_evidence(const ls_out_folder *folder) {
+    char root[PATH_MAX], path[PATH_MAX + NAME_MAX + 1];
+    evidence_root(folder, root);
+    DIR *runs = opendir(root);
+    if (!runs)
+        return;
+    for (const struct dirent *entry = readdir(runs); entry; entry = readdir(runs)) {
+        snprintf(path, sizeof path, "%s/%s", root, entry->d_name);
+        const bool ours = ls_glob_matches("run-????????T??????Z-*", entry->d_name);
+        const int claim = ours ? lock_folder(path, false) : -1;
+        if (claim >= 0) {
+            nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+            close(claim);
+        }
+    }
+    closedir(runs);
+}
+
+bool ls_publish_record(ls_out_folder *folder, const json_t *record, ls_error *error) {
+    const int lock = lock_folder(folder->path, true);
+    const bool written = ls_write_report(record, folder->path, error);
+    if (written)
+        remove_old_evidence(folder);
+    if (lock >= 0)
+        close(lock);
+    return written;
+}
+
+void ls_close_out_folder(ls_out_folder *folder) {
+    if (folder->claim < 0)
+        return;
+    char root[PATH_MAX];
+    evidence_root(folder, root);
+    const int lock = lock_folder(folder->path, true);
+    rmdir(folder->evidence); /* each only if it is empty */
+    rmdir(root);
+    close(folder->claim);
+    folder->claim = -1;
+    if (lock >= 0)
+        close(lock);
+}

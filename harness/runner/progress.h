@@ -1,0 +1,25 @@
+/* What a run prints. A terminal gets one line that is rewritten, and a line for each case that
+ * needs a look; anything else gets a plain line for every case. */
+#ifndef LS_RUNNER_PROGRESS_H
+#define LS_RUNNER_PROGRESS_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+typedef struct {
+    bool terminal, colour, strict;
+    bool seeds; /* they tell results apart, so they are shown */
+    int total, done, failed;
+} ls_progress;
+
+ls_progress ls_new_progress(int total, bool strict, bool seeds);
+void ls_show_start(const ls_progress *progress, const json_t *backend);
+void ls_show_result(ls_progress *progress, const json_t *result, const char *output);
+/* Every failure in full, in the record's order, then the counts. */
+void ls_show_end(const ls_progress *progress, const json_t *record);
+
+/* Shows what a worker printed, each line behind a bar and with control characters escaped. */
+void ls_print_output(FILE *out, const char *output);
+
+#endif

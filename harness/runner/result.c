@@ -1,0 +1,112 @@
+#include "harness/runner/result.h"
+
+#include "harness/backend/record.h"
+#include "harness/runner/quote.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { OUTPUT_IN_MESSAGE = 2000 };
+
+static bool add_flag(ls_arena *arena, ls_names *words, const char *flag, const char *value) {
+    return ls_names_add(arena, words, flag) && ls_names_add(arena, words, value);
+}
+
+static bool rerun_words(ls_arena *arena, const ls_case_task *task, const ls_run_settings *settings,
+                        ls_names *words) {
+    const char *path = task->file->path;
+    bool ok =
+        add_flag(arena, words, settings->program, "run") &&
+        ls_names_add(arena, words, *path == '-' ? ls_arena_format(arena, "./%s", path) : path);
+    if (!task->mistake)
+        ok =
+            ok && add_flag(arena, words, "--id", ls_printed_text(arena, task->id)) &&
+            add_flag(arena, words, "--seed", ls_arena_format(arena, "%lld", (long long)task->seed));
+    ls_worker_settings worker = settings->worker;
+    const char *device = task->device;
+    if (device)
+        worker.devices = (ls_names){&device, 1};
+    ok = ok && ls_add_worker_arguments(arena, &worker, words);
+    if (settings->memory_mib)
+        ok = ok && add_flag(arena, words, "--memory",
+                            ls_arena_format(arena, "%lld", (long long)settings->memory_mib));
+    return ok && (!settings->strict || ls_names_add(arena, words, "--strict"));
+}
+
+static json_t *rerun_command(const ls_case_task *task, const ls_run_settings *settings) {
+    ls_arena arena = {0};
+    ls_names words = {0};
+    const char *command =
+        rerun_words(&arena, task, settings, &words) ? ls_shell_command(&arena, &words) : NULL;
+    json_t *json = command ? ls_json_text(command) : NULL;
+    ls_arena_free(&arena);
+    return json;
+}
+
+static json_t *identify(const ls_case_task *task) {
+    json_t *result = json_pack("{s:o, s:o}", "id", ls_json_text(task->id), "file",
+                               ls_json_text(task->file->path));
+    if (task->mistake) {
+        result = ls_json_with(result, "name", ls_json_text(task->file->label));
+        result = ls_json_with(result, "source", ls_json_text(task->file->path));
+        result = ls_json_with(ls_json_with(result, "tags", json_array()), "matrix", json_object());
+    } else {
+        static const char *const listed[] = {"name", "source", "tags", "matrix"};
+        for (int i = 0; i < LS_LENGTH(listed); i++)
+            result = ls_json_with(result, listed[i],
+                                  json_incref(json_object_get(task->listing, listed[i])));
+    }
+    result = ls_json_with(result, "seed", json_integer(task->seed));
+    return task->device ? ls_json_with(result, "device", ls_json_text(task->device)) : result;
+}
+
+/* What ls_run_case would have given, for a case that gave nothing. A crash's last words are often
+ * its only explanation, so they go into the message. */
+static json_t *no_answer(const ls_case_task *task, const char *status, bool mistake,
+                         const char *cause, const char *output) {
+    ls_arena arena = {0};
+    const size_t printed = strlen(output);
+    const char *message =
+        ls_arena_format(&arena, "%s%s%s", cause, printed ? "; its last output:\n" : "",
+                        output + (printed > OUTPUT_IN_MESSAGE ? printed - OUTPUT_IN_MESSAGE : 0));
+    const ls_failure blank = ls_new_failure("", -1, "%s", "");
+    json_t *failure =
+        ls_json_with(ls_failure_json(&blank), "message", message ? ls_json_text(message) : NULL);
+    ls_arena_free(&arena);
+    if (task->listing)
+        failure =
+            ls_json_with(failure, "source", json_incref(json_object_get(task->listing, "source")));
+    json_t *body = json_pack("{s:s, s:n, s:i, s:[], s:o}", "status", status, "digest", "assertions",
+                             0, "runs", "failure", failure);
+    return mistake ? ls_json_with(body, "mistake", json_true()) : body;
+}
+
+static json_t *make_body(const ls_case_task *task, const ls_outcome *outcome) {
+    if (task->mistake)
+        return no_answer(task, "error", true, task->mistake, "");
+    if (!outcome->reply)
+        return no_answer(task, outcome->timed_out ? "timeout" : "error",
+                         outcome->error.status == LS_INVALID, outcome->error.message,
+                         outcome->output);
+    if (!json_equal(json_object_get(outcome->reply, "id"), json_object_get(task->listing, "id")))
+        return no_answer(task, "error", true,
+                         "the file no longer defines the cases that it did when it was listed", "");
+    return json_incref(json_object_get(outcome->reply, "result"));
+}
+
+json_t *ls_make_result(const ls_case_task *task, const ls_outcome *outcome,
+                       const ls_run_settings *settings) {
+    json_t *result = identify(task), *body = make_body(task, outcome);
+    json_t *rerun = rerun_command(task, settings), *failure = json_object_get(body, "failure");
+    const double seconds = outcome ? round(outcome->seconds * 1e4) / 1e4 : 0;
+    const bool ok = json_object_update(result, body) == 0 &&
+                    json_object_set_new(result, "seconds", json_real(seconds)) == 0 &&
+                    json_object_set(result, "rerun", rerun) == 0 &&
+                    (!json_is_object(failure) || json_object_set(failure, "rerun", rerun) == 0);
+    json_decref(rerun);
+    json_decref(body);
+    if (ok)
+        return result;
+    json_decref(result);
+    return NULL;
+}

@@ -1,0 +1,117 @@
+#include "harness/runner/settings.h"
+
+#include <string.h>
+
+ls_flag_table ls_worker_flags(ls_worker_settings *settings) {
+    return (ls_flag_table){{
+        {"backend", "NAME", "What to test (auto); `lockstep doctor` lists them",
+         .text = &settings->backend},
+        {"option", "KEY=VALUE", "A setting of the backend; may be repeated",
+         .words = &settings->options},
+        {"devices", "LIST", "The GPUs to use, such as 0,1", .list = &settings->devices},
+        {"launcher", "COMMAND", "Starts a process per rank: 'mpirun -np {ranks}'",
+         .text = &settings->launcher},
+        {"skip-judges", "LIST", "Judges to turn off", .list = &settings->skipped_judges},
+        {"timeout", "SECONDS", "For each case, and for loading a file (120)",
+         .seconds = &settings->timeout},
+    }};
+}
+
+ls_flag_table ls_runner_flags(ls_run_settings *settings) {
+    return (ls_flag_table){{
+        {"jobs", "N", "Cases that run at once (as the cores and the backend allow)",
+         .integer = &settings->jobs, .min = 1, .max = LS_MAX_JOBS},
+        {"memory", "MIB", "For all workers together (80% of the machine's)",
+         .integer = &settings->memory_mib, .min = 1, .max = INT32_MAX},
+        {"expectations", "FILE", "More known failures; may be repeated",
+         .words = &settings->expectations},
+        {"strict", NULL, "Count unsupported cases as failures", .on = &settings->strict},
+    }};
+}
+
+static bool add_pair(ls_arena *arena, ls_names *arguments, const ls_flag *flag, const char *value) {
+    return ls_names_add(arena, arguments, ls_arena_format(arena, "--%s", flag->name)) &&
+           ls_names_add(arena, arguments, value);
+}
+
+static bool add_flag(ls_arena *arena, ls_names *arguments, const ls_flag *flag) {
+    if (flag->text && *flag->text)
+        return add_pair(arena, arguments, flag, *flag->text);
+    if (flag->seconds && *flag->seconds > 0)
+        return add_pair(arena, arguments, flag, ls_arena_format(arena, "%.15g", *flag->seconds));
+    if (flag->list && flag->list->count)
+        return add_pair(arena, arguments, flag, ls_names_join(arena, flag->list, ","));
+    for (int i = 0; flag->words && i < flag->words->count; i++)
+        if (!add_pair(arena, arguments, flag, flag->words->items[i]))
+            return false;
+    return true;
+}
+
+bool ls_add_worker_arguments(ls_arena *arena, const ls_worker_settings *settings,
+                             ls_names *arguments) {
+    ls_worker_settings copy = *settings;
+    const ls_flag_table table = ls_worker_flags(&copy);
+    for (const ls_flag *flag = table.rows; flag->name; flag++)
+        if (!add_flag(arena, arguments, flag))
+            return false;
+    return true;
+}
+
+double ls_timeout_seconds(const ls_worker_settings *settings) {
+    return settings->timeout > 0 ? settings->timeout : LS_DEFAULT_TIMEOUT;
+}
+
+static bool read_options(ls_arena *arena, const ls_worker_settings *settings,
+                         ls_backend_config *config, ls_error *error) {
+    ls_property *options = LS_NEW(arena, ls_property, settings->options.count + 1);
+    const char *devices = ls_names_join(arena, &settings->devices, ",");
+    if (!options || !devices)
+        return ls_out_of_memory(error);
+    config->options = options;
+    for (int i = 0; i < settings->options.count; i++) {
+        const char *text = settings->options.items[i], *equals = strchr(text, '=');
+        if (!equals || equals == text)
+            return ls_fail(error, LS_INVALID, "--option takes KEY=VALUE, not '%s'", text);
+        const char *key = ls_arena_format(arena, "%.*s", (int)(equals - text), text);
+        if (!key)
+            return ls_out_of_memory(error);
+        if (*devices && strcmp(key, "devices") == 0)
+            return ls_fail(error, LS_INVALID, "give either --devices or --option %s", text);
+        options[config->n_options++] = (ls_property){key, equals + 1};
+    }
+    if (*devices)
+        options[config->n_options++] = (ls_property){"devices", devices};
+    return true;
+}
+
+static bool read_judges(ls_arena *arena, const ls_names *names, unsigned *bits, ls_error *error) {
+    const char *items[LS_JUDGES];
+    const ls_names known = {items, LS_JUDGES};
+    for (int judge = 0; judge < LS_JUDGES; judge++) {
+        items[judge] = ls_judge_name((ls_judge)judge);
+        if (ls_names_contain(names, items[judge]))
+            *bits |= 1U << judge;
+    }
+    for (int i = 0; i < names->count; i++) {
+        if (ls_names_contain(&known, names->items[i]))
+            continue;
+        const char *list = ls_names_join(arena, &known, ", ");
+        return list ? ls_fail(error, LS_INVALID, "unknown judge '%s'; the judges are %s",
+                              names->items[i], list)
+                    : ls_out_of_memory(error);
+    }
+    return true;
+}
+
+bool ls_apply_settings(ls_arena *arena, const ls_worker_settings *settings,
+                       ls_backend_config *config, ls_judging *judging, ls_error *error) {
+    *config = (ls_backend_config){
+        .name = settings->backend ? settings->backend : "auto",
+        .launcher = settings->launcher,
+        /* The backend gives up first, because it can say which rank or call hung. */
+        .timeout_seconds = 0.8 * ls_timeout_seconds(settings),
+    };
+    *judging = (ls_judging){0};
+    return read_options(arena, settings, config, error) &&
+           read_judges(arena, &settings->skipped_judges, &judging->skipped, error);
+}
