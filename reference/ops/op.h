@@ -10,7 +10,8 @@ enum {
     LS_OP_VIEW = 1 << 2,       /* the output shares the first input's memory */
     LS_OP_COLLECTIVE = 1 << 3, /* runs through ls_device.collective */
     LS_OP_OPTIMIZER = 1 << 4,
-    LS_OP_EXACT = 1 << 5, /* every device must give the correctly rounded result */
+    LS_OP_EXACT = 1 << 5,     /* every device must give the correctly rounded result */
+    LS_OP_ANY_DTYPE = 1 << 6, /* also takes i64 and u8 */
 };
 
 /* The attributes of every collective, and of `share`. */

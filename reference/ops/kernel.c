@@ -1,0 +1,242 @@
+#include "reference/ops/kernel.h"
+
+#include "reference/ops/rules.h"
+
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    THREADED_COST = 1 << 15, /* elements, below which starting threads costs more than it saves */
+    STACK_SCRATCH = 2048,
+};
+
+static bool comes_before(const ls_element *a, const ls_element *b) {
+    if (a->member != b->member)
+        return a->member < b->member;
+    return a->output != b->output ? a->output < b->output : a->index < b->index;
+}
+
+void ls_merge_tally(ls_evaluation *into, const ls_evaluation *from) {
+    if (from->n_wrong > 0 && (into->n_wrong == 0 || comes_before(&from->first, &into->first)))
+        into->first = from->first;
+    into->n_wrong += from->n_wrong;
+    into->peak = from->peak > into->peak ? from->peak : into->peak;
+    into->share = from->share > into->share ? from->share : into->share;
+}
+
+static bool run_items(ls_task *task, const ls_loop *loop, int64_t from, int64_t to) {
+    double small[STACK_SCRATCH];
+    double *large = NULL;
+    if (loop->scratch > STACK_SCRATCH && from < to) {
+        large = malloc((size_t)loop->scratch * sizeof *large);
+        if (!large)
+            return ls_out_of_memory(task->error);
+    }
+    task->scratch = large ? large : small;
+    for (int64_t item = from; item < to && !task->failed; item++)
+        loop->body(task, item);
+    task->scratch = NULL;
+    free(large);
+    return !task->failed;
+}
+
+static bool run_threaded(ls_kernel *kernel, const ls_loop *loop, ls_error *error) {
+    bool ok = true;
+#pragma omp parallel
+    {
+        int64_t thread = omp_get_thread_num(), threads = omp_get_num_threads();
+        ls_error own_error;
+        ls_task task = {.kernel = kernel, .context = loop->context, .error = &own_error};
+        bool own_ok = run_items(&task, loop, loop->items * thread / threads,
+                                loop->items * (thread + 1) / threads);
+#pragma omp critical(ls_tally)
+        {
+            ls_merge_tally(&kernel->tally, &task.tally);
+            if (!own_ok) {
+                ok = false;
+                *error = own_error;
+            }
+        }
+    }
+    return ok;
+}
+
+bool ls_run_loop(ls_kernel *kernel, const ls_loop *loop, ls_error *error) {
+    if (loop->items > 1 && (double)loop->items * (double)loop->cost >= THREADED_COST &&
+        omp_get_max_threads() > 1)
+        return run_threaded(kernel, loop, error);
+    ls_task task = {.kernel = kernel, .context = loop->context, .error = error};
+    bool ok = run_items(&task, loop, 0, loop->items);
+    ls_merge_tally(&kernel->tally, &task.tally);
+    return ok;
+}
+
+bool ls_run_tiles(ls_kernel *kernel, void (*body)(ls_task *task, int64_t tile), int64_t count,
+                  void *context, ls_error *error) {
+    ls_loop loop = {body, ls_blocks(count, LS_TILE), LS_TILE, .context = context};
+    return ls_run_loop(kernel, &loop, error);
+}
+
+void ls_load(const ls_kernel *kernel, int input, int64_t first, int64_t count, double *to) {
+    const ls_tensor *tensor = &kernel->inputs[input];
+    ls_dtype dtype = tensor->type.dtype;
+    if (count == 0)
+        return;
+    ls_decode(to, ls_address(tensor, first), dtype, count);
+    if (kernel->flush == LS_FLUSH_NONE || !ls_is_float(dtype) ||
+        (kernel->flush == LS_FLUSH_ALL_BUT_F16 && dtype == LS_F16))
+        return;
+    double smallest = ls_smallest_normal(dtype);
+    for (int64_t i = 0; i < count; i++)
+        if (fabs(to[i]) < smallest)
+            to[i] = copysign(0, to[i]);
+}
+
+double ls_load_one(const ls_kernel *kernel, int input, int64_t index) {
+    double value;
+    ls_load(kernel, input, index, 1, &value);
+    return value;
+}
+
+int64_t ls_load_integer(const ls_kernel *kernel, int input, int64_t index) {
+    int64_t value;
+    memcpy(&value, ls_address(&kernel->inputs[input], index), sizeof value);
+    return value;
+}
+
+int64_t ls_load_index(const ls_kernel *kernel, int input, int64_t index, int64_t first,
+                      int64_t count) {
+    int64_t value = ls_load_integer(kernel, input, index);
+    uint64_t offset = (uint64_t)value - (uint64_t)first;
+    return value >= first && offset < (uint64_t)count ? (int64_t)offset : -1;
+}
+
+double ls_real_attr(const ls_kernel *kernel, int index) {
+    return ls_round(kernel->compute, kernel->attrs->reals[index]);
+}
+
+void ls_scale(const ls_kernel *kernel, double *to, const double *x, double factor, int64_t count) {
+    bool is_wide = kernel->compute == LS_F64;
+    for (int64_t i = 0; i < count; i++) {
+        double product = x[i] * factor, rounded = is_wide ? product : (float)product;
+        to[i] = isinf(rounded) ? product : rounded; /* so that the peak sees an overflow */
+    }
+}
+
+/* Loads the elements of an input that broadcast to [first, first + count) of the first output.
+ * Works in runs: the longest tail of axes along which the input is either dense or constant. */
+static void load_broadcast(const ls_kernel *kernel, int input, int64_t first, int64_t count,
+                           double *to) {
+    const ls_type *from = &kernel->inputs[input].type, *shape = &kernel->outputs[0].type;
+    int64_t run = 1, own_run = 1;
+    for (int axis = shape->ndim - 1, own = from->ndim - 1; axis >= 0; axis--, own--) {
+        int64_t length = shape->shape[axis], own_length = own >= 0 ? from->shape[own] : 1;
+        if (own_run * own_length != 1 && own_run * own_length != run * length)
+            break;
+        run *= length;
+        own_run *= own_length;
+    }
+    for (int64_t done = 0; done < count;) {
+        int64_t at = first + done, source = ls_broadcast_index(from, shape, at);
+        int64_t length = ls_block_length(count, done, run - at % run);
+        ls_load(kernel, input, source, own_run == 1 ? 1 : length, to + done);
+        for (int64_t i = 1; own_run == 1 && i < length; i++)
+            to[done + i] = to[done];
+        done += length;
+    }
+}
+
+typedef struct {
+    ls_formula *values, *slack;
+    int64_t count;
+} mapping;
+
+static void map_tile(ls_task *task, int64_t index) {
+    const ls_kernel *kernel = task->kernel;
+    const mapping *map = task->context;
+    int64_t first = index * LS_TILE;
+    ls_tile tile;
+    tile.count = ls_block_length(map->count, first, LS_TILE);
+    for (int input = 0; input < kernel->n_inputs; input++) {
+        if (ls_elements(&kernel->inputs[input].type) == map->count)
+            ls_load(kernel, input, first, tile.count, tile.x[input]);
+        else
+            load_broadcast(kernel, input, first, tile.count, tile.x[input]);
+    }
+    map->values(kernel, &tile);
+    if (map->slack && kernel->wants_slack)
+        map->slack(kernel, &tile);
+    ls_store(task, 0, first, tile.count, tile.y, map->slack ? tile.slack : NULL);
+}
+
+bool ls_map(ls_kernel *kernel, ls_formula *values, ls_formula *slack, ls_error *error) {
+    mapping map = {values, slack, ls_elements(&kernel->outputs[0].type)};
+    return ls_run_tiles(kernel, map_tile, map.count, &map, error);
+}
+
+double ls_fixed_sum(const double *x, int64_t stride, int64_t count) {
+    /* Four running sums, so that an addition need not wait for the one before. */
+    double lanes[4] = {0};
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        lanes[0] += x[i * stride];
+        lanes[1] += x[(i + 1) * stride];
+        lanes[2] += x[(i + 2) * stride];
+        lanes[3] += x[(i + 3) * stride];
+    }
+    for (; i < count; i++)
+        lanes[0] += x[i * stride];
+    return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
+}
+
+void ls_add_terms(const ls_kernel *kernel, ls_terms *terms, const double *x, int64_t stride,
+                  int64_t count) {
+    terms->count += (double)count;
+    terms->sum += ls_fixed_sum(x, stride, count);
+    if (!kernel->wants_slack)
+        return;
+    double sizes = 0, squares = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double size = isfinite(x[i * stride]) ? fabs(x[i * stride]) : 0;
+        sizes += size;
+        squares += size * size;
+    }
+    terms->sizes += sizes;
+    terms->squares += squares;
+}
+
+ls_terms ls_sum_of(const ls_kernel *kernel, int n_inputs, ls_formula *formula) {
+    int64_t count = ls_elements(&kernel->inputs[0].type);
+    ls_terms terms = {0};
+    ls_tile tile;
+    for (int64_t first = 0; first < count; first += LS_TILE) {
+        tile.count = ls_block_length(count, first, LS_TILE);
+        for (int input = 0; input < n_inputs; input++)
+            ls_load(kernel, input, first, tile.count, tile.x[input]);
+        formula(kernel, &tile);
+        ls_add_terms(kernel, &terms, tile.y, 1, tile.count);
+    }
+    return terms;
+}
+
+double ls_sum_slack(const ls_kernel *kernel, const ls_terms *terms, int roundings) {
+    if (terms->count == 0)
+        return 0;
+    double error = ls_roundings(kernel, terms->count - 1 + roundings);
+    if (kernel->mode == LS_AUDIT)
+        return error * terms->sizes + terms->count * kernel->underflow;
+    /* Partial sums walk at random about a straight line to the total. */
+    return error * sqrt(terms->sum * terms->sum + terms->squares);
+}
+
+double ls_quotient_slack(const ls_kernel *kernel, const ls_terms *terms, int roundings,
+                         double divisor) {
+    double slack = ls_sum_slack(kernel, terms, roundings);
+    if (divisor == 1)
+        return ls_unless_overflow(kernel, slack, terms->sizes + slack);
+    /* The divisor, its reciprocal and the product may each be rounded. */
+    double reach = ls_reach(terms->sizes + slack) * ls_reach(1 / divisor);
+    slack += ls_roundings(kernel, 3) * (fabs(terms->sum) + slack);
+    return ls_product_slack(kernel, slack / fabs(divisor), reach);
+}

@@ -1,0 +1,186 @@
+/* Sums and means over adjacent axes, and their gradient. */
+#include "reference/ops/family.h"
+
+#include "reference/number/exact_sum.h"
+
+#include <inttypes.h>
+
+enum { FROM, TO, KEEPDIM, BLOCK_COLUMNS = 32 };
+
+static ls_type reduced_type(const ls_type *x, const int64_t *ints, bool keepdim) {
+    ls_type y = {x->dtype};
+    for (int axis = 0; axis < x->ndim; axis++) {
+        bool reduced = axis >= ints[FROM] && axis < ints[TO];
+        if (!reduced || keepdim)
+            y.shape[y.ndim++] = reduced ? 1 : x->shape[axis];
+    }
+    return y;
+}
+
+static bool infer_reduction(const ls_signature *signature, ls_outputs *outputs, ls_error *error) {
+    const ls_type *x = signature->inputs;
+    const int64_t *ints = signature->args->attrs.ints;
+    if (!ls_expect_float(x, "the input", error) || !ls_expect_flag(ints[KEEPDIM], "keepdim", error))
+        return false;
+    if (ints[FROM] < 0 || ints[FROM] > ints[TO] || ints[TO] > x->ndim)
+        return ls_fail(error, LS_INVALID, "%s has no axes [%" PRId64 ", %" PRId64 ")",
+                       ls_type_text(x).text, ints[FROM], ints[TO]);
+    return ls_yield(outputs, reduced_type(x, ints, ints[KEEPDIM]));
+}
+
+static void label_reduction(const ls_signature *signature, const ls_outputs *types LS_UNUSED,
+                            ls_labels *inputs, ls_labels *outputs) {
+    const int64_t *ints = signature->args->attrs.ints;
+    ls_label_leading(inputs, signature->inputs[0].ndim);
+    for (int axis = 0, own = 0; axis < signature->inputs[0].ndim; axis++) {
+        if (axis < ints[FROM] || axis >= ints[TO])
+            outputs->of[own++] = axis + 1;
+        else if (ints[KEEPDIM])
+            own++;
+    }
+}
+
+/* Only mean has one. */
+static double divisor_of(const ls_op_def *def, const ls_attrs *attrs) {
+    return def->reals[0] ? attrs->reals[0] : 1;
+}
+
+LS_GRADIENT_RULE(reduction_gradient) {
+    const ls_type *x = &op->inputs[0]->type;
+    ls_type kept = reduced_type(x, op->args.attrs.ints, true);
+    ls_args args = {.attrs.reals = {divisor_of(op->def, &op->args.attrs)}, .result = *x};
+    if (op->args.attrs.ints[FROM] > 0)
+        dy = ls_emit_reshape(builder, dy, &kept);
+    return LS_EMIT(builder, "expand", &args, dy);
+}
+
+/* The input as [outer, length, inner]. */
+typedef struct {
+    int64_t length, inner;
+} reduction;
+
+static void reduce_columns(ls_task *task, int64_t item) {
+    const ls_kernel *kernel = task->kernel;
+    const reduction *shape = task->context;
+    int64_t blocks = ls_blocks(shape->inner, BLOCK_COLUMNS), length = shape->length;
+    int64_t outer = item / blocks, column = item % blocks * BLOCK_COLUMNS;
+    int64_t width = ls_block_length(shape->inner, column, BLOCK_COLUMNS);
+    double *x = task->scratch, y[BLOCK_COLUMNS], slack[BLOCK_COLUMNS];
+    double divisor = divisor_of(kernel->def, kernel->attrs);
+    if (width == shape->inner)
+        ls_load(kernel, 0, outer * length * width, length * width, x);
+    else
+        for (int64_t row = 0; row < length; row++)
+            ls_load(kernel, 0, (outer * length + row) * shape->inner + column, width,
+                    x + row * width);
+    for (int64_t i = 0; i < width; i++) {
+        y[i] = ls_exact_sum(kernel->outputs[0].type.dtype, x + i, width, length) / divisor;
+        if (!kernel->wants_slack)
+            continue;
+        ls_terms terms = {0};
+        ls_add_terms(kernel, &terms, x + i, width, length);
+        slack[i] = ls_quotient_slack(kernel, &terms, 0, divisor);
+    }
+    ls_store(task, 0, outer * shape->inner + column, width, y, slack);
+}
+
+static bool reduction_kernel(ls_kernel *kernel, ls_error *error) {
+    const ls_type *x = &kernel->inputs[0].type;
+    int from = (int)kernel->attrs->ints[FROM], to = (int)kernel->attrs->ints[TO];
+    reduction shape = {ls_span(x, from, to), ls_span(x, to, x->ndim)};
+    int64_t block = shape.length * ls_block_length(shape.inner, 0, BLOCK_COLUMNS);
+    ls_loop loop = {reduce_columns, ls_span(x, 0, from) * ls_blocks(shape.inner, BLOCK_COLUMNS),
+                    block, block, &shape};
+    return ls_run_loop(kernel, &loop, error);
+}
+
+static void sample_reduction(ls_sampler *sampler) {
+    static const struct {
+        ls_type x;
+        int from, to;
+    } calls[] = {
+        {{.ndim = 0}, 0, 0},
+        {{.ndim = 1, {1}}, 0, 1},
+        {{.ndim = 2, {3, 0}}, 1, 2},
+        {{.ndim = 2, {0, 3}}, 1, 2},
+        {{.ndim = 2, {5, 33}}, 1, 2},
+        {{.ndim = 2, {7, 65}}, 0, 1},
+        {{.ndim = 2, {257, 3}}, 0, 1},
+        {{.ndim = 3, {3, 129, 2}}, 1, 2},
+        {{.ndim = 2, {2, 1025}}, 1, 2},
+        {{.ndim = 4, {2, 3, 5, 7}}, 1, 3},
+        {{.ndim = 3, {17, 1, 241}}, 0, 3},
+    };
+    for (int i = 0; i < LS_LENGTH(calls); i++) {
+        ls_type x = ls_with_dtype(calls[i].x, sampler->dtype);
+        ls_args args = {.attrs.ints = {calls[i].from, calls[i].to, i % 2}};
+        /* Every third call is a shard, whose divisor counts other ranks' elements too. */
+        if (sampler->def->reals[0])
+            args.attrs.reals[0] = (double)ls_span(&x, calls[i].from, calls[i].to) + (i % 3 == 2);
+        LS_OFFER(sampler, &args, {x});
+    }
+}
+
+static bool infer_expand(const ls_signature *signature, ls_outputs *outputs, ls_error *error) {
+    const ls_type *x = signature->inputs;
+    ls_type wanted = ls_with_dtype(signature->args->result, x->dtype), y;
+    if (!ls_expect_float(x, "the input", error) || !ls_check_type(&wanted, error))
+        return false;
+    if (!ls_broadcast(x, &wanted, &y) || !ls_same_shape(&y, &wanted))
+        return ls_fail(error, LS_INVALID, "%s does not broadcast to %s", ls_type_text(x).text,
+                       ls_type_text(&wanted).text);
+    return ls_yield(outputs, y);
+}
+
+static void expand_values(const ls_kernel *kernel, ls_tile *tile) {
+    double divisor = kernel->attrs->reals[0];
+#pragma omp simd
+    for (int64_t i = 0; i < tile->count; i++)
+        tile->y[i] = tile->x[0][i] / divisor;
+}
+
+static void expand_slack(const ls_kernel *kernel, ls_tile *tile) {
+    double error = kernel->attrs->reals[0] == 1 ? 0 : ls_roundings(kernel, 3);
+    for (int64_t i = 0; i < tile->count; i++)
+        tile->slack[i] = error * fabs(tile->y[i]);
+}
+
+LS_MAP_KERNEL(expand, expand_slack)
+
+static void sample_expand(ls_sampler *sampler) {
+    static const ls_type pairs[][2] = {
+        {{.ndim = 0}, {.ndim = 0}},
+        {{.ndim = 0}, {.ndim = 1, {1025}}},
+        {{.ndim = 2, {5, 1}}, {.ndim = 2, {5, 33}}},
+        {{.ndim = 1, {65}}, {.ndim = 2, {3, 65}}},
+        {{.ndim = 3, {3, 1, 7}}, {.ndim = 4, {2, 3, 5, 7}}},
+        {{.ndim = 2, {3, 1}}, {.ndim = 2, {3, 0}}},
+    };
+    for (int i = 0; i < 2 * LS_LENGTH(pairs); i++) {
+        ls_args args = {.attrs.reals = {i % 2 ? 1 : 33}, .result = pairs[i / 2][1]};
+        LS_OFFER(sampler, &args, {ls_with_dtype(pairs[i / 2][0], sampler->dtype)});
+    }
+}
+
+#define REDUCTION                                                                                  \
+    .signature = "x -> y", .ints = {"from", "to", "keepdim"}, LS_INPUTS(1), .flags = LS_OP_PUBLIC, \
+    .amp = LS_AMP_BLACK_AT_O1, .linear = 1, .infer = infer_reduction,                              \
+    .gradient = reduction_gradient, .label = label_reduction, .kernel = reduction_kernel,          \
+    .sample = sample_reduction
+
+static const ls_op_def ops[] = {
+    {.name = "sum",
+     .meaning = "Sums the adjacent axes `[from, to)` in C, in any order, and rounds to T once. "
+                "With `keepdim` they stay, with length 1. An empty sum is +0.",
+     REDUCTION},
+    {.name = "mean",
+     .meaning = "As `sum`, divided by `divisor` before the rounding. The divisor is the count in "
+                "the global tensor, of which x may be a part.",
+     .reals = {"divisor"},
+     REDUCTION},
+    {LS_ELEMENTWISE(expand, 1), .signature = "x -> y",
+     .meaning = "`y = x / divisor`, with x broadcast to y's shape as in NumPy.",
+     .reals = {"divisor"}, .linear = 1, .infer = infer_expand, .sample = sample_expand},
+};
+
+const ls_family ls_reduction_ops = {"Reductions", ops, LS_LENGTH(ops)};
