@@ -1,7 +1,6 @@
 #include "reference/base/arena.h"
 
 #include <stdalign.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,17 +42,22 @@ void *ls_arena_alloc(ls_arena *arena, size_t count, size_t size) {
     return memory;
 }
 
+char *ls_arena_vformat(ls_arena *arena, const char *format, va_list arguments) {
+    va_list again;
+    va_copy(again, arguments);
+    const int length = vsnprintf(NULL, 0, format, again);
+    va_end(again);
+    char *text = length < 0 ? NULL : LS_NEW(arena, char, length + 1);
+    if (text)
+        vsnprintf(text, (size_t)length + 1, format, arguments);
+    return text;
+}
+
 char *ls_arena_format(ls_arena *arena, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    const int length = vsnprintf(NULL, 0, format, arguments);
+    char *text = ls_arena_vformat(arena, format, arguments);
     va_end(arguments);
-    char *text = length < 0 ? NULL : LS_NEW(arena, char, length + 1);
-    if (text) {
-        va_start(arguments, format);
-        vsnprintf(text, (size_t)length + 1, format, arguments);
-        va_end(arguments);
-    }
     return text;
 }
 

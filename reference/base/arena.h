@@ -4,6 +4,8 @@
 
 #include "reference/base/error.h"
 
+#include <stdarg.h>
+
 typedef struct {
     struct ls_chunk *chunks;
 } ls_arena;
@@ -13,6 +15,7 @@ void *ls_arena_alloc(ls_arena *arena, size_t count, size_t size);
 #define LS_NEW(arena, type, count) ((type *)ls_arena_alloc(arena, (size_t)(count), sizeof(type)))
 
 char *ls_arena_format(ls_arena *arena, const char *format, ...) LS_PRINTF(2, 3);
+char *ls_arena_vformat(ls_arena *arena, const char *format, va_list arguments) LS_PRINTF(2, 0);
 
 /* Returns an array with room for item number `count`: `items`, or a larger copy of it. The array
  * must have been grown from NULL by this function alone, one item at a time. */

@@ -129,6 +129,20 @@ bool ls_check_job(const ls_job *job, ls_error *error);
 int ls_job_ranks(const ls_job *job);
 const char *ls_role_name(ls_role role);              /* input, param, constant */
 const char *ls_optimizer_op(ls_optimizer_kind kind); /* sgd, momentum, adam, adamw */
+
+/* What an optimizer keeps for each parameter, as state/PARAM/NAME, in the order of its op's
+ * inputs. The list ends with a NULL name. */
+enum { LS_MAX_STATE_SLOTS = 4 };
+typedef struct {
+    const char *name;
+    bool scalar; /* else it has the parameter's shape */
+} ls_state_slot;
+const ls_state_slot *ls_optimizer_state(ls_optimizer_kind kind);
+
+/* A parameter, or an input whose gradient is traced. */
+bool ls_leaf_has_gradient(const ls_leaf *leaf);
+/* Leaves have distinct names, whatever their roles. NULL when there is none. */
+const ls_leaf *ls_find_leaf(const ls_job *job, const char *name);
 /* The leaf that a feed's name stands for, or NULL. */
 const ls_leaf *ls_leaf_of_feed(const ls_job *job, const char *feed);
 /* Equal for jobs that run alike; sites do not count. */

@@ -1,6 +1,6 @@
 /* A program: one rank's training step, as a list of ops in execution order. Each value is written
- * once. Data enters through `feed` ops and leaves for the trace through `fetch` ops; a name that
- * is both fed and fetched is state, carried from each step to the next. */
+ * once. Data enters through `feed` ops and leaves for the trace through `fetch` ops; state is
+ * carried from one step's fetch to the next step's feed of the same name. */
 #ifndef LS_GRAPH_PROGRAM_H
 #define LS_GRAPH_PROGRAM_H
 
@@ -27,6 +27,7 @@ typedef struct {
 
 typedef struct ls_op ls_op;
 typedef struct ls_op_def ls_op_def;
+struct ls_outputs;
 
 typedef struct {
     int id; /* below the program's n_values */
@@ -79,10 +80,16 @@ ls_program *ls_program_new(ls_arena *arena, ls_error *error);
 ls_program *ls_program_copy(const ls_program *program, ls_arena *arena, ls_error *error);
 /* Moves the ops of `tail`, which must share the arena, to the end of `program`. */
 void ls_program_append(ls_program *program, ls_program *tail);
+/* Links `op` in before `before`, or at the end when that is NULL. */
+void ls_program_insert(ls_program *program, ls_op *op, ls_op *before);
 void ls_program_remove(ls_program *program, ls_op *op);
 /* The first feed or fetch (`kind`) with this name, or NULL. */
 ls_op *ls_program_find(const ls_program *program, const char *kind, const char *name);
+/* Whether a fetch of this name is handed to the next step's feed of it. */
+bool ls_is_state(const char *name);
 bool ls_op_is(const ls_op *op, const char *name);
+/* The output types that the op's present inputs and arguments imply. */
+bool ls_infer_op(const ls_op *op, bool untyped, struct ls_outputs *outputs, ls_error *error);
 
 /* Clears `error`. */
 void ls_builder_start(ls_builder *builder, ls_program *program, ls_error *error);
@@ -92,6 +99,9 @@ void ls_builder_fail(ls_builder *builder, ls_status status, const char *format, 
     LS_PRINTF(3, 4);
 /* Formats text in the program's arena. Never NULL. */
 const char *ls_builder_text(ls_builder *builder, const char *format, ...) LS_PRINTF(2, 3);
+
+/* Zeroed memory in the program's arena; NULL, with the error recorded, when there is none. */
+void *ls_builder_alloc(ls_builder *builder, int count, size_t size);
 
 /* Checks the inputs, infers the outputs and inserts the op. `args` may be NULL. Never NULL. */
 ls_op *ls_emit_op(ls_builder *builder, const char *op, ls_value *const *inputs, int n_inputs,
@@ -103,6 +113,9 @@ ls_op *ls_emit_op(ls_builder *builder, const char *op, ls_value *const *inputs, 
          ->outputs[0])
 /* Infers an op's output types again, after its inputs or arguments were changed. */
 void ls_reinfer(ls_builder *builder, ls_op *op);
+
+/* Gives x the region and the split and partial bits of `model`, and returns it. */
+ls_value *ls_placed_like(ls_value *x, const ls_value *model);
 
 /* Shorthands. Those that would change nothing return x. */
 ls_value *ls_emit_feed(ls_builder *builder, const char *name, const ls_type *type);

@@ -33,7 +33,7 @@ typedef struct {
     const ls_args *args;
 } ls_signature;
 
-typedef struct {
+typedef struct ls_outputs {
     int count;
     ls_type types[LS_MAX_OUTPUTS];
 } ls_outputs;

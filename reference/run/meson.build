@@ -1,2 +1,4 @@
 reference_sources += files('host_memory.c')
 reference_sources += files('reference_device.c')
+reference_sources += files('census.c', 'gather.c', 'trace.c')
+reference_sources += files('executor.c', 'feeder.c', 'rank.c')

@@ -50,6 +50,8 @@ void *ls_trace_add(ls_trace *trace, int step, int rank, const char *name, const 
 /* A hash of every piece's bits and place that does not depend on the order of the pieces. */
 uint64_t ls_trace_digest(const ls_trace *trace);
 
+/* Whether two pieces cover the same elements. */
+bool ls_same_place(const ls_piece *a, const ls_piece *b);
 /* The first piece with this name, or NULL. */
 const ls_piece *ls_step_find(const ls_step *step, const char *name);
 /* The global tensor, put together from its pieces; where they overlap, the lowest rank's counts.

@@ -1,0 +1,76 @@
+/* The values of a job's inputs, parameters and constants. Element i of a leaf comes from words of
+ * the Philox stream numbered by the step, under a key made of the seed and the leaf's name. */
+#include "reference/graph/job.h"
+#include "reference/number/random.h"
+#include "reference/number/round.h"
+
+#include <math.h>
+#include <sleef.h>
+
+enum { TILE = 512 };
+
+/* Box and Muller's method: elements 2j and 2j + 1 share words 2j and 2j + 1. */
+static void draw_normal(double *x, const uint32_t *words, int64_t count, double mean, double std) {
+    for (int64_t i = 0; i < count; i += 2) {
+        const double radius = sqrt(-2 * Sleef_cinz_logd1_u10purec((words[i] + 0.5) * 0x1p-32));
+        const double angle = words[i + 1] * 0x1p-31 * M_PI;
+        x[i] = (float)(mean + std * radius * Sleef_cinz_sind1_u35purec(angle));
+        x[i + 1] = (float)(mean + std * radius * Sleef_cinz_cosd1_u35purec(angle));
+    }
+}
+
+static void draw_uniform(double *x, const uint32_t *words, int64_t count, double low, double high) {
+    for (int64_t i = 0; i < count; i++)
+        x[i] = (float)(low + (high - low) * ls_random_unit(words[i]));
+}
+
+/* The last two axes are [in, out]; a vector counts as both. */
+static double xavier_limit(const ls_type *type) {
+    const int64_t out = type->ndim > 0 ? type->shape[type->ndim - 1] : 1;
+    const int64_t in = type->ndim > 1 ? type->shape[type->ndim - 2] : out;
+    return sqrt(6 / (double)(in + out));
+}
+
+static void draw_tile(double *x, const ls_leaf *leaf, uint64_t key, int stream, int64_t first,
+                      int64_t count) {
+    const ls_source *source = &leaf->source;
+    uint32_t words[TILE];
+    ls_random_words(words, key, (uint64_t)stream, first, count + count % 2);
+    if (source->kind == LS_NORMAL) {
+        draw_normal(x, words, count, source->a, source->b);
+    } else if (source->kind == LS_UNIFORM) {
+        draw_uniform(x, words, count, source->a, source->b);
+    } else if (source->kind == LS_XAVIER) {
+        const double limit = xavier_limit(&leaf->type);
+        draw_uniform(x, words, count, -limit, limit);
+    } else if (source->kind == LS_INTEGERS) {
+        const uint64_t width = (uint64_t)(source->b - source->a);
+        for (int64_t i = 0; i < count; i++)
+            x[i] = source->a + (double)(words[i] * width >> 32);
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            x[i] = source->a;
+    }
+}
+
+bool ls_draw(const ls_job *job, const ls_leaf *leaf, int step, ls_dtype dtype, ls_tensor *tensor,
+             ls_arena *arena, ls_error *error) {
+    ls_type type = leaf->type;
+    type.dtype = dtype;
+    if (!ls_tensor_new(tensor, &type, arena, error))
+        return false;
+    const int64_t count = ls_elements(&type);
+    if (leaf->source.kind == LS_LIST) {
+        ls_encode(tensor->data, dtype, leaf->source.values, count);
+        return true;
+    }
+    const uint64_t key = ls_hash_text(job->seed, leaf->name);
+    const int stream = leaf->role == LS_INPUT && !leaf->fixed ? step : 1;
+    for (int64_t first = 0; first < count; first += TILE) {
+        const int64_t length = count - first < TILE ? count - first : TILE;
+        double x[TILE];
+        draw_tile(x, leaf, key, stream, first, length);
+        ls_encode((char *)tensor->data + (size_t)first * ls_dtype_size(dtype), dtype, x, length);
+    }
+    return true;
+}

@@ -1,0 +1,92 @@
+/* Facts about a job, and the jobs that judges derive from it. */
+#include "reference/graph/job.h"
+
+#include "reference/base/glob.h"
+#include "reference/ops/op.h"
+
+#include <string.h>
+
+ls_job ls_default_job(void) {
+    return (ls_job){.source = "",
+                    .steps = 1,
+                    .recompute.preserve_rng = true,
+                    .parallel = {.dp = 1, .tp = 1},
+                    .accumulate.count = 1};
+}
+
+int ls_job_ranks(const ls_job *job) {
+    return job->parallel.dp * job->parallel.tp;
+}
+
+const char *ls_role_name(ls_role role) {
+    static const char *const names[] = {"input", "param", "constant"};
+    return names[role];
+}
+
+const char *ls_optimizer_op(ls_optimizer_kind kind) {
+    static const char *const names[] = {"none", "sgd", "momentum", "adam", "adamw"};
+    return names[kind];
+}
+
+const ls_state_slot *ls_optimizer_state(ls_optimizer_kind kind) {
+    static const ls_state_slot none[] = {{NULL}}, momentum[] = {{"velocity"}, {NULL}};
+    static const ls_state_slot adam[] = {
+        {"m"}, {"v"}, {"beta1_power", true}, {"beta2_power", true}, {NULL}};
+    return kind == LS_ADAM || kind == LS_ADAMW ? adam : kind == LS_MOMENTUM ? momentum : none;
+}
+
+const ls_leaf *ls_find_leaf(const ls_job *job, const char *name) {
+    for (int i = 0; i < job->n_leaves; i++)
+        if (strcmp(job->leaves[i].name, name) == 0)
+            return &job->leaves[i];
+    return NULL;
+}
+
+const ls_leaf *ls_leaf_of_feed(const ls_job *job, const char *feed) {
+    const char *slash = strchr(feed, '/');
+    const ls_leaf *leaf = slash ? ls_find_leaf(job, slash + 1) : NULL;
+    return leaf && ls_after_prefix(feed, ls_role_name(leaf->role)) == slash ? leaf : NULL;
+}
+
+bool ls_leaf_has_gradient(const ls_leaf *leaf) {
+    return ls_is_float(leaf->type.dtype) && (leaf->role == LS_PARAM || leaf->grad);
+}
+
+ls_job ls_plain_job(const ls_job *job) {
+    const ls_job defaults = ls_default_job();
+    ls_job plain = *job;
+    plain.recompute = defaults.recompute;
+    plain.parallel = defaults.parallel;
+    plain.accumulate = defaults.accumulate;
+    plain.n_overflows = 0;
+    plain.restart_after = 0;
+    return plain;
+}
+
+static void widen(ls_type *type) {
+    if (ls_is_float(type->dtype))
+        type->dtype = LS_F64;
+}
+
+bool ls_widen_job(const ls_job *job, ls_job *wide, ls_arena *arena, ls_error *error) {
+    ls_program *graph = ls_program_copy(job->graph, arena, error);
+    ls_leaf *leaves = LS_NEW(arena, ls_leaf, job->n_leaves);
+    if (!graph || !leaves)
+        return ls_out_of_memory(error);
+    LS_EACH_OP(op, graph) {
+        widen(&op->args.result);
+        for (int i = 0; i < op->n_outputs; i++)
+            widen(&op->outputs[i]->type);
+    }
+    for (int i = 0; i < job->n_leaves; i++) {
+        leaves[i] = job->leaves[i];
+        widen(&leaves[i].type);
+    }
+    *wide = *job;
+    wide->graph = graph;
+    wide->leaves = leaves;
+    wide->amp = (ls_amp){0};
+    wide->parallel.has_reduce_dtype = false;
+    wide->n_overflows = 0;
+    return true;
+}

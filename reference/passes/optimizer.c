@@ -1,0 +1,138 @@
+/* The optimizer pass: updates each parameter that has a gradient, and hands all parameters and
+ * their state on to the next step. Under parallel.zero a rank keeps masters and state for its rows
+ * of a parameter alone, updates those rows, and gathers the rest. */
+#include "reference/passes/partition.h"
+
+typedef struct {
+    ls_compilation *compilation;
+    ls_value *rate, *skip;
+} stepper;
+
+/* Feeds state that has the shape and place of `model`. */
+static ls_value *feed_like(ls_builder *builder, const char *name, const ls_value *model,
+                           ls_dtype dtype) {
+    ls_type type = model->type;
+    type.dtype = dtype;
+    return ls_placed_like(ls_emit_feed(builder, name, &type), model);
+}
+
+static ls_args optimizer_args(const ls_optimizer *optimizer) {
+    if (optimizer->kind == LS_SGD)
+        return (ls_args){.attrs.reals = {optimizer->weight_decay}};
+    if (optimizer->kind == LS_MOMENTUM)
+        return (ls_args){.attrs.reals = {optimizer->weight_decay, optimizer->momentum}};
+    return (ls_args){.attrs.reals = {optimizer->weight_decay, optimizer->beta1, optimizer->beta2,
+                                     optimizer->eps}};
+}
+
+/* Emits the update, with a last output of dtype `stored` where that differs from the weight's. */
+static const ls_op *update(const stepper *stepper, const ls_leaf *leaf, ls_value *weight,
+                           ls_value *gradient, ls_dtype stored) {
+    enum { FIRST_STATE = 4 };
+    ls_builder *builder = &stepper->compilation->builder;
+    const ls_optimizer *optimizer = &stepper->compilation->job->optimizer;
+    const ls_dtype dtype = ls_compute_dtype(weight->type.dtype);
+    const ls_state_slot *slots = ls_optimizer_state(optimizer->kind);
+
+    ls_value *inputs[FIRST_STATE + LS_MAX_STATE_SLOTS] = {weight, gradient, stepper->rate,
+                                                          stepper->skip};
+    ls_value **state = inputs + FIRST_STATE;
+    int n_slots = 0;
+    for (; slots[n_slots].name; n_slots++) {
+        const char *name = ls_builder_text(builder, "state/%s/%s", leaf->name, slots[n_slots].name);
+        state[n_slots] = slots[n_slots].scalar ? ls_emit_feed(builder, name, &(ls_type){dtype})
+                                               : feed_like(builder, name, weight, dtype);
+    }
+    ls_args args = optimizer_args(optimizer);
+    args.name = leaf->name;
+    args.attrs.ints[0] = stored != weight->type.dtype;
+    args.result.dtype = stored;
+    const ls_op *op =
+        ls_emit_op(builder, ls_optimizer_op(optimizer->kind), inputs, FIRST_STATE + n_slots, &args);
+    for (int i = 0; i < op->n_outputs; i++)
+        ls_placed_like(op->outputs[i], i >= 1 && i <= n_slots ? state[i - 1] : weight);
+    for (int i = 0; i < n_slots && ls_builder_ok(builder); i++)
+        ls_emit_fetch(builder, state[i]->producer->args.name, op->outputs[1 + i]);
+    return op;
+}
+
+static ls_value *gradient_of(const ls_compilation *compilation, const ls_leaf *leaf) {
+    for (int i = 0; i < compilation->n_params; i++)
+        if (compilation->gradients[i].leaf == leaf)
+            return compilation->gradients[i].value;
+    return NULL;
+}
+
+static void step_param(const stepper *stepper, const ls_leaf *leaf, const ls_op *first_feed) {
+    ls_compilation *compilation = stepper->compilation;
+    ls_builder *builder = &compilation->builder;
+    const ls_job *job = compilation->job;
+    ls_emit_at_end(compilation, LS_UPDATE, first_feed);
+    ls_value *param = ls_emit_copy(builder, first_feed, NULL)->outputs[0];
+    const ls_dtype stored = param->type.dtype;
+
+    const bool zero = job->parallel.zero && param->type.ndim > 0;
+    const ls_partition rows = ls_partition_of(compilation, LS_MESH_DP, param->type.shape[0]);
+    ls_value owned = *param;
+    if (zero)
+        ls_narrow(&owned, 0, &rows);
+    const char *weight_name = ls_builder_text(builder, "weight/%s", leaf->name);
+    ls_value *master = job->amp.master_weights && ls_is_half(stored)
+                           ? feed_like(builder, weight_name, &owned, LS_F32)
+                           : NULL;
+
+    ls_value *gradient = stepper->rate ? gradient_of(compilation, leaf) : NULL;
+    if (gradient) {
+        if (zero && !(gradient->split & 1U << LS_MESH_DP))
+            gradient = ls_emit_own_part(builder, gradient, 0, &rows);
+        ls_value *weight = master ? master
+                           : zero ? ls_emit_own_part(builder, param, 0, &rows)
+                                  : param;
+        const ls_op *op = update(stepper, leaf, weight, gradient, stored);
+        if (!ls_builder_ok(builder))
+            return;
+        ls_value *updated = op->outputs[master ? op->n_outputs - 1 : 0];
+        master = master ? op->outputs[0] : NULL;
+        param = zero ? ls_emit_all_gather(compilation, updated, 0, &rows, param) : updated;
+    }
+    ls_emit_fetch(builder, weight_name, master ? master : param);
+    ls_emit_fetch(builder, first_feed->args.name, param);
+}
+
+/* The schedule moves on only when the update is applied. */
+static void start_update(stepper *stepper) {
+    ls_compilation *compilation = stepper->compilation;
+    ls_builder *builder = &compilation->builder;
+    ls_type rates = {LS_F32, 1, {compilation->job->optimizer.n_rates}};
+    for (int i = 0; i < compilation->n_params; i++)
+        rates.dtype = ls_promote(rates.dtype, compilation->gradients[i].value->type.dtype);
+
+    ls_emit_at_end(compilation, LS_UPDATE, NULL);
+    stepper->skip =
+        compilation->overflowed ? compilation->overflowed : ls_emit_scalar(builder, LS_F32, 0);
+    ls_value *inputs[3] = {ls_emit_feed(builder, "rates", &rates), NULL, stepper->skip};
+    inputs[1] = ls_emit_feed(builder, "updates", &(ls_type){LS_I64});
+    const ls_op *schedule = ls_emit_op(builder, "schedule", inputs, LS_LENGTH(inputs), NULL);
+    stepper->rate = schedule->outputs[0];
+    ls_emit_fetch(builder, "lr", stepper->rate);
+    ls_emit_fetch(builder, "updates", schedule->outputs[1]);
+}
+
+void ls_append_optimizer(ls_compilation *compilation) {
+    const ls_job *job = compilation->job;
+    ls_builder *builder = &compilation->builder;
+    const ls_op **feeds = ls_builder_alloc(builder, job->n_leaves, sizeof(ls_op *));
+    if (!feeds)
+        return;
+    LS_EACH_OP(op, builder->program) {
+        const ls_leaf *leaf = ls_op_is(op, "feed") ? ls_leaf_of_feed(job, op->args.name) : NULL;
+        if (leaf && leaf->role == LS_PARAM && !feeds[leaf - job->leaves])
+            feeds[leaf - job->leaves] = op;
+    }
+    stepper stepper = {compilation};
+    if (job->optimizer.kind != LS_NO_OPTIMIZER && !job->forward_only)
+        start_update(&stepper);
+    for (int i = 0; i < job->n_leaves && ls_builder_ok(builder); i++)
+        if (feeds[i])
+            step_param(&stepper, &job->leaves[i], feeds[i]);
+}

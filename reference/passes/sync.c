@@ -1,0 +1,198 @@
+/* The sync pass: sums the data-parallel ranks' gradients, from local_grad/NAME to raw_grad/NAME,
+ * and whatever else they traced as summands. */
+#include "reference/base/glob.h"
+#include "reference/passes/partition.h"
+
+#include <stdlib.h>
+
+enum { DP = 1U << LS_MESH_DP };
+
+/* Paddle's limits. A bucket closes once it has reached its limit. */
+enum { FIRST_BUCKET_BYTES = 1 << 20, BUCKET_BYTES = 25 << 20, FUSED_BYTES = 128 << 20 };
+
+/* Gradients of one dtype that are averaged in one collective. */
+typedef struct {
+    ls_gradient **members;
+    int count;
+    int64_t bytes, limit;
+} bucket;
+
+/* Parameters in the job's order, then the parts of the inputs' gradients. */
+static int by_leaf(const void *left, const void *right) {
+    const ls_gradient *a = left, *b = right;
+    if (a->leaf->role != b->leaf->role)
+        return a->leaf->role == LS_PARAM ? -1 : 1;
+    return a->leaf != b->leaf ? (a->leaf < b->leaf ? -1 : 1) : a->position - b->position;
+}
+
+static void collect_gradients(ls_compilation *compilation) {
+    ls_builder *builder = &compilation->builder;
+    const ls_job *job = compilation->job;
+    compilation->gradients =
+        ls_builder_alloc(builder, job->n_leaves * job->accumulate.count, sizeof(ls_gradient));
+    if (!compilation->gradients)
+        return;
+    int position = 0;
+    LS_EACH_OP(op, builder->program) {
+        position++;
+        if (!ls_op_is(op, "fetch"))
+            continue;
+        const char *name = ls_after_prefix(op->args.name, "local_grad/");
+        name = name ? name : ls_after_prefix(op->args.name, "raw_grad/");
+        if (name)
+            compilation->gradients[compilation->n_gradients++] =
+                (ls_gradient){ls_find_leaf(job, name), op->inputs[0], op, position};
+        else if (op->inputs[0]->partial & DP) {
+            ls_emit_before(builder, op);
+            op->inputs[0] = ls_emit_all_reduce(compilation, op->inputs[0], DP);
+        }
+    }
+    qsort(compilation->gradients, (size_t)compilation->n_gradients, sizeof(ls_gradient), by_leaf);
+}
+
+/* The executor feeds overflow/NAME as -inf at the chosen step and rank, and as 0 otherwise.
+ * Subtracting +0 changes no bit. */
+static void plant_overflow(ls_compilation *compilation, ls_gradient *gradient) {
+    const ls_job *job = compilation->job;
+    ls_builder *builder = &compilation->builder;
+    bool chosen = false;
+    for (int i = 0; i < job->n_overflows; i++)
+        chosen |= ls_find_leaf(job, job->overflows[i].param) == gradient->leaf;
+    if (!chosen)
+        return;
+    ls_emit_before(builder, gradient->fetch);
+    ls_value *g = gradient->value;
+    const char *name = ls_builder_text(builder, "overflow/%s", gradient->leaf->name);
+    ls_value *spike = ls_emit_feed(builder, name, &(ls_type){g->type.dtype, 1, {1}});
+    spike = ls_emit_pad(builder, spike, 0, 0, ls_elements(&g->type));
+    spike = ls_emit_reshape(builder, spike, &g->type);
+    gradient->value = ls_placed_like(LS_EMIT(builder, "sub", NULL, g, spike), g);
+    gradient->fetch->inputs[0] = gradient->value;
+}
+
+static void sum_by_placement(ls_compilation *compilation, ls_gradient *gradient) {
+    ls_value *g = gradient->value;
+    ls_emit_at_end(compilation, LS_BACKWARD, gradient->fetch);
+    if (compilation->job->parallel.zero == 2 && g->type.ndim > 0) {
+        const ls_partition rows = ls_partition_of(compilation, LS_MESH_DP, g->type.shape[0]);
+        gradient->value = ls_emit_reduce_scatter(compilation, g, 0, &rows);
+    } else {
+        gradient->value = ls_emit_all_reduce(compilation, g, DP);
+    }
+}
+
+/* Multiplies by 1 / dp before it sums, as Paddle and PyTorch do. */
+static void average_bucket(ls_compilation *compilation, const bucket *bucket) {
+    ls_builder *builder = &compilation->builder;
+    ls_value **rows = ls_builder_alloc(builder, bucket->count, sizeof(ls_value *));
+    if (!rows)
+        return;
+    for (int i = 0; i < bucket->count; i++) {
+        ls_value *g = bucket->members[i]->value;
+        rows[i] =
+            ls_emit_reshape(builder, g, &(ls_type){g->type.dtype, 1, {ls_elements(&g->type)}});
+    }
+    ls_value *flat = ls_emit_op(builder, "concat", rows, bucket->count, NULL)->outputs[0];
+    flat = ls_emit_times(builder, flat, 1.0 / compilation->size[LS_MESH_DP]);
+    flat = ls_emit_all_reduce(compilation, flat, DP);
+    int64_t start = 0;
+    for (int i = 0; i < bucket->count; i++) {
+        const ls_value *local = bucket->members[i]->value;
+        const int64_t end = start + ls_elements(&local->type);
+        ls_value *g = ls_emit_slice(builder, flat, 0, start, end);
+        g = LS_EMIT(builder, "reshape", &(ls_args){.result = local->type}, g);
+        bucket->members[i]->value = ls_placed_like(g, local);
+        start = end;
+    }
+}
+
+/* DataParallel keeps one bucket open for each dtype; the manual all-reduce starts a new one when
+ * the dtype changes. Returns how many there are. */
+static int fill_buckets(ls_compilation *compilation, int n_params, bucket *buckets) {
+    const ls_parallel *parallel = &compilation->job->parallel;
+    const bool manual = parallel->sync == LS_SYNC_MANUAL;
+    bucket *open[LS_BF16 + 1] = {0};
+    int count = 0;
+    for (int i = 0; i < n_params; i++) {
+        ls_gradient *gradient = &compilation->gradients[i];
+        bucket **into = &open[gradient->value->type.dtype];
+        if (!*into || (*into)->bytes >= (*into)->limit ||
+            (manual && *into != &buckets[count - 1])) {
+            const int64_t usual = manual ? FUSED_BYTES : *into ? BUCKET_BYTES : FIRST_BUCKET_BYTES;
+            *into = &buckets[count++];
+            (*into)->limit = parallel->bucket_bytes ? parallel->bucket_bytes : usual;
+            (*into)->members =
+                ls_builder_alloc(&compilation->builder, n_params - i, sizeof(void *));
+            if (!(*into)->members)
+                return 0;
+        }
+        (*into)->members[(*into)->count++] = gradient;
+        (*into)->bytes += (int64_t)ls_bytes(&gradient->value->type);
+    }
+    return count;
+}
+
+static void average_in_buckets(ls_compilation *compilation, int n_params) {
+    ls_builder *builder = &compilation->builder;
+    bucket *buckets = ls_builder_alloc(builder, n_params, sizeof *buckets);
+    const int count = buckets ? fill_buckets(compilation, n_params, buckets) : 0;
+    if (compilation->job->parallel.sync == LS_SYNC_MANUAL) {
+        ls_emit_at_end(compilation, LS_UPDATE, NULL);
+        for (int i = 0; i < count; i++)
+            average_bucket(compilation, &buckets[i]);
+        return;
+    }
+    /* In reverse order, each as soon as it and those before it are ready. */
+    ls_emit_at_end(compilation, LS_BACKWARD, NULL);
+    int ready = 0;
+    for (int i = count - 1; i >= 0; i--) {
+        for (int member = 0; member < buckets[i].count; member++) {
+            const ls_gradient *gradient = buckets[i].members[member];
+            if (gradient->position > ready) {
+                ready = gradient->position;
+                builder->before = gradient->fetch->next;
+            }
+        }
+        average_bucket(compilation, &buckets[i]);
+    }
+}
+
+/* Makes every sum of gradients across ranks, tensor-parallel ones too, run in reduce_dtype. */
+static void apply_reduce_dtype(ls_compilation *compilation) {
+    ls_builder *builder = &compilation->builder;
+    const ls_dtype dtype = compilation->job->parallel.reduce_dtype;
+    LS_EACH_OP(op, builder->program) {
+        const bool sums = ls_op_is(op, "all_reduce") || ls_op_is(op, "reduce_scatter");
+        if (!sums || op->site.phase < LS_BACKWARD || op->inputs[0]->type.dtype == dtype)
+            continue;
+        ls_emit_before(builder, op);
+        ls_value *x = ls_emit_cast(builder, op->inputs[0], dtype);
+        /* The op becomes the cast back, so that its readers keep their input. */
+        op->inputs[0] = LS_EMIT(builder, op->def->name, &op->args, x);
+        op->def = ls_find_op("cast");
+        op->args = (ls_args){.result.dtype = op->outputs[0]->type.dtype};
+    }
+}
+
+void ls_sync_gradients(ls_compilation *compilation) {
+    ls_builder *builder = &compilation->builder;
+    collect_gradients(compilation);
+    for (int i = 0; i < compilation->n_gradients; i++) {
+        compilation->n_params += compilation->gradients[i].leaf->role == LS_PARAM;
+        plant_overflow(compilation, &compilation->gradients[i]);
+    }
+    const int n_params = compilation->n_params;
+
+    const bool averaged = ls_averages_gradients(compilation->job);
+    if (averaged)
+        average_in_buckets(compilation, n_params);
+    for (int i = 0; i < n_params; i++) {
+        ls_gradient *gradient = &compilation->gradients[i];
+        if (!averaged && compilation->size[LS_MESH_DP] > 1)
+            sum_by_placement(compilation, gradient);
+        ls_emit_at_end(compilation, LS_BACKWARD, gradient->fetch);
+        ls_emit_fetch_as(builder, "raw_grad", gradient->leaf->name, gradient->value);
+    }
+    if (compilation->job->parallel.has_reduce_dtype)
+        apply_reduce_dtype(compilation);
+}

@@ -1,0 +1,165 @@
+#include "reference/run/feeder.h"
+
+#include "reference/base/glob.h"
+#include "reference/number/round.h"
+
+#include <math.h>
+#include <string.h>
+
+struct ls_fed {
+    const char *name;
+    ls_tensor tensor;
+    struct ls_fed *next;
+};
+
+static bool filled(ls_tensor *tensor, const ls_type *type, double value, ls_arena *arena,
+                   ls_error *error) {
+    if (!ls_tensor_new(tensor, type, arena, error))
+        return false;
+    for (int64_t i = 0; value != 0 && i < ls_elements(type); i++)
+        ls_tensor_set(tensor, i, value);
+    return true;
+}
+
+static bool converted(ls_tensor *tensor, const ls_type *type, const ls_region *region,
+                      ls_arena *arena, ls_error *error) {
+    if (ls_same_type(&tensor->type, type))
+        return true;
+    const ls_tensor global = *tensor;
+    if (!ls_tensor_new(tensor, type, arena, error))
+        return false;
+    ls_copy_from_region(tensor, &global, region);
+    return true;
+}
+
+bool ls_initial_state(const ls_job *job, const char *name, const ls_type *type, ls_tensor *tensor,
+                      ls_arena *arena, ls_error *error) {
+    const char *param = ls_after_prefix(name, "param/");
+    param = param ? param : ls_after_prefix(name, "weight/");
+    if (param) {
+        const ls_leaf *leaf = ls_find_leaf(job, param);
+        if (!leaf || !ls_same_shape(&leaf->type, type))
+            return ls_fail(error, LS_FAILED, "the job has no %s of %s", name,
+                           ls_type_text(type).text);
+        const ls_region whole = ls_whole_region(type);
+        return ls_draw(job, leaf, 1, leaf->type.dtype, tensor, arena, error) &&
+               converted(tensor, type, &whole, arena, error);
+    }
+    const double value = strcmp(name, "scale") == 0                     ? job->amp.scaler.init
+                         : ls_glob_matches("state/*/beta1_power", name) ? job->optimizer.beta1
+                         : ls_glob_matches("state/*/beta2_power", name) ? job->optimizer.beta2
+                                                                        : 0;
+    return filled(tensor, type, value, arena, error);
+}
+
+static bool recorded_mask(ls_feeder *feeder, const char *name, const ls_type *type, ls_tensor *mask,
+                          ls_error *error) {
+    ls_tensor recorded;
+    if (!ls_step_gather(feeder->execution->masks, name, &recorded, &feeder->arena, error))
+        return false;
+    const double *values = ls_tensor_doubles(&recorded, &feeder->arena, error);
+    if (!values || !ls_tensor_new(mask, &(ls_type){LS_U8, 1, {ls_elements(&recorded.type)}},
+                                  &feeder->arena, error))
+        return false;
+    for (int64_t i = 0; i < ls_elements(&recorded.type); i++)
+        ((uint8_t *)mask->data)[i] = values[i] != 0;
+    mask->type = recorded.type;
+    mask->type.dtype = type->dtype;
+    return true;
+}
+
+static bool earlier_state(ls_feeder *feeder, const char *name, const ls_type *type,
+                          ls_tensor *tensor, ls_error *error) {
+    const ls_execution *execution = feeder->execution;
+    const char *param = ls_after_prefix(name, "param/");
+    if (param && execution->from_masters)
+        name = ls_arena_format(&feeder->arena, "weight/%s", param);
+    if (!name)
+        return ls_out_of_memory(error);
+    if (execution->from && ls_step_find(execution->from, name))
+        return ls_step_gather(execution->from, name, tensor, &feeder->arena, error);
+
+    const bool rounded_master = execution->policy && execution->policy->masters_after_rounding &&
+                                ls_after_prefix(name, "weight/");
+    ls_type first = *type;
+    if (rounded_master)
+        first.dtype = execution->job->amp.dtype;
+    return ls_initial_state(execution->job, name, &first, tensor, &feeder->arena, error);
+}
+
+/* The dtype that this gives is the data's own; the feed's may be another. */
+static bool make_global(ls_feeder *feeder, const char *name, const ls_type *type, ls_tensor *tensor,
+                        ls_error *error) {
+    const ls_job *job = feeder->execution->job;
+    if (ls_is_state(name))
+        return earlier_state(feeder, name, type, tensor, error);
+    const ls_leaf *leaf = ls_leaf_of_feed(job, name);
+    if (leaf)
+        return ls_draw(job, leaf, feeder->step, leaf->type.dtype, tensor, &feeder->arena, error);
+    if (strcmp(name, "rates") == 0) {
+        *tensor = (ls_tensor){{LS_F64, 1, {job->optimizer.n_rates}}, (void *)job->optimizer.rates};
+        return true;
+    }
+    if (feeder->execution->masks)
+        return recorded_mask(feeder, name, type, tensor, error);
+    return ls_fail(error, LS_FAILED, "nothing feeds '%s'", name);
+}
+
+static bool overflows_here(const ls_feeder *feeder, const char *param, int rank) {
+    const ls_job *job = feeder->execution->job;
+    const int tp = job->parallel.tp;
+    for (const ls_overflow *at = job->overflows; at < job->overflows + job->n_overflows; at++) {
+        if (at->step != feeder->step || strcmp(at->param, param) != 0)
+            continue;
+        const bool copied = ls_find_leaf(job, param)->tp_axis < 0;
+        if (at->rank == rank || (copied && at->rank / tp == rank / tp))
+            return true;
+    }
+    return false;
+}
+
+static bool saved_state(ls_feeder *feeder, const char *name, int rank, const ls_type *type,
+                        ls_tensor *part, ls_error *error) {
+    if (!ls_step_gather_rank(feeder->saved, name, rank, part, &feeder->arena, error))
+        return ls_fail_within(error, "in the checkpoint");
+    return ls_same_type(&part->type, type) ||
+           ls_fail(error, LS_FAILED, "the checkpoint's %s is not %s", name,
+                   ls_type_text(type).text);
+}
+
+bool ls_feed(ls_feeder *feeder, const ls_op *feed, int rank, ls_tensor *part, ls_error *error) {
+    const ls_value *value = feed->outputs[0];
+    const char *name = feed->args.name;
+    const char *overflow = ls_after_prefix(name, "overflow/"),
+               *saved = ls_after_prefix(name, "saved/");
+    if (overflow)
+        return filled(part, &value->type, overflows_here(feeder, overflow, rank) ? -INFINITY : 0,
+                      &feeder->arena, error);
+    if (saved && feeder->saved)
+        return saved_state(feeder, saved, rank, &value->type, part, error);
+
+    const ls_type global = ls_global_type(&value->type, &value->region);
+    struct ls_fed *fed = feeder->made;
+    while (fed && strcmp(fed->name, name) != 0)
+        fed = fed->next;
+    if (!fed) {
+        fed = LS_NEW(&feeder->arena, struct ls_fed, 1);
+        if (!fed)
+            return ls_out_of_memory(error);
+        if (!make_global(feeder, name, &global, &fed->tensor, error))
+            return false;
+        fed->name = name;
+        fed->next = feeder->made;
+        feeder->made = fed;
+    }
+    if (!ls_same_shape(&fed->tensor.type, &global))
+        return ls_fail(error, LS_FAILED, "%s is %s where %s is needed", name,
+                       ls_type_text(&fed->tensor.type).text, ls_type_text(&global).text);
+    *part = fed->tensor;
+    return converted(part, &value->type, &value->region, &feeder->arena, error);
+}
+
+void ls_feeder_reset(ls_feeder *feeder, int step) {
+    ls_arena_free(&feeder->arena);
+    *feeder = (ls_feeder){.execution = feeder->execution, .step = step};
+}
