@@ -9,9 +9,9 @@ typedef struct {
     bool *needed;         /* something that gets a gradient lies behind the value */
     ls_value **gradients; /* the sums so far */
     ls_value **aliases;   /* what stands in for a marker's output once the markers are gone */
-} walk;
+} reverse_walk;
 
-static void mark_needed(walk *walk) {
+static void mark_needed(reverse_walk *walk) {
     const ls_op *custom_result = NULL;
     LS_EACH_OP(op, walk->compilation->builder.program) {
         if (ls_op_is(op, "feed")) {
@@ -28,13 +28,13 @@ static void mark_needed(walk *walk) {
     }
 }
 
-static ls_value *without_alias(const walk *walk, ls_value *x) {
+static ls_value *without_alias(const reverse_walk *walk, ls_value *x) {
     while (x->id < walk->n_values && walk->aliases[x->id])
         x = walk->aliases[x->id];
     return x;
 }
 
-static void add_gradient(walk *walk, const ls_value *x, ls_value *gradient) {
+static void add_gradient(reverse_walk *walk, const ls_value *x, ls_value *gradient) {
     ls_builder *builder = &walk->compilation->builder;
     if (!gradient || !walk->needed[x->id] || !ls_builder_ok(builder))
         return;
@@ -47,7 +47,7 @@ static void add_gradient(walk *walk, const ls_value *x, ls_value *gradient) {
 
 /* A custom backward lies in the graph right after its result. Moves it to the end of the program
  * when it is needed, and drops it otherwise. */
-static void visit_custom(walk *walk, const ls_op *result, ls_value *dy) {
+static void visit_custom(reverse_walk *walk, const ls_op *result, ls_value *dy) {
     ls_program *program = walk->compilation->builder.program;
     for (ls_op *op = result->next; op->site.custom == result->site.custom; op = result->next) {
         ls_program_remove(program, op);
@@ -63,7 +63,7 @@ static void visit_custom(walk *walk, const ls_op *result, ls_value *dy) {
 }
 
 /* Fetches the gradient as soon as it is finished, so that its bucket need not wait. */
-static void visit_leaf(walk *walk, const ls_op *feed, ls_value *gradient) {
+static void visit_leaf(reverse_walk *walk, const ls_op *feed, ls_value *gradient) {
     const ls_job *job = walk->compilation->job;
     ls_builder *builder = &walk->compilation->builder;
     const ls_leaf *leaf = ls_leaf_of_feed(job, feed->args.name);
@@ -83,7 +83,7 @@ static void visit_leaf(walk *walk, const ls_op *feed, ls_value *gradient) {
                      gradient);
 }
 
-static void visit(walk *walk, const ls_op *op) {
+static void visit(reverse_walk *walk, const ls_op *op) {
     ls_builder *builder = &walk->compilation->builder;
     ls_value *dy = op->n_outputs ? walk->gradients[op->outputs[0]->id] : NULL;
     ls_emit_at_end(walk->compilation, LS_BACKWARD, op);
@@ -100,7 +100,7 @@ static void visit(walk *walk, const ls_op *op) {
 }
 
 /* The gradient of the scaled loss with respect to the loss. */
-static void seed(walk *walk, const ls_op *fetch) {
+static void seed(reverse_walk *walk, const ls_op *fetch) {
     const ls_job *job = walk->compilation->job;
     ls_builder *builder = &walk->compilation->builder;
     const ls_value *loss = fetch->inputs[0];
@@ -120,9 +120,9 @@ void ls_append_backward(ls_compilation *compilation) {
     ls_builder *builder = &compilation->builder;
     ls_program *program = builder->program;
     const int n_values = program->n_values;
-    walk walk = {compilation, n_values, ls_builder_alloc(builder, n_values, sizeof(bool)),
-                 ls_builder_alloc(builder, n_values, sizeof(ls_value *)),
-                 ls_builder_alloc(builder, n_values, sizeof(ls_value *))};
+    reverse_walk walk = {compilation, n_values, ls_builder_alloc(builder, n_values, sizeof(bool)),
+                         ls_builder_alloc(builder, n_values, sizeof(ls_value *)),
+                         ls_builder_alloc(builder, n_values, sizeof(ls_value *))};
     if (!walk.needed || !walk.gradients || !walk.aliases)
         return;
     const ls_op *last = program->last;

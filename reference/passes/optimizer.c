@@ -6,7 +6,7 @@
 typedef struct {
     ls_compilation *compilation;
     ls_value *rate, *skip;
-} stepper;
+} update_context;
 
 /* Feeds state that has the shape and place of `model`. */
 static ls_value *feed_like(ls_builder *builder, const char *name, const ls_value *model,
@@ -26,7 +26,7 @@ static ls_args optimizer_args(const ls_optimizer *optimizer) {
 }
 
 /* Emits the update, with a last output of dtype `stored` where that differs from the weight's. */
-static const ls_op *update(const stepper *stepper, const ls_leaf *leaf, ls_value *weight,
+static const ls_op *update(const update_context *stepper, const ls_leaf *leaf, ls_value *weight,
                            ls_value *gradient, ls_dtype stored) {
     enum { FIRST_STATE = 4 };
     ls_builder *builder = &stepper->compilation->builder;
@@ -63,7 +63,8 @@ static ls_value *gradient_of(const ls_compilation *compilation, const ls_leaf *l
     return NULL;
 }
 
-static void step_param(const stepper *stepper, const ls_leaf *leaf, const ls_op *first_feed) {
+static void step_param(const update_context *stepper, const ls_leaf *leaf,
+                       const ls_op *first_feed) {
     ls_compilation *compilation = stepper->compilation;
     ls_builder *builder = &compilation->builder;
     const ls_job *job = compilation->job;
@@ -100,7 +101,7 @@ static void step_param(const stepper *stepper, const ls_leaf *leaf, const ls_op 
 }
 
 /* The schedule moves on only when the update is applied. */
-static void start_update(stepper *stepper) {
+static void start_update(update_context *stepper) {
     ls_compilation *compilation = stepper->compilation;
     ls_builder *builder = &compilation->builder;
     ls_type rates = {LS_F32, 1, {compilation->job->optimizer.n_rates}};
@@ -129,7 +130,7 @@ void ls_append_optimizer(ls_compilation *compilation) {
         if (leaf && leaf->role == LS_PARAM && !feeds[leaf - job->leaves])
             feeds[leaf - job->leaves] = op;
     }
-    stepper stepper = {compilation};
+    update_context stepper = {compilation};
     if (job->optimizer.kind != LS_NO_OPTIMIZER && !job->forward_only)
         start_update(&stepper);
     for (int i = 0; i < job->n_leaves && ls_builder_ok(builder); i++)

@@ -27,15 +27,15 @@ typedef struct {
     int *regions;       /* of the forward op that made the value; else -1 */
     ls_value **replays; /* the value, made again */
     ls_value *offset;   /* the random offset as of now */
-} replayer;
+} replay_state;
 
-static ls_value *as_seen_by(const replayer *replayer, int region, ls_value *x) {
+static ls_value *as_seen_by(const replay_state *replayer, int region, ls_value *x) {
     const bool replayed = x->id < replayer->n_values && replayer->regions[x->id] == region &&
                           replayer->replays[x->id];
     return replayed ? replayer->replays[x->id] : x;
 }
 
-static void replay_op(replayer *replayer, int region, const ls_op *op) {
+static void replay_op(replay_state *replayer, int region, const ls_op *op) {
     ls_builder *builder = &replayer->compilation->builder;
     ls_value **inputs = ls_builder_alloc(builder, op->n_inputs, sizeof(ls_value *));
     if (!inputs)
@@ -58,7 +58,7 @@ static void replay_op(replayer *replayer, int region, const ls_op *op) {
         replayer->offset = replay->outputs[2];
 }
 
-static void replay_region(replayer *replayer, int region, ls_op *before) {
+static void replay_region(replay_state *replayer, int region, ls_op *before) {
     ls_builder *builder = &replayer->compilation->builder;
     builder->before = before;
     for (const ls_op *op = builder->program->first; op->site.phase == LS_FORWARD; op = op->next)
@@ -73,10 +73,10 @@ void ls_insert_recomputation(ls_compilation *compilation) {
     if (recompute->n_regions == 0)
         return;
     ls_op *final_offset = ls_program_find(program, "fetch", "rng");
-    replayer replayer = {compilation, program->n_values,
-                         ls_builder_alloc(builder, program->n_values, sizeof(int)),
-                         ls_builder_alloc(builder, program->n_values, sizeof(ls_value *)),
-                         final_offset ? final_offset->inputs[0] : NULL};
+    replay_state replayer = {compilation, program->n_values,
+                             ls_builder_alloc(builder, program->n_values, sizeof(int)),
+                             ls_builder_alloc(builder, program->n_values, sizeof(ls_value *)),
+                             final_offset ? final_offset->inputs[0] : NULL};
     bool *replayed = ls_builder_alloc(builder, recompute->n_regions, sizeof *replayed);
     if (!replayer.regions || !replayer.replays || !replayed)
         return;

@@ -15,7 +15,7 @@ typedef struct {
     ls_gradient **members;
     int count;
     int64_t bytes, limit;
-} bucket;
+} gradient_bucket;
 
 /* Parameters in the job's order, then the parts of the inputs' gradients. */
 static int by_leaf(const void *left, const void *right) {
@@ -82,7 +82,7 @@ static void sum_by_placement(ls_compilation *compilation, ls_gradient *gradient)
 }
 
 /* Multiplies by 1 / dp before it sums, as Paddle and PyTorch do. */
-static void average_bucket(ls_compilation *compilation, const bucket *bucket) {
+static void average_bucket(ls_compilation *compilation, const gradient_bucket *bucket) {
     ls_builder *builder = &compilation->builder;
     ls_value **rows = ls_builder_alloc(builder, bucket->count, sizeof(ls_value *));
     if (!rows)
@@ -108,14 +108,14 @@ static void average_bucket(ls_compilation *compilation, const bucket *bucket) {
 
 /* DataParallel keeps one bucket open for each dtype; the manual all-reduce starts a new one when
  * the dtype changes. Returns how many there are. */
-static int fill_buckets(ls_compilation *compilation, int n_params, bucket *buckets) {
+static int fill_buckets(ls_compilation *compilation, int n_params, gradient_bucket *buckets) {
     const ls_parallel *parallel = &compilation->job->parallel;
     const bool manual = parallel->sync == LS_SYNC_MANUAL;
-    bucket *open[LS_BF16 + 1] = {0};
+    gradient_bucket *open[LS_BF16 + 1] = {0};
     int count = 0;
     for (int i = 0; i < n_params; i++) {
         ls_gradient *gradient = &compilation->gradients[i];
-        bucket **into = &open[gradient->value->type.dtype];
+        gradient_bucket **into = &open[gradient->value->type.dtype];
         if (!*into || (*into)->bytes >= (*into)->limit ||
             (manual && *into != &buckets[count - 1])) {
             const int64_t usual = manual ? FUSED_BYTES : *into ? BUCKET_BYTES : FIRST_BUCKET_BYTES;
@@ -134,7 +134,7 @@ static int fill_buckets(ls_compilation *compilation, int n_params, bucket *bucke
 
 static void average_in_buckets(ls_compilation *compilation, int n_params) {
     ls_builder *builder = &compilation->builder;
-    bucket *buckets = ls_builder_alloc(builder, n_params, sizeof *buckets);
+    gradient_bucket *buckets = ls_builder_alloc(builder, n_params, sizeof *buckets);
     const int count = buckets ? fill_buckets(compilation, n_params, buckets) : 0;
     if (compilation->job->parallel.sync == LS_SYNC_MANUAL) {
         ls_emit_at_end(compilation, LS_UPDATE, NULL);

@@ -11,9 +11,9 @@ typedef struct {
     ls_feeder feeder;
     ls_trace *trace;
     ls_arena arena;
-} executor;
+} executor_state;
 
-static bool is_here(const executor *executor, int rank) {
+static bool is_here(const executor_state *executor, int rank) {
     return rank >= executor->first && rank < executor->beyond;
 }
 
@@ -22,7 +22,7 @@ static int64_t mesh_axis(const ls_op *op) {
 }
 
 /* The collective that `rank` stands at, still without data. */
-static ls_collective group_of(const executor *executor, const ls_rank *rank) {
+static ls_collective group_of(const executor_state *executor, const ls_rank *rank) {
     const ls_plan *plan = executor->execution->plan;
     const ls_op *op = rank->at.op;
     const bool tp = mesh_axis(op) == LS_MESH_TP;
@@ -36,7 +36,8 @@ static ls_collective group_of(const executor *executor, const ls_rank *rank) {
     return group;
 }
 
-static bool has_gathered(const executor *executor, const ls_collective *group, const ls_op *op) {
+static bool has_gathered(const executor_state *executor, const ls_collective *group,
+                         const ls_op *op) {
     for (int member = 0; member < group->size; member++) {
         if (!is_here(executor, group->ranks[member]))
             continue;
@@ -48,7 +49,7 @@ static bool has_gathered(const executor *executor, const ls_collective *group, c
     return true;
 }
 
-static bool run_collective(executor *executor, const ls_point *point, ls_collective *group,
+static bool run_collective(executor_state *executor, const ls_point *point, ls_collective *group,
                            ls_error *error) {
     ls_device *device = executor->execution->device;
     ls_watcher *watcher = executor->execution->watcher;
@@ -73,7 +74,7 @@ static bool run_collective(executor *executor, const ls_point *point, ls_collect
 }
 
 /* Runs the first collective whose members have all arrived. `done` says that none was left. */
-static bool run_ready_collective(executor *executor, bool *done, ls_error *error) {
+static bool run_ready_collective(executor_state *executor, bool *done, ls_error *error) {
     const ls_rank *waiting = NULL;
     for (int number = executor->first; number < executor->beyond; number++) {
         const ls_rank *rank = &executor->ranks[number];
@@ -92,8 +93,8 @@ static bool run_ready_collective(executor *executor, bool *done, ls_error *error
 }
 
 /* Runs one program on every rank. Its fetches go to step `into` of the trace, unless that is -1. */
-static bool run_programs(executor *executor, ls_schedule *const *schedules, int step, int into,
-                         ls_error *error) {
+static bool run_programs(executor_state *executor, ls_schedule *const *schedules, int step,
+                         int into, ls_error *error) {
     for (int rank = executor->first; rank < executor->beyond; rank++)
         ls_rank_begin(&executor->ranks[rank], schedules[rank], step);
     bool ok = true, done = false;
@@ -109,8 +110,8 @@ static bool run_programs(executor *executor, ls_schedule *const *schedules, int 
     return ok && (finished || ls_fail_within(error, "at the end of step %d", step));
 }
 
-static bool schedule_all(executor *executor, ls_program *const *programs, ls_schedule **schedules,
-                         ls_error *error) {
+static bool schedule_all(executor_state *executor, ls_program *const *programs,
+                         ls_schedule **schedules, ls_error *error) {
     for (int rank = executor->first; rank < executor->beyond; rank++) {
         schedules[rank] =
             ls_schedule_new(&executor->ranks[rank], programs[rank], &executor->arena, error);
@@ -120,14 +121,14 @@ static bool schedule_all(executor *executor, ls_program *const *programs, ls_sch
     return true;
 }
 
-static bool run_once(executor *executor, ls_program *const *programs, int step, int into,
+static bool run_once(executor_state *executor, ls_program *const *programs, int step, int into,
                      ls_error *error) {
     ls_schedule *schedules[LS_MAX_RANKS];
     return schedule_all(executor, programs, schedules, error) &&
            run_programs(executor, schedules, step, into, error);
 }
 
-static bool restart(executor *executor, int step, ls_error *error) {
+static bool restart(executor_state *executor, int step, ls_error *error) {
     ls_storage *storage = executor->execution->storage;
     const ls_step *all = &executor->trace->steps[step];
     ls_step state = {LS_NEW(&executor->arena, ls_piece, all->n_pieces)};
@@ -152,7 +153,7 @@ static bool restart(executor *executor, int step, ls_error *error) {
     return ok;
 }
 
-static bool run_steps(executor *executor, ls_error *error) {
+static bool run_steps(executor_state *executor, ls_error *error) {
     const ls_execution *execution = executor->execution;
     ls_trace *trace = executor->trace;
     ls_census census = {0};
@@ -176,7 +177,7 @@ static bool run_steps(executor *executor, ls_error *error) {
 
 ls_trace *ls_execute(const ls_execution *execution, ls_error *error) {
     const int n_ranks = execution->plan->dp * execution->plan->tp;
-    executor executor = {
+    executor_state executor = {
         .execution = execution,
         .first = execution->one_rank ? execution->rank : 0,
         .beyond = execution->one_rank ? execution->rank + 1 : n_ranks,
