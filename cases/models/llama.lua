@@ -35,7 +35,7 @@ local function position_tables(m, length, head_width)
   return {
     cos = rotary("cos", math.cos),
     sin = rotary("sin", math.sin),
-    mask = grid(m, "mask", length, length, function(query, key) return key <= query and 0 or -1e4 end),
+    mask = grid(m, "mask", length, length, function(i, j) return j <= i and 0 or -1e4 end),
   }
 end
 
@@ -58,7 +58,8 @@ end
 local function swiglu(m, x)
   local h, width = nn.rms_norm(m, "norm", x), x:size(-1)
   local gate = nn.silu(nn.linear(m, "gate", h, 2 * width, by_columns))
-  return x + nn.linear(m, "down", gate * nn.linear(m, "up", h, 2 * width, by_columns), width, by_rows)
+  local up = nn.linear(m, "up", h, 2 * width, by_columns)
+  return x + nn.linear(m, "down", gate * up, width, by_rows)
 end
 
 -- Each row has more padding than the one before, so that ranks and micro-batches differ in weight.
@@ -84,7 +85,8 @@ return function(config)
     local loss_mask = m:input("loss_mask", {batch, length}, padding_mask(batch, length))
     local tables = position_tables(m, length, width // heads)
 
-    local x = nn.embedding(m, "embed", tokens, vocabulary, width, {init = ls.normal(0, 1), tp = "row"})
+    local x = nn.embedding(m, "embed", tokens, vocabulary, width,
+      {init = ls.normal(0, 1), tp = "row"})
     for index = 0, (config.layers or 1) - 1 do
       x = m:block("layer" .. index, function()
         return m:block("mlp", swiglu, m, m:block("attention", attention, m, x, heads, tables))

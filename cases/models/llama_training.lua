@@ -7,8 +7,8 @@ ls.case("a Llama block with tensor parallel, recompute and bf16 matches one card
   tags = {"parallel", "recompute", "amp"},
 }, function(t)
   local job = {
-    model = llama(), steps = 2, optimizer = ls.adamw{lr = 1e-3}, amp = {level = "O1", dtype = "bf16"},
-    parallel = {tp = 2}, recompute = {blocks = {"layer0"}},
+    model = llama(), steps = 2, optimizer = ls.adamw{lr = 1e-3},
+    amp = {level = "O1", dtype = "bf16"}, parallel = {tp = 2}, recompute = {blocks = {"layer0"}},
   }
   local run = t:train(job)
   t:identical(run, t:train(job, {recompute = false}))

@@ -19,7 +19,8 @@ return function(config)
     local y = m:input("y", {batch, widths[#widths]}, ls.normal(0, 1))
     for layer = 1, #widths - 1 do
       x = m:block("layer" .. layer - 1, function()
-        local h = ls.nn.linear(m, "fc", x, widths[layer + 1], {tp = layer % 2 == 1 and "column" or "row"})
+        local split = layer % 2 == 1 and "column" or "row"
+        local h = ls.nn.linear(m, "fc", x, widths[layer + 1], {tp = split})
         if layer == #widths - 1 then return h end
         return config.dropout and ls.dropout(activation(h), config.dropout) or activation(h)
       end)

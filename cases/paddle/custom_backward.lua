@@ -47,11 +47,10 @@ end)
 ls.case("a custom tanh on two ranks matches the built-in one on one card", {
   tags = tags, matrix = {precision = precisions.names, sync = {"manual", "buckets"}},
 }, function(t, p)
-  local amp, optimizer = precisions.amp[p.precision], ls.sgd{lr = 0.1}
-  t:equivalent(
-    t:train(custom, {steps = 2, amp = amp, optimizer = optimizer, parallel = {dp = 2, sync = p.sync}}),
-    t:train(built_in, {steps = 2, amp = amp, optimizer = optimizer, parallel = false}),
-    {"loss", "grad/x", "grad/*", "weight/*"})
+  local job = {steps = 2, optimizer = ls.sgd{lr = 0.1}, amp = precisions.amp[p.precision]}
+  local two_ranks = t:train(job, {model = custom.model, parallel = {dp = 2, sync = p.sync}})
+  local one_card = t:train(job, {model = built_in.model})
+  t:equivalent(two_ranks, one_card, {"loss", "grad/x", "grad/*", "weight/*"})
 end)
 
 ls.case("a wrong custom gradient is told from the built-in one", {tags = tags}, function(t)

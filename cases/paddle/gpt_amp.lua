@@ -13,7 +13,8 @@ local upstream_amp = {
 local function upstream_job(batch, length, positions, steps)
   return {
     model = gpt{
-      batch = batch, length = length, positions = positions, vocabulary = 1000, width = 64, heads = 8,
+      batch = batch, length = length, positions = positions,
+      vocabulary = 1000, width = 64, heads = 8,
     },
     steps = steps, optimizer = ls.adam{lr = 1e-5}, clip = {tensor_norm = 1},
     parallel = {tp = 2}, amp = upstream_amp,
@@ -55,14 +56,15 @@ ls.case("the custom lists decide which ops run in f16", {tags = tags}, function(
   t:equal({count(default, "softmax", "f16"), count(default, "layer_norm", "f16")}, {0, 0})
   t:equal({count(listed, "cross_entropy", "f16"), count(listed, "cross_entropy", "f32")}, {0, 1})
 
-  -- Cross entropy is in f32 by default too, so the black list needs an entry that changes something.
+  -- Cross entropy is in f32 by default too, so this black list names what it can change.
   local wide_head = t:train(job, {amp = {black = {"head"}, loss_scale = 1024}})
   t:equal(default:count{op = "matmul", dtype = "f32", scope = "head"}, 0)
   t:equal(wide_head:count{op = "matmul", dtype = "f32", scope = "head"}, 3)
 end)
 
 ls.case("a sharded GPT matches one card", {
-  tags = tags, matrix = {precision = precisions.names, plan = {{tp = 2}, {dp = 2, sync = "buckets"}}},
+  tags = tags,
+  matrix = {precision = precisions.names, plan = {{tp = 2}, {dp = 2, sync = "buckets"}}},
 }, function(t, p)
   local job = {
     model = gpt{layers = 1}, steps = 2, optimizer = ls.adam{lr = 1e-3},

@@ -42,15 +42,17 @@ end)
 -- The input holds f16 numbers, whichever type it is fed in.
 local function mlp(fed_as)
   return function(m)
-    local x = ls.cast(m:input("x", {64, 16}, ls.uniform(0, 1), {dtype = "f16", fixed = true}), fed_as)
-    local h = ls.relu(ls.nn.linear(m, "linear0", x, 10))
+    local x = m:input("x", {64, 16}, ls.uniform(0, 1), {dtype = "f16", fixed = true})
+    local h = ls.relu(ls.nn.linear(m, "linear0", ls.cast(x, fed_as), 10))
     return ls.mean(ls.dropout(ls.relu(ls.nn.linear(m, "linear1", h, 32)), 0.2))
   end
 end
 
 -- O1, O2 with master gradients, and O2 without them.
 local function three_runs(t, scale, clip)
-  local job = {model = mlp("f16"), steps = 25, optimizer = adamw, clip = clip and {global_norm = clip}}
+  local job = {
+    model = mlp("f16"), steps = 25, optimizer = adamw, clip = clip and {global_norm = clip},
+  }
   return t:train(job, {model = mlp("f32"), amp = static_amp("O1", false, scale)}),
     t:train(job, {amp = static_amp("O2", true, scale)}),
     t:train(job, {amp = static_amp("O2", false, scale)})
@@ -78,7 +80,7 @@ end)
 local function global_norm(run, stage)
   local squares = 0
   for _, name in ipairs{"linear0.weight", "linear0.bias", "linear1.weight", "linear1.bias"} do
-    for _, value in ipairs(run:values(stage .. "/" .. name)) do squares = squares + value * value end
+    for _, g in ipairs(run:values(stage .. "/" .. name)) do squares = squares + g * g end
   end
   return math.sqrt(squares)
 end

@@ -29,7 +29,8 @@ local mode_matrix = {mode = {"O1", "O1 scaled", "O2 scaled"}}
 
 local function upstream_job(mode)
   return {
-    model = five_blocks(1, 10), steps = 10, optimizer = ls.sgd{lr = 0.01}, amp = upstream_modes[mode],
+    model = five_blocks(1, 10), steps = 10, optimizer = ls.sgd{lr = 0.01},
+    amp = upstream_modes[mode],
   }
 end
 
@@ -75,7 +76,7 @@ local function wide_job(precision)
   }
 end
 
--- Block 0's input needs no gradient, which is where re-entrant recomputation loses those of weights.
+-- Block 0's input needs no gradient, so re-entrant recomputation may lose those of its weights.
 ls.case("recomputed blocks change no bit", {
   tags = tags, matrix = {precision = precisions.names},
 }, function(t, p)
@@ -91,7 +92,9 @@ ls.case("recomputing without the saved random state is caught", {
   tags = tags, matrix = {precision = precisions.names},
 }, function(t, p)
   local job = wide_job(p.precision)
-  local wrong = t:train(job, {recompute = {blocks = {"block1"}, preserve_rng = false}, expect_fail = true})
+  local wrong = t:train(job, {
+    recompute = {blocks = {"block1"}, preserve_rng = false}, expect_fail = true,
+  })
   t:differs(wrong, t:train(job), {"grad/block1.*"})
 end)
 
@@ -106,6 +109,7 @@ ls.case("recomputed blocks run their forward ops again", {tags = tags}, function
 end)
 
 ls.case("recomputed blocks lower the peak of memory", {tags = tags}, function(t)
-  local lean, plain = t:train(large_batch, four_blocks):peak_bytes(), t:train(large_batch):peak_bytes()
+  local lean = t:train(large_batch, four_blocks):peak_bytes()
+  local plain = t:train(large_batch):peak_bytes()
   t:check(lean < plain, ("the peak is %d bytes with recompute, and %d without"):format(lean, plain))
 end)

@@ -14,7 +14,9 @@ local function two_matmuls(width, weights)
 end
 
 local function upstream_job(level, weights)
-  return {model = two_matmuls(784, weights), amp = {level = level, dtype = "f16", loss_scale = 1024}}
+  return {
+    model = two_matmuls(784, weights), amp = {level = level, dtype = "f16", loss_scale = 1024},
+  }
 end
 
 local tags = {"paddle", "parallel", "amp"}

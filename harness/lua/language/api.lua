@@ -1,7 +1,7 @@
 -- Everything that a case can call is declared through this module, which checks the arguments,
 -- refuses unknown names, and keeps the declarations for the manual and for editors.
 --
--- A declaration is {name, meaning, takes = {arguments}, rest = kind, returns = kind, run = function}.
+-- A declaration is {name, meaning, takes = {arguments}, rest = kind, returns = kind, run =}.
 -- An argument is {name, kind, default =, optional =}; `run` gets the checked values.
 local native = require "native"
 local outcome = require "outcome"
@@ -53,7 +53,9 @@ end
 --- A table of functions, such as `ls`. Users get `namespace.public`.
 function api.namespace(name, label, meaning)
   local namespace = new_owner(name, label, meaning)
-  namespace.public = setmetatable({}, {__index = function(_, key) refuse_unknown(namespace, key) end})
+  namespace.public = setmetatable({}, {
+    __index = function(_, key) refuse_unknown(namespace, key) end,
+  })
 
   function namespace.define(declared)
     local run, full_name = register(namespace, declared), label .. "." .. declared[1]

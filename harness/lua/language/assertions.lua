@@ -9,8 +9,8 @@ local text = require "text"
 local Test, Run = runs.Test, runs.Run
 
 local a_argument, b_argument = {"a", Run}, {"b", Run}
-local globs_argument = {"globs", schema.either(schema.list(schema.name, "a list of globs", 1), schema.name),
-  optional = true}
+local globs_argument = {"globs",
+  schema.either(schema.list(schema.name, "a list of globs", 1), schema.name), optional = true}
 
 local function either_holds(a, b, glob)
   return runs.holds(a, glob, native.matches) or runs.holds(b, glob, native.matches)
@@ -33,8 +33,9 @@ local function compare(t, assertion, a, b, globs, tolerance)
   }
   for _, glob in ipairs(request.globs) do
     if not either_holds(a, b, glob) then
-      outcome.asserted{judge = assertion, message = ('the glob "%s" matches nothing in either run%s')
-        :format(glob, text.suggest(glob, native.names(a)))}
+      local hint = text.suggest(glob, native.names(a))
+      local message = ('the glob "%s" matches nothing in either run%s'):format(glob, hint)
+      outcome.asserted{judge = assertion, message = message}
     end
   end
   outcome.asserted(select(2, outcome.need(native.compare(a, b, t.allow, request))))
@@ -60,7 +61,8 @@ Test.define{"equivalent", "Both pass their judges, share inputs and initial weig
     compare(t, "equivalent", a, b, globs)
   end}
 
-Test.define{"close", "For ports: abs(a - b) <= atol + rtol * abs(b). NaN fails; equal infinities pass.",
+Test.define{"close",
+  "For ports: abs(a - b) <= atol + rtol * abs(b). NaN fails; equal infinities pass.",
   takes = {a_argument, b_argument, {"tolerance", schema.record("Tolerance", {
     {"rtol", schema.non_negative, "Relative to b.", default = 0},
     {"atol", schema.non_negative, "Absolute.", default = 0},

@@ -15,7 +15,7 @@ local MOST_CASES = 100000
 local MOST_POINTS = 10000
 
 local options_kind = schema.record("CaseOptions", {
-  {"tags", schema.names, "For `--tags`. A case tagged `slow` runs only with `--all`.", default = {}},
+  {"tags", schema.names, "For `--tags`. One tagged `slow` runs only with `--all`.", default = {}},
   {"matrix", schema.map(schema.list(schema.any, "a list of one or more values", 1),
     "a table of named lists"),
     "The case runs once for each combination, which it gets as `p`.", default = {}},

@@ -14,7 +14,8 @@ local function emit_gradients(g, backward, inputs, gradients)
   local site = {source = native.defined_at(backward)}
   local needed = 0
   for index = 1, inputs.n do
-    if Tensor.fits(inputs[index]) and Tensor.check(inputs[index]).dtype ~= "i64" then needed = index end
+    local input = inputs[index]
+    if Tensor.fits(input) and Tensor.check(input).dtype ~= "i64" then needed = index end
   end
   if gradients.n < needed or gradients.n > inputs.n then
     outcome.mistake_at(site.source, "backward must return a gradient (or nil) for each input: "
@@ -25,8 +26,9 @@ local function emit_gradients(g, backward, inputs, gradients)
     if gradient then
       if not Tensor.fits(gradient) or not Tensor.fits(input)
         or text.shape(gradient:shape()) ~= text.shape(input:shape()) then
-        outcome.mistake_at(site.source, "backward returned %s as the gradient of input %d, which is %s;"
-          .. " they must be tensors of one shape", text.show(gradient), index, text.show(input))
+        outcome.mistake_at(site.source, "backward returned %s as the gradient of input %d, "
+          .. "which is %s; they must be tensors of one shape",
+          text.show(gradient), index, text.show(input))
       end
       graph.emit(g, "custom_gradient", {Tensor.check(gradient), Tensor.check(input)})
     end
@@ -58,7 +60,8 @@ api.ls.define{"custom", "Returns a function with a gradient of your own. AMP cov
     {"forward", schema.callable, "Takes the inputs. Returns the output, then tensors to save.",
       required = true},
     {"backward", schema.callable,
-      "Takes `dy` and the saved tensors. Returns a gradient, or nil, for each input.", required = true},
+      "Takes `dy` and the saved tensors. Returns a gradient, or nil, for each input.",
+      required = true},
   })}},
   returns = schema.callable,
   run = function(functions)

@@ -130,7 +130,11 @@ local function scalar_like(x, number)
   return graph.emit(x.graph, "fill", {}, {reals = {number}, dtype = dtype})
 end
 
-for op, symbol in pairs{add = "+", sub = "-", mul = "*", div = "/"} do
+Tensor.operators = {"unm: " .. Tensor.annotation}
+local SYMBOLS = {add = "+", sub = "-", mul = "*", div = "/"}
+for _, op in ipairs(text.sorted_keys(SYMBOLS)) do
+  local symbol = SYMBOLS[op]
+  table.insert(Tensor.operators, ("%s(%s): %s"):format(op, operand.annotation, Tensor.annotation))
   Tensor.metatable["__" .. op] = function(a, b)
     a = operand.check(a, "the left side of " .. symbol)
     b = operand.check(b, "the right side of " .. symbol)

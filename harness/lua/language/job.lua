@@ -18,8 +18,8 @@ local function flat_optimizer(optimizer, steps)
   end
   local beta1, beta2 = table.unpack(settings.betas or {})
   return {
-    kind = optimizer.kind, rates = rates, momentum = settings.momentum, beta1 = beta1, beta2 = beta2,
-    eps = settings.eps, weight_decay = settings.weight_decay,
+    kind = optimizer.kind, rates = rates, momentum = settings.momentum,
+    beta1 = beta1, beta2 = beta2, eps = settings.eps, weight_decay = settings.weight_decay,
   }
 end
 
@@ -27,7 +27,8 @@ local function flat_clip(clip)
   if (clip.global_norm == nil) == (clip.tensor_norm == nil) then
     outcome.mistake("job.clip needs either global_norm or tensor_norm")
   end
-  return {kind = clip.global_norm and "global" or "tensor", limit = clip.global_norm or clip.tensor_norm}
+  local kind = clip.global_norm and "global" or "tensor"
+  return {kind = kind, limit = clip.global_norm or clip.tensor_norm}
 end
 
 --- Whether the glob covers any of a graph's blocks.
@@ -46,7 +47,8 @@ local function check_amp_list(g, list, path)
     if not is_op[entry] and not job.covers_a_block(g.blocks, entry) then
       local scopes = text.sorted_keys(g.blocks)
       table.move(scopes, 1, #scopes, #words + 1, words)
-      outcome.mistake('%s: "%s" is no op and matches no block%s', path, entry, text.suggest(entry, words))
+      outcome.mistake('%s: "%s" is no op and matches no block%s', path, entry,
+        text.suggest(entry, words))
     end
   end
 end
@@ -137,7 +139,8 @@ function job.build(given, overrides, forward_only)
   for _, key in ipairs(forward_only and TRAINING_ONLY or {}) do flat[key] = nil end
 
   local g = model.trace(flat.model, flat.dtype, forward_only)
-  flat.source, flat.forward_only, flat.leaves, flat.blocks = native.where(), forward_only, g.leaves, g.blocks
+  flat.source, flat.forward_only = native.where(), forward_only
+  flat.leaves, flat.blocks = g.leaves, g.blocks
   flat.optimizer = flat.optimizer and flat_optimizer(flat.optimizer, flat.steps)
   flat.clip = flat.clip and flat_clip(flat.clip)
   flat.overflow = flat.overflow and overflow_list(g, flat.overflow)

@@ -44,10 +44,11 @@ function main.run(file, case)
   local ok, message = sandbox.call(case.source, run_body, file, case)
   local result = outcome.ending or {status = "pass"}
   if not outcome.ending and not ok then
-    result = {status = "error", mistake = true, message = message, case_source = outcome.split(message)}
+    result = {status = "error", mistake = true, message = message}
+    result.case_source = outcome.split(message)
   elseif not outcome.ending and outcome.assertions == 0 then
-    result = {status = "fail", judge = "substance", message = "the case asserts nothing: it made no "
-      .. "assertion, such as t:identical or t:check"}
+    result = {status = "fail", judge = "substance",
+      message = "the case asserts nothing; it needs an assertion such as t:identical or t:check"}
   end
   result.assertions, result.case_source = outcome.assertions, result.case_source or case.source
   return result

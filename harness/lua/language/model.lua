@@ -56,7 +56,7 @@ end
 local dtype_field = {"dtype", schema.dtype{"f32", "f16", "bf16", "f64", "i64"},
   "Default: i64 for a source of integers, else the job's `dtype`."}
 
-define_leaf("input", "Data, split on axis 0 by `dp` and `accumulate`.", schema.record("InputOptions", {
+define_leaf("input", "Split on axis 0 by `dp` and `accumulate`.", schema.record("InputOptions", {
   dtype_field,
   {"fixed", schema.boolean, "Draw once, not at each step.", default = false},
   {"grad", schema.boolean, "Trace its gradient, as `grad/NAME`.", default = false},

@@ -7,7 +7,7 @@ local schema = require "schema"
 local sources = require "sources"
 
 local ls = api.ls.public
-local nn = api.namespace("Layers", "ls.nn", "Layers. Each that has parameters is a block of its own.")
+local nn = api.namespace("Layers", "ls.nn", "Layers. Each with parameters is a block.")
 ls.nn = nn.public
 table.insert(api.ls.fields, {"nn", {annotation = "lockstep.Layers"}, "Layers."})
 
@@ -34,7 +34,7 @@ end
 
 local SPLIT_AXIS = {row = 0, column = 1}
 
-layer("linear", "matmul(x, weight) + bias, with a weight of shape [in, out] and a bias that starts at 0.",
+layer("linear", "matmul(x, weight) + bias. The weight is [in, out]; the bias starts at 0.",
   {x_argument, {"out", length}, options("LinearOptions", {
     {"bias", schema.boolean, "Whether there is a bias.", default = true},
     init,
@@ -89,7 +89,8 @@ nn.define{"split_heads", "[batch, length, heads * width] to [batch, heads, lengt
 nn.define{"merge_heads", "The reverse of `split_heads`.", takes = {x_argument}, returns = Tensor,
   run = function(x) return ls.reshape(ls.transpose(x, 1, 2), {x:size(0), x:size(2), -1}) end}
 
-nn.define{"scaled_dot_product_attention", "softmax(q kᵀ / sqrt(width) + mask) v, on the last two axes.",
+nn.define{"scaled_dot_product_attention",
+  "softmax(q kᵀ / sqrt(width) + mask) v, on the last two axes.",
   takes = {{"q", Tensor}, {"k", Tensor}, {"v", Tensor}, {"mask", Tensor, optional = true}},
   returns = Tensor,
   run = function(q, k, v, mask)

@@ -66,7 +66,9 @@ define("gelu", "x times the normal distribution function of x.",
   {x_argument, options("GeluOptions", {
     {"approximate", schema.word{"none", "tanh"}, "Use erf, or the tanh form.", default = "none"},
   })},
-  function(x, given) return apply("gelu", {x}, {ints = {given.approximate == "tanh" and 1 or 0}}) end)
+  function(x, given)
+    return apply("gelu", {x}, {ints = {given.approximate == "tanh" and 1 or 0}})
+  end)
 
 define("softmax", "Softmax on the last axis, which is the only one that `axis` may name.",
   {x_argument, {"axis", axis_kind, optional = true}}, function(x, axis)
@@ -80,7 +82,9 @@ define("layer_norm", "Normalises the last axis, then multiplies by `gain` and ad
   {x_argument, {"gain", Tensor}, {"bias", Tensor}, options("NormOptions", {
     {"eps", schema.non_negative, "Added to the variance.", default = 1e-5},
   })},
-  function(x, gain, bias, given) return apply("layer_norm", {x, gain, bias}, {reals = {given.eps}}) end)
+  function(x, gain, bias, given)
+    return apply("layer_norm", {x, gain, bias}, {reals = {given.eps}})
+  end)
 
 local probability = schema.number("a number from 0 to 1", function(p) return p >= 0 and p <= 1 end)
 
@@ -102,7 +106,7 @@ define("mse", "The mean of (x - y)².", {x_argument, {"y", Tensor}},
 
 define("cross_entropy", "-log softmax(logits)[label], with classes on the last axis.",
   {{"logits", Tensor}, {"labels", Tensor}, options("CrossEntropyOptions", {
-    {"reduction", schema.word{"mean", "none"}, "One loss, or one for each label.", default = "mean"},
+    {"reduction", schema.word{"mean", "none"}, "One loss, or one per label.", default = "mean"},
   })},
   function(logits, labels, given)
     local losses = apply("cross_entropy", {logits, labels})
@@ -122,7 +126,8 @@ define("reshape", "The same elements in another shape. One length may be -1, to 
         local others = -graph.elements(shape)
         local missing = others > 0 and math.tointeger(graph.elements(x.shape) / others)
         if not missing or table.concat(shape, " ", axis + 1):find("-", 1, true) then
-          outcome.mistake("ls.reshape cannot make %s from %s", text.shape(shape), text.shape(x.shape))
+          outcome.mistake("ls.reshape cannot make %s from %s", text.shape(shape),
+            text.shape(x.shape))
         end
         shape[axis] = missing
       end

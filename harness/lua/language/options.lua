@@ -5,7 +5,8 @@ local schema = require "schema"
 local text = require "text"
 
 local limits = native.limits
-local boolean, integer, positive, record = schema.boolean, schema.integer, schema.positive, schema.record
+local boolean, integer = schema.boolean, schema.integer
+local positive, record = schema.positive, schema.record
 
 local Optimizer = api.class("Optimizer", "optimizer", "an optimizer such as ls.sgd{lr = 0.01}",
   "What `ls.sgd`, `ls.momentum`, `ls.adam` and `ls.adamw` return.")
@@ -19,10 +20,10 @@ local lr = {"lr",
   schema.either(schema.non_negative,
     schema.list(schema.non_negative, "a list of rates", 1, limits.steps),
     schema.kind("function", "(fun(update: integer): number)", "a function of the update's number")),
-  "The learning rate. A list or function gives it by applied update, from 1; a list's last rate stays.",
+  "The learning rate, or one for each applied update, from 1. A list's last rate stays.",
   default = 0.001}
-local l2_decay = {"weight_decay", schema.non_negative, "Adds this times the weight to the gradient.",
-  default = 0}
+local l2_decay = {"weight_decay", schema.non_negative,
+  "Adds this times the weight to the gradient.", default = 0}
 local betas = {"betas", schema.list(fraction, "a list of two numbers", 2, 2),
   "The decay of the first and second moment.", default = {0.9, 0.999}}
 local eps = {"eps", schema.non_negative, "Added to the denominator.", default = 1e-8}
@@ -41,7 +42,8 @@ define_optimizer("momentum", "Gradient descent with a velocity.", record("Moment
 define_optimizer("adam", "Adam.", record("Adam", {lr, betas, eps, l2_decay}))
 define_optimizer("adamw", "Adam with decoupled weight decay.", record("AdamW", {
   lr, betas, eps,
-  {"weight_decay", schema.non_negative, "First multiplies the weight by 1 - lr * this.", default = 0.01},
+  {"weight_decay", schema.non_negative, "First multiplies the weight by 1 - lr * this.",
+    default = 0.01},
 }))
 
 local count = integer(1, (1 << 31) - 1)
@@ -78,13 +80,14 @@ local recompute = record("Recompute", {
 local parallel = record("Parallel", {
   {"dp", integer(1, limits.ranks), "Data-parallel ranks.", default = 1},
   {"tp", integer(1, limits.ranks), "Tensor-parallel ranks.", default = 1},
-  {"sync", schema.word{"placement", "buckets", "manual"}, "How gradients are reduced: by placement; "
-    .. "averaged in buckets during backward; or no_sync and one fused average after it.",
+  {"sync", schema.word{"placement", "buckets", "manual"}, "How gradients are reduced: by "
+    .. "placement; in buckets during backward; or no_sync and one fused average after it.",
     default = "placement"},
   {"reduce_dtype", schema.float_dtype, "The type in which gradients are summed across ranks."},
   {"bucket_bytes", integer(1), "The size at which a bucket closes. Default: Paddle's limits."},
   {"uneven", boolean, "Allow axes that the ranks do not divide.", default = false},
-  {"sequence", boolean, "Between tensor-parallel layers, split activations on axis 1.", default = false},
+  {"sequence", boolean, "Between tensor-parallel layers, split activations on axis 1.",
+    default = false},
   {"zero", integer(0, 2), "Across dp, 1 splits optimizer state and masters, 2 gradients too.",
     default = 0},
 })

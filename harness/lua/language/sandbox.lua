@@ -12,6 +12,8 @@ local sandbox = {
 }
 
 local MOST_PRINTED = 1 << 20
+local OUT_OF_MEMORY = ("out of memory: a case's Lua data may take at most %d MiB")
+  :format(native.limits.memory >> 20)
 
 local globals = {}
 for name in ([[_VERSION assert collectgarbage error getmetatable ipairs next pcall rawequal rawget
@@ -95,7 +97,7 @@ local loading = {}
 
 globals.require = native.entry(function(name)
   if type(name) ~= "string" or not name:find("^[^/.%z][^%z]*$") then
-    outcome.mistake("require takes a module's name, such as \"models.gpt\", not %s", text.show(name))
+    outcome.mistake("require takes a module's name, such as models.gpt, not %s", text.show(name))
   end
   if sandbox.modules[name] == nil then
     if loading[name] then outcome.mistake('module "%s" requires itself', name) end
@@ -119,9 +121,7 @@ function sandbox.call(source, fn, ...)
   if not results[1] then
     -- Lua calls no handler when memory runs out.
     collectgarbage()
-    results[2] = outcome.located(results[2]:gsub("not enough memory$",
-      ("out of memory: a case's Lua data may take at most %d MiB"):format(native.limits.memory >> 20)),
-      source)
+    results[2] = outcome.located(results[2]:gsub("not enough memory$", OUT_OF_MEMORY), source)
   end
   return table.unpack(results, 1, results.n)
 end

@@ -75,7 +75,8 @@ function schema.dtype(names)
 end
 
 function schema.list(item, wants, least, most)
-  local annotation = item.annotation:find("[|(]") and "(" .. item.annotation .. ")" or item.annotation
+  local annotation = item.annotation
+  if annotation:find("[|(]") then annotation = "(" .. annotation .. ")" end
   return schema.plain_table(annotation .. "[]", wants, function(list, path)
     local count = 0
     for _ in next, list do count = count + 1 end
