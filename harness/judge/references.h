@@ -1,0 +1,25 @@
+/* Single steps on the exact kernels, from a traced state and with its masks, up to the point where
+ * the gradients are summed: the f64 twin, and the references that round as a device may. */
+#ifndef LS_JUDGE_REFERENCES_H
+#define LS_JUDGE_REFERENCES_H
+
+#include "harness/judge/trial.h"
+
+typedef struct {
+    const ls_trial *trial;
+    ls_job plain, rounded;
+    ls_plan twin_plan, rounded_plan;
+    ls_device *device;
+    ls_arena arena;
+} ls_references;
+
+/* Close them even when opening fails. */
+bool ls_open_references(ls_references *references, const ls_trial *trial);
+void ls_close_references(ls_references *references);
+
+/* Each runs the trial's current step, which is step 1 of the new trace that it returns. */
+ls_trace *ls_run_twin(ls_references *references);
+/* Variant 0 rounds to nearest. `peak` is the largest value seen, over its dtype's largest. */
+ls_trace *ls_run_reference(ls_references *references, int variant, double *peak);
+
+#endif

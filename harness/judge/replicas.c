@@ -1,0 +1,60 @@
+/* The replicas judge: ranks that hold the same part of a tensor hold the same bits. The other
+ * judges read only the lowest rank's copy, so this one also makes sure that no rank is missing. */
+#include "harness/judge/trial.h"
+#include "reference/base/glob.h"
+
+#include <string.h>
+
+static void reject(ls_trial *trial, const ls_piece *first, const ls_piece *copy, int64_t index) {
+    const double *got = ls_tensor_doubles(&copy->tensor, &trial->arena, trial->error);
+    const double *want = ls_tensor_doubles(&first->tensor, &trial->arena, trial->error);
+    if (!got || !want)
+        return;
+    ls_failure failure =
+        ls_new_failure("replicas", trial->step, "rank %d's copy of %s differs from rank %d's",
+                       copy->rank, copy->name, first->rank);
+    ls_failure_at_element(&failure, copy->name, &copy->tensor.type, got, want, index, 0);
+    failure.index = ls_global_index(&copy->tensor.type, &copy->region, index);
+    failure.type = ls_global_type(&copy->tensor.type, &copy->region);
+    failure.rank = copy->rank;
+    ls_verdict_fail(trial->verdict, &failure);
+}
+
+static void check_piece(ls_trial *trial, const ls_step *step, const ls_piece *piece) {
+    unsigned holders = 0;
+    for (const ls_piece *other = step->pieces; other < step->pieces + step->n_pieces; other++) {
+        if (strcmp(other->name, piece->name) != 0)
+            continue;
+        holders |= 1U << other->rank;
+        if (other->rank <= piece->rank || !ls_same_place(piece, other))
+            continue;
+        const int64_t index = ls_first_difference(&piece->tensor, &other->tensor);
+        if (index >= 0) {
+            reject(trial, piece, other, index);
+            return;
+        }
+    }
+    /* Only the owner of a shard of optimizer state need have it. */
+    if (holders + 1 != 1U << trial->trace->n_ranks && !ls_after_prefix(piece->name, "state/")) {
+        ls_failure failure = ls_new_failure("replicas", trial->step, "rank %d has no %s",
+                                            __builtin_ctz(~holders), piece->name);
+        failure.rank = __builtin_ctz(~holders);
+        snprintf(failure.tensor, sizeof failure.tensor, "%s", piece->name);
+        ls_verdict_fail(trial->verdict, &failure);
+    }
+}
+
+bool ls_judge_replicas(ls_trial *trial) {
+    if (trial->trace->n_ranks == 1) {
+        ls_verdict_note(trial->verdict, LS_JUDGE_REPLICAS, "there is one rank");
+        return true;
+    }
+    ls_verdict_share(trial->verdict, LS_JUDGE_REPLICAS, 0);
+    for (trial->step = -1; ls_next_step(trial);) {
+        const ls_step *step = &trial->trace->steps[trial->step];
+        for (const ls_piece *piece = step->pieces; piece < step->pieces + step->n_pieces; piece++)
+            if (!ls_after_prefix(piece->name, "local_grad/"))
+                check_piece(trial, step, piece);
+    }
+    return trial->error->status == LS_OK;
+}
