@@ -2,6 +2,7 @@
  */
 #include "harness/report/record.h"
 #include "harness/runner/command.h"
+#include "reference/base/glob.h"
 
 #include <string.h>
 
@@ -110,10 +111,22 @@ static bool add_caveats(json_t *caveats, const json_t *record) {
     return ok;
 }
 
-/* The properties that say whether a collective library was at work, or which card. */
-static bool is_headline_property(const char *key) {
-    return strcasecmp(key, "note") == 0 || strcasecmp(key, "device") == 0 ||
-           strcasecmp(key, "collectives") == 0 || strcasecmp(key, "nccl") == 0;
+/* The backend's properties that say what was really at work: which cards, which versions, and
+ * whether a collective library. */
+static bool is_headline(const char *key) {
+    static const char *const globs[] = {"note",   "gpu?",     "gpu??", "device",
+                                        "driver", "*version", "nccl",  "collectives"};
+    for (int i = 0; i < LS_LENGTH(globs); i++)
+        if (ls_glob_matches(globs[i], key))
+            return true;
+    return false;
+}
+
+/* A card's model comes before the first comma; cards of one model make one note. */
+static json_t *make_note(const char *key, const char *value) {
+    if (strncmp(key, "gpu", 3) == 0)
+        return json_stringn(value, strcspn(value, ","));
+    return strcmp(key, "note") == 0 ? json_string(value) : json_sprintf("%s: %s", key, value);
 }
 
 /* Shards exercise different things, so the notes of all of a label's parts are kept, once each. */
@@ -121,15 +134,10 @@ static bool add_notes(json_t *notes, const json_t *part) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(json_object_get(part, "backend"), key, value) {
-        if (!json_is_string(value) || !is_headline_property(key))
+        if (!json_is_string(value) || !is_headline(key))
             continue;
-        json_t *note = strcmp(key, "note") == 0
-                           ? json_incref(value)
-                           : json_sprintf("%s: %s", key, json_string_value(value));
-        bool known = false;
-        for (size_t i = 0; i < json_array_size(notes); i++)
-            known = known || json_equal(note, json_array_get(notes, i));
-        if (known)
+        json_t *note = make_note(key, json_string_value(value));
+        if (ls_array_holds(notes, note))
             json_decref(note);
         else if (!add(notes, note))
             return false;

@@ -22,6 +22,13 @@ double ls_seconds_of(const json_t *object) {
     return json_number_value(json_object_get(object, "seconds"));
 }
 
+bool ls_array_holds(const json_t *array, const json_t *value) {
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_equal(value, json_array_get(array, i)))
+            return true;
+    return false;
+}
+
 size_t ls_count_parts(const json_t *record) {
     const size_t count = json_array_size(json_object_get(record, "parts"));
     return count ? count : 1;

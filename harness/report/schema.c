@@ -55,13 +55,6 @@ static bool has_type(const json_t *value, const json_t *types) {
                     (json_is_integer(value) && strcmp(type, "number") == 0));
 }
 
-static bool is_among(const json_t *value, const json_t *choices) {
-    for (size_t i = 0; i < json_array_size(choices); i++)
-        if (json_equal(value, json_array_get(choices, i)))
-            return true;
-    return false;
-}
-
 static bool check(const checker *in, const json_t *value, const json_t *schema, const place *at);
 
 static bool check_members(const checker *in, const json_t *object, const json_t *schema,
@@ -93,7 +86,7 @@ static bool check(const checker *in, const json_t *value, const json_t *schema, 
     double number = 0;
     if (types && !has_type(value, types))
         return refuse(in, at, "should have the type ", types);
-    if (choices && !is_among(value, choices))
+    if (choices && !ls_array_holds(choices, value))
         return refuse(in, at, "should be one of ", choices);
     if (minimum && json_is_number(value) && json_number_value(value) < json_number_value(minimum))
         return refuse(in, at, "should be at least ", minimum);
