@@ -10,11 +10,12 @@
 json_t *ls_merge_reports(const json_t *reports, ls_error *error);
 
 typedef enum {
+    LS_CHANGED_ENVIRONMENT,
     LS_NEW_FAILURES,
     LS_LOST_COVERAGE,
-    LS_CHANGED_BITS,
     LS_SHRINKING_MARGINS,
-    LS_CHANGED_ENVIRONMENT,
+    LS_CHANGED_BITS,
+    LS_UNCOMPARED_BITS, /* of cases that ran with another seed */
     LS_STILL_FAILING,
     LS_FIXED,
     LS_GAINED_COVERAGE,

@@ -115,7 +115,8 @@ static void note_outcome(differ *in, ls_change_kind kind, const char *name, cons
     if (!*why)
         why = ls_text_at(json_object_get(new, "failure"), "message");
     note(in, kind, name, "%s -> %s%s%.*s", old ? ls_text_at(old, "status") : "absent",
-         new ? ls_text_at(new, "status") : "absent", *why ? ": " : "", (int)strcspn(why, "\n"), why);
+         new ? ls_text_at(new, "status") : "absent", *why ? ": " : "", (int)strcspn(why, "\n"),
+         why);
 }
 
 static void compare_results(differ *in, const char *name, const json_t *old, const json_t *new) {
@@ -138,6 +139,9 @@ static void compare_results(differ *in, const char *name, const json_t *old, con
         const char *before = ls_text_at(old, "digest"), *after = ls_text_at(new, "digest");
         if (same_seed && strcmp(before, after) != 0)
             note(in, LS_CHANGED_BITS, name, "%s -> %s", before, after);
+        if (!same_seed)
+            note(in, LS_UNCOMPARED_BITS, name, "seed %lld -> %lld",
+                 (long long)ls_integer_at(old, "seed"), (long long)ls_integer_at(new, "seed"));
         compare_judges(in, name, old, new, same_seed);
     }
 }
@@ -146,7 +150,8 @@ static void compare_cases(differ *in, const side *of) {
     const json_t *cases = json_object_get(of->record, "cases");
     for (size_t i = 0; in->ok && i < json_array_size(cases); i++) {
         const json_t *result = json_array_get(cases, i), *partner = find_partner(in, of, result);
-        const bool is_file = strcmp(ls_text_at(result, "id"), ls_text_at(result, "file")) == 0;
+        const bool is_file =
+            !strstr(ls_text_at(result, "id"), "::") && ls_flag_at(result, "mistake");
         json_t *name = name_in(in, of, result, of->many_seeds);
         if (name && of == &in->new)
             compare_results(in, json_string_value(name), partner, result);
@@ -166,7 +171,8 @@ static void compare_environments(differ *in, const json_t *old_part, const json_
         const char *after = json_string_value(json_object_get(new, key));
         if (before && after && strcmp(before, after) == 0)
             continue;
-        json_t *subject = in->by_label ? json_sprintf("[%s] %s", ls_part_label(new_part), key) : NULL;
+        json_t *subject =
+            in->by_label ? json_sprintf("[%s] %s", ls_part_label(new_part), key) : NULL;
         note(in, LS_CHANGED_ENVIRONMENT, subject ? json_string_value(subject) : key, "%s -> %s",
              before ? before : "absent", after ? after : "absent");
         json_decref(subject);

@@ -33,14 +33,15 @@ static void print_attribute(FILE *out, const char *name, const char *value) {
 }
 
 /* BACKEND.FILE. Jenkins takes what follows the last dot as the class, so the ending must go. */
-static void print_class(const suite *in, const char *file) {
-    size_t length = strlen(file);
-    if (length > 4 && strcmp(file + length - 4, ".lua") == 0)
+static void print_class(const suite *in, const char *id) {
+    const char *end = strstr(id, "::");
+    size_t length = end ? (size_t)(end - id) : strlen(id);
+    if (length > 4 && strncmp(id + length - 4, ".lua", 4) == 0)
         length -= 4;
     fputs(" classname=\"", in->out);
     ls_print_markup(in->out, ls_text_at(in->tested, "label"));
     fputs(ls_flag_at(in->tested, "gpu") ? "." : " (no GPU).", in->out);
-    ls_print_span(in->out, file, length, LS_MARKUP);
+    ls_print_span(in->out, id, length, LS_MARKUP);
     fputc('"', in->out);
 }
 
@@ -69,7 +70,7 @@ static bool print_case(const suite *in, const json_t *result) {
     if (!name)
         return false;
     fputs("    <testcase", in->out);
-    print_class(in, ls_text_at(result, "file"));
+    print_class(in, ls_text_at(result, "id"));
     print_attribute(in->out, "name", json_string_value(name));
     json_decref(name);
     fprintf(in->out, " time=\"%.3f\"", ls_seconds_of(result));

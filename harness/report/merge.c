@@ -153,8 +153,8 @@ static bool label_parts(merger *in, ls_arena *arena) {
     return true;
 }
 
-/* `seen` maps each run's case names to the part that ran them. Every shard reports a file that does
- * not load; any other case in two shards means that they divided different selections. */
+/* `seen` maps each run's case names to the part that ran them. A case in two shards means that they
+ * divided different selections, and then other cases are in neither. */
 static bool add_case(const merger *in, json_t *seen, json_t *result, size_t part) {
     json_t *name = ls_result_name(result, true);
     json_t *key = name ? json_sprintf("%zu %s", in->run[part], json_string_value(name)) : NULL;
@@ -163,8 +163,6 @@ static bool add_case(const merger *in, json_t *seen, json_t *result, size_t part
     bool ok = repeated || set(in, seen, json_string_value(key), json_integer((json_int_t)part));
     json_decref(name);
     json_decref(key);
-    if (repeated && strcmp(ls_text_at(result, "id"), ls_text_at(result, "file")) == 0)
-        return true;
     if (repeated)
         return ls_fail(in->error, LS_INVALID,
                        "two shards of %s hold the case %s, so they did not select the same cases",
@@ -209,10 +207,10 @@ static bool describe_whole(const merger *in) {
             started = start;
     }
     const char *name = ls_has_many_labels(in->record) ? "several" : ls_part_label(part_at(in, 0));
-    json_t *whole = json_pack("{ss ss* sb sb s{ss sb sb}}", "lockstep",
-                              ls_text_at(part_at(in, 0), "lockstep"), "started",
-                              *started ? started : NULL, "complete", complete, "strict", strict,
-                              "backend", "name", name, "gpu", gpu, "simulated", simulated);
+    json_t *whole =
+        json_pack("{ss ss* sb sb s{ss sb sb}}", "lockstep", ls_text_at(part_at(in, 0), "lockstep"),
+                  "started", *started ? started : NULL, "complete", complete, "strict", strict,
+                  "backend", "name", name, "gpu", gpu, "simulated", simulated);
     return (json_object_update_new(in->record, whole) == 0 || ls_out_of_memory(in->error)) &&
            ls_summarize(in->record, in->error);
 }
@@ -220,7 +218,8 @@ static bool describe_whole(const merger *in) {
 json_t *ls_merge_reports(const json_t *reports, ls_error *error) {
     merger in = {.error = error};
     ls_arena arena = {0};
-    in.record = json_pack("{si s[] s[] s[] s[]}", "schema", 1, "parts", "missing", "faults", "cases");
+    in.record =
+        json_pack("{si s[] s[] s[] s[]}", "schema", 1, "parts", "missing", "faults", "cases");
     in.parts = json_object_get(in.record, "parts");
     bool ok = in.record || ls_out_of_memory(error);
     for (size_t i = 0; i < json_array_size(reports); i++)

@@ -1,5 +1,5 @@
-harness_sources += files('failure.c', 'html.c', 'json.c', 'junit.c', 'markdown.c', 'overview.c',
-  'read.c', 'record.c', 'schema.c', 'text.c', 'write.c')
+harness_sources += files('commands.c', 'diff.c', 'failure.c', 'html.c', 'json.c', 'junit.c',
+  'markdown.c', 'merge.c', 'overview.c', 'read.c', 'record.c', 'schema.c', 'text.c', 'write.c')
 
 foreach name, inputs : {
   'ls_report_schema': files('../../results/report.schema.json'),

@@ -11,9 +11,12 @@
 /* Sets the record's "summary" from its cases. False only when memory is exhausted. */
 bool ls_summarize(json_t *record, ls_error *error);
 
+/* Makes the folder if need be, and waits until no other writer holds it. Closing the descriptor
+ * lets go; -1 is a failure. A file system without locks gives a descriptor that holds nothing. */
+int ls_lock_report_folder(const char *folder, ls_error *error);
 /* Writes report.json, junit.xml, summary.md and index.html into `folder`, which is made if need
  * be. All are written in full under temporary names before any is renamed, so a kill or a full disk
- * never tears a file. Keeping other writers out of the folder is the caller's job. */
+ * never tears a file. The caller holds the folder's lock. */
 bool ls_write_report(const json_t *record, const char *folder, ls_error *error);
 /* Makes a folder and those above it, as far as they are missing. */
 bool ls_make_folder(const char *folder, ls_error *error);

@@ -3,8 +3,10 @@
 #include "harness/report/formats.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -49,6 +51,17 @@ bool ls_make_folder(const char *folder, ls_error *error) {
         *slash = '/';
     }
     return true;
+}
+
+int ls_lock_report_folder(const char *folder, ls_error *error) {
+    if (!make_folder(folder, error))
+        return -1;
+    const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0)
+        cannot_write(folder, errno, error);
+    else
+        flock(descriptor, LOCK_EX);
+    return descriptor;
 }
 
 static bool write_temporary(const paths *path, ls_format *print, const json_t *json,

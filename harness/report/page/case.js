@@ -4,8 +4,8 @@ function badge(entry) {
   return html("span", { class: `badge ${entry.tone}` }, entry.result.status);
 }
 
-function caseName({ result: { id, file }, qualifiers }) {
-  const prefix = file && id.startsWith(file) ? file : "";
+function caseName({ result: { id }, qualifiers }) {
+  const prefix = /^.*?::/.exec(id)?.[0] ?? "";
   return [
     html("span", { class: "file" }, prefix), id.slice(prefix.length),
     html("span", { class: "file" }, qualifiers.map(([key, value]) => ` · ${key} ${value}`)),

@@ -1,7 +1,6 @@
 // The embedded record, and one entry for each of its cases with what the page derives from it.
 
-// A seed may not fit a double, so long ones are read as text.
-const record = JSON.parse(byId("record").textContent.replace(/"seed":(\d{16,})(?=[,}])/g, '"seed":"$1"'));
+const record = JSON.parse(byId("record").textContent);
 const parts = record.parts?.length ? record.parts : [record];
 
 const STATUSES = ["fail", "error", "timeout", "xpass", "xfail", "unsupported", "pass"];
