@@ -64,6 +64,7 @@ subdir('harness')
 lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, install: true,
   build_rpath: openblas_folder, install_rpath: openblas_folder)
 alias_target('program', lockstep, program_modules)
+subdir('harness/report/tests')
 
 foreach folder : ['cases', 'results/expectations', 'tools/adapters']
   if fs.is_dir(folder)

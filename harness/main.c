@@ -7,6 +7,9 @@
 
 /* Name, function, operands, their least and greatest number, summary. */
 static const ls_command commands[] = {
+    {"report", ls_report_command, "REPORT", 1, 1, "Write a report's files again from its JSON"},
+    {"diff", ls_diff_command, "OLD NEW", 2, 2, "Show what changed between two reports"},
+    {"merge", ls_merge_command, "REPORT...", 1, -1, "Join shards, or set runs side by side"},
     {0},
 };
 

@@ -9,9 +9,10 @@ packages_of() {
     case $1 in
     build) echo gcc libc6-dev meson:meson ninja-build:ninja pkg-config:pkg-config liblua5.4-dev \
         libopenblas-openmp-dev libsleef-dev librandom123-dev libjansson-dev ;;
-    test) echo check libmpfr-dev g++ libopenmpi-dev openmpi-bin ;;
+    test) echo check libmpfr-dev g++ libopenmpi-dev openmpi-bin python3-jsonschema cmark-gfm ;;
     lint) echo git:git clang-format:clang-format clang-tidy:clang-tidy libomp-dev \
         lua-check:luacheck shellcheck:shellcheck ;;
+    browser) echo chromium:chromium ;; # Ubuntu has it only as a snap
     frameworks) echo python3-venv ;;
     *) echo "tools/packages.sh: unknown group '$1'" >&2 && return 2 ;;
     esac

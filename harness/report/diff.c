@@ -163,7 +163,7 @@ static void compare_cases(differ *in, const side *of) {
 
 static void compare_environments(differ *in, const json_t *old_part, const json_t *new_part) {
     json_t *old = ls_environment(old_part), *new = ls_environment(new_part);
-    json_t *keys = json_copy(old), *value = NULL;
+    json_t *keys = ls_copy_object(old), *value = NULL;
     const char *key = NULL;
     in->ok = json_object_update(keys, new) == 0 && in->ok;
     json_object_foreach(keys, key, value) {
@@ -173,6 +173,7 @@ static void compare_environments(differ *in, const json_t *old_part, const json_
             continue;
         json_t *subject =
             in->by_label ? json_sprintf("[%s] %s", ls_part_label(new_part), key) : NULL;
+        in->ok = in->ok && (subject || !in->by_label);
         note(in, LS_CHANGED_ENVIRONMENT, subject ? json_string_value(subject) : key, "%s -> %s",
              before ? before : "absent", after ? after : "absent");
         json_decref(subject);
@@ -182,22 +183,12 @@ static void compare_environments(differ *in, const json_t *old_part, const json_
     json_decref(new);
 }
 
-static bool exercised_nccl(const json_t *record, const char *label) {
-    for (size_t i = 0; i < ls_count_parts(record); i++) {
-        const json_t *part = ls_part(record, i);
-        const char *use = ls_text_at(json_object_get(part, "backend"), "nccl");
-        if (strcmp(ls_part_label(part), label) == 0 && strstr(use, "exercised") == use)
-            return true;
-    }
-    return false;
-}
-
 static void compare_parts(differ *in, const json_t *old, const json_t *new) {
     compare_environments(in, old, new);
     if (ls_ran_on_gpu(old) && !ls_ran_on_gpu(new))
         note(in, LS_LOST_COVERAGE, ls_part_label(new), "no GPU is tested any more");
-    if (exercised_nccl(in->old.record, ls_part_label(old)) &&
-        !exercised_nccl(in->new.record, ls_part_label(new)))
+    if (ls_exercised_nccl(in->old.record, ls_part_label(old)) &&
+        !ls_exercised_nccl(in->new.record, ls_part_label(new)))
         note(in, LS_LOST_COVERAGE, ls_part_label(new), "NCCL is not exercised any more");
 }
 

@@ -37,7 +37,7 @@ static void print_rest(const summary *in, size_t count) {
 }
 
 static void print_code(FILE *out, const char *text) {
-    const size_t limit = ls_clip(text, SPAN_BYTES);
+    const size_t limit = ls_clipped_length(text, SPAN_BYTES);
     size_t length = 0;
     int fence = 1;
     for (int run = 0; length < limit && fence < LONGEST_FENCE; length++) {
@@ -76,7 +76,7 @@ static bool print_failure(const summary *in, const json_t *result) {
     fputs("\n\n    ", in->out);
     const char *rest = text;
     if (strlen(text) > BLOCK_BYTES) {
-        const size_t kept = ls_clip(text, BLOCK_BYTES);
+        const size_t kept = ls_clipped_length(text, BLOCK_BYTES);
         const char *last = memrchr(text + kept, '\n', strlen(text + kept) - 1);
         rest = last && strlen(last) <= BLOCK_BYTES ? last + 1 : "";
         text[kept] = '\0';

@@ -42,7 +42,7 @@ static bool append(const merger *in, const char *key, json_t *value) {
 static bool add_part(merger *in, const json_t *source) {
     static const char *const dropped[] = {"schema", "cases", "summary", "faults",
                                           "label",  "parts", "missing"};
-    json_t *part = json_copy((json_t *)source);
+    json_t *part = ls_copy_object(source);
     for (int i = 0; i < LS_LENGTH(dropped); i++)
         json_object_del(part, dropped[i]);
     const bool repeated = ls_array_holds(in->parts, part);
@@ -167,7 +167,7 @@ static bool add_case(const merger *in, json_t *seen, json_t *result, size_t part
         return ls_fail(in->error, LS_INVALID,
                        "two shards of %s hold the case %s, so they did not select the same cases",
                        ls_part_label(part_at(in, part)), ls_text_at(result, "id"));
-    json_t *copy = ok ? json_copy(result) : NULL;
+    json_t *copy = ok ? ls_copy_object(result) : NULL;
     return append(in, "cases", copy) && set(in, copy, "part", json_integer((json_int_t)part));
 }
 

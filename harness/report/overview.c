@@ -145,10 +145,17 @@ static bool add_notes(json_t *notes, const json_t *part) {
     return true;
 }
 
+static const char *describe_hardware(const json_t *record, const json_t *part) {
+    if (!ls_ran_on_gpu(part))
+        return is_simulated(part) ? "a simulation: no GPU, no NCCL" : "no GPU, no NCCL";
+    if (ls_exercised_nccl(record, ls_part_label(part)))
+        return "a real GPU, with NCCL";
+    const bool reports_nccl = *ls_text_at(json_object_get(part, "backend"), "nccl");
+    return reports_nccl ? "a real GPU, but no NCCL" : "a real GPU";
+}
+
 static bool add_tested(json_t *tested, const json_t *record, const json_t *first) {
-    const char *text = ls_ran_on_gpu(first)  ? "real GPU hardware"
-                       : is_simulated(first) ? "a simulation: no GPU, no NCCL"
-                                             : "no GPU, no NCCL";
+    const char *text = describe_hardware(record, first);
     json_t *entry = json_pack("{ss sb ss s[]}", "label", ls_part_label(first), "gpu",
                               ls_ran_on_gpu(first), "text", text, "notes");
     bool ok = add(tested, entry);

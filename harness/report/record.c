@@ -29,6 +29,14 @@ bool ls_array_holds(const json_t *array, const json_t *value) {
     return false;
 }
 
+json_t *ls_copy_object(const json_t *object) {
+    json_t *copy = json_object();
+    if (json_object_update(copy, (json_t *)object) == 0)
+        return copy;
+    json_decref(copy);
+    return NULL;
+}
+
 size_t ls_count_parts(const json_t *record) {
     const size_t count = json_array_size(json_object_get(record, "parts"));
     return count ? count : 1;
@@ -65,6 +73,16 @@ bool ls_has_many_labels(const json_t *record) {
 bool ls_ran_on_gpu(const json_t *part) {
     const json_t *backend = json_object_get(part, "backend");
     return ls_flag_at(backend, "gpu") && !ls_flag_at(backend, "simulated");
+}
+
+bool ls_exercised_nccl(const json_t *record, const char *label) {
+    for (size_t i = 0; i < ls_count_parts(record); i++) {
+        const json_t *part = ls_part(record, i);
+        const char *use = ls_text_at(json_object_get(part, "backend"), "nccl");
+        if (strcmp(ls_part_label(part), label) == 0 && strstr(use, "exercised") == use)
+            return true;
+    }
+    return false;
 }
 
 static bool flatten(json_t *flat, const char *name, json_t *value) {

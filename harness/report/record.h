@@ -10,6 +10,8 @@ bool ls_flag_at(const json_t *object, const char *key);
 json_int_t ls_integer_at(const json_t *object, const char *key); /* 0 when absent */
 double ls_seconds_of(const json_t *object);
 bool ls_array_holds(const json_t *array, const json_t *value);
+/* json_copy, but NULL when memory runs out, where that one would drop keys. */
+json_t *ls_copy_object(const json_t *object);
 
 /* A part says where some cases ran: its backend, host and command. A merged record lists its parts;
  * any other record is its own single part. */
@@ -23,6 +25,8 @@ bool ls_is_first_of_label(const json_t *record, size_t index);
 bool ls_has_many_labels(const json_t *record);
 /* A simulation is no GPU, whatever else the backend says of itself. */
 bool ls_ran_on_gpu(const json_t *part);
+/* Whether the `nccl` property of any backend with this label starts with "exercised". */
+bool ls_exercised_nccl(const json_t *record, const char *label);
 /* A new flat object of texts, such as "backend.name" and "host.cpu". NULL when out of memory. */
 json_t *ls_environment(const json_t *part);
 

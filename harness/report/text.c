@@ -50,7 +50,7 @@ void ls_print_lines(FILE *out, const char *text, const char *indent, ls_syntax s
     }
 }
 
-size_t ls_clip(const char *text, size_t limit) {
+size_t ls_clipped_length(const char *text, size_t limit) {
     size_t length = strnlen(text, limit);
     while (length > 0 && ((unsigned char)text[length] & 0xc0) == 0x80)
         length--;

@@ -15,7 +15,7 @@ void ls_print_markup(FILE *out, const char *text);
 /* The same for several lines: each line break becomes a new line that starts with `indent`. */
 void ls_print_lines(FILE *out, const char *text, const char *indent, ls_syntax syntax);
 /* The length of the longest start of `text`, up to `limit` bytes, that splits no character. */
-size_t ls_clip(const char *text, size_t limit);
+size_t ls_clipped_length(const char *text, size_t limit);
 
 /* What ls_print_failure prints, which the caller frees. NULL when out of memory. */
 char *ls_failure_text(const json_t *result);

@@ -54,7 +54,7 @@ bool ls_make_folder(const char *folder, ls_error *error) {
 }
 
 int ls_lock_report_folder(const char *folder, ls_error *error) {
-    if (!make_folder(folder, error))
+    if (!ls_make_folder(folder, error))
         return -1;
     const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0)

@@ -1,5 +1,7 @@
 #include "harness/runner/command.h"
 
+#include "harness/report/text.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -20,7 +22,9 @@ int ls_usage_error(const ls_invocation *invocation, const char *format, ...) {
 }
 
 int ls_command_error(const ls_invocation *invocation, const ls_error *error) {
-    fprintf(stderr, "lockstep %s: %s\n", invocation->command->name, error->message);
+    fprintf(stderr, "lockstep %s: ", invocation->command->name);
+    ls_print_lines(stderr, error->message, "", LS_PLAIN);
+    fputc('\n', stderr);
     if (error->status == LS_INVALID)
         return LS_EXIT_MISTAKE;
     return error->status == LS_FAILED ? LS_EXIT_FAILED : LS_EXIT_UNAVAILABLE;

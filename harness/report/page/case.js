@@ -91,7 +91,8 @@ function caseBody(entry) {
 function caseRow(entry, open = false) {
   const row = html("details", { class: "case" },
     html("summary", {}, badge(entry),
-      html("span", { class: "name" }, caseName(entry), entry.why && html("span", { class: "why" }, entry.why)),
+      html("span", { class: "name" },
+        html("span", { class: "title" }, caseName(entry)), entry.why && html("span", { class: "why" }, entry.why)),
       meter(entry.share), html("span", { class: "time" }, duration(entry.result.seconds))));
   const build = () => {
     if (row.open && row.children.length === 1) row.append(caseBody(entry));
