@@ -5,3 +5,15 @@ harness_sources += files('agenda.c', 'case_worker.c', 'child.c', 'command.c', 'd
 harness_sources += custom_target('ls_new_case', input: 'new_case.lua', output: 'ls_new_case.c',
   capture: true, command: [embed_text, 'ls_new_case', '@INPUT@'])
 harness_dependencies += threads
+
+scratch_sources = files('tests/scratch.c')
+troubled_device = shared_module('troubled', 'tests/troubled_device.c', name_prefix: '',
+  include_directories: public_header, build_by_default: false,
+  link_with: static_library('renamed_example', '../../kernels/example/example.c',
+    c_args: '-Dlockstep_module=example_module', include_directories: public_header,
+    build_by_default: false))
+harness_tests += {'name': 'runner', 'sources': [files('tests/test_runner.c'), scratch_sources]}
+foreach name : ['commands', 'isolation']
+  harness_tests += {'name': name, 'sources': [files('tests/test_' + name + '.c'), scratch_sources],
+    'runs_program': true, 'depends': [troubled_device]}
+endforeach
