@@ -1,15 +1,21 @@
 /* The program: picks a command and runs it. */
 #include "build_config.h"
 #include "harness/runner/command.h"
+#include "harness/runner/protocol.h"
+#include "harness/runner/signals.h"
 
 #include <stdio.h>
 #include <string.h>
 
 /* Name, function, operands, their least and greatest number, summary. */
 static const ls_command commands[] = {
+    {"run", ls_run_command, "[PATH...]", 0, -1, "Run cases on a backend, and write a report"},
+    {"list", ls_list_command, "[PATH...]", 0, -1, "Print the ids of the cases that would run"},
+    {"new", ls_new_command, "NAME", 1, 1, "Write a working case to NAME.lua"},
     {"report", ls_report_command, "REPORT", 1, 1, "Write a report's files again from its JSON"},
     {"diff", ls_diff_command, "OLD NEW", 2, 2, "Show what changed between two reports"},
     {"merge", ls_merge_command, "REPORT...", 1, -1, "Join shards, or set runs side by side"},
+    {LS_CASE_WORKER, ls_case_worker_command, "", 0, 0, NULL},
     {0},
 };
 
@@ -52,7 +58,9 @@ static int dispatch(int argc, char **argv) {
 
 int main(int argc, char **argv) {
     const int status = dispatch(argc, argv);
-    if (fflush(stdout) == 0 && !ferror(stdout))
+    const bool printed = fflush(stdout) == 0 && !ferror(stdout);
+    ls_deliver_interrupt();
+    if (printed)
         return status;
     fputs("lockstep: cannot write to standard output\n", stderr);
     return status == LS_EXIT_PASSED ? LS_EXIT_FAILED : status;
