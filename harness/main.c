@@ -1,5 +1,6 @@
 /* The program: picks a command and runs it. */
 #include "build_config.h"
+#include "harness/backend/ranks/protocol.h"
 #include "harness/runner/command.h"
 #include "harness/runner/protocol.h"
 #include "harness/runner/signals.h"
@@ -15,6 +16,8 @@ static const ls_command commands[] = {
     {"report", ls_report_command, "REPORT", 1, 1, "Write a report's files again from its JSON"},
     {"diff", ls_diff_command, "OLD NEW", 2, 2, "Show what changed between two reports"},
     {"merge", ls_merge_command, "REPORT...", 1, -1, "Join shards, or set runs side by side"},
+    {"doctor", ls_doctor_command, "", 0, 0, "Say which backends work here, and why others do not"},
+    {LS_RANK_COMMAND, ls_rank_command, "", 0, 0, NULL},
     {LS_CASE_WORKER, ls_case_worker_command, "", 0, 0, NULL},
     {0},
 };

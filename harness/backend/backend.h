@@ -30,6 +30,8 @@ struct ls_backend {
 
     /* The `backend` object of a report, as of now. */
     json_t *(*describe)(ls_backend *backend);
+    /* Optional. Says that the timeout counts from now, for all the jobs of a case together. */
+    void (*begin_case)(ls_backend *backend);
     /* Runs the job unwatched. The caller frees the trace. */
     ls_trace *(*run)(ls_backend *backend, const ls_job *job, ls_error *error);
     /* Runs it again, adding to the verdict. NULL when the backend's ops cannot be watched. */

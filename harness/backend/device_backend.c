@@ -144,6 +144,12 @@ ls_backend *ls_new_device_backend(ls_device *device, ls_peers *peers, ls_error *
     return &self->backend;
 }
 
+void ls_note_fallback(ls_backend *backend, const char *asked_for) {
+    if (strcmp(asked_for, "auto") == 0 && !backend->device->gpu)
+        ((device_backend *)backend)->note =
+            "No GPU was tested: none was found, so the cpu device ran the cases.";
+}
+
 ls_backend *ls_open_device_backend(const ls_backend_config *config, ls_error *error) {
     const ls_device_config device_config = {.options = config->options,
                                             .n_options = config->n_options,
@@ -151,8 +157,7 @@ ls_backend *ls_open_device_backend(const ls_backend_config *config, ls_error *er
                                             .timeout_seconds = config->timeout_seconds};
     ls_device *device = ls_open_device(config->name, &device_config, error);
     ls_backend *backend = device ? ls_new_device_backend(device, NULL, error) : NULL;
-    if (backend && strcmp(config->name, "auto") == 0 && !backend->device->gpu)
-        ((device_backend *)backend)->note =
-            "No GPU was tested: none was found, so the cpu device ran the cases.";
+    if (backend)
+        ls_note_fallback(backend, config->name);
     return backend;
 }

@@ -34,7 +34,10 @@ ls_backend *ls_new_device_backend(ls_device *device, ls_peers *peers, ls_error *
 /* `hook` must outlive its use; NULL removes it. LS_UNSUPPORTED for any other kind of backend. */
 bool ls_set_hook(ls_backend *backend, ls_hook *hook, ls_error *error);
 
-/* These two take only a backend that was made here. */
+/* The rest take only a backend that was made here. */
+
+/* Has the description say so, if `auto` was asked for and found no GPU. */
+void ls_note_fallback(ls_backend *backend, const char *asked_for);
 /* `watcher` may be NULL. The plan, and so each ls_point's op, is freed before this returns. */
 ls_trace *ls_run_watched(ls_backend *backend, const ls_job *job, ls_watcher *watcher,
                          ls_error *error);

@@ -11,3 +11,4 @@ configure_file(output: 'folders.h', configuration: {
   'LS_COMPANION_FOLDER': '"@0@"'.format(bindir_to_prefix / companion_folder)})
 harness_sources += files('checkpoint.c', 'device_backend.c', 'devices.c', 'open.c')
 harness_tests += {'name': 'recorded_hardware', 'sources': files('tests/test_recorded_hardware.c')}
+subdir('ranks')

@@ -1,6 +1,7 @@
 /* The table of backends. The first entry whose glob matches the name opens it. */
 #include "harness/backend/device_backend.h"
 #include "harness/backend/devices.h"
+#include "harness/backend/ranks/ranks.h"
 #include "reference/base/glob.h"
 
 static ls_backend *open_on_device(const ls_backend_config *config, ls_error *error) {
@@ -12,7 +13,7 @@ static ls_backend *open_on_device(const ls_backend_config *config, ls_error *err
                      config->name);
         return NULL;
     }
-    return ls_open_device_backend(config, error);
+    return (config->launcher ? ls_open_launched_backend : ls_open_device_backend)(config, error);
 }
 
 static const struct {

@@ -129,6 +129,8 @@ static json_t *answer(case_worker *worker, const ls_request *request) {
         return json_object(); /* the file has changed, as the runner will see */
     ls_case_context context = {worker->backend, request->seed, worker->judging};
     context.judging.evidence = *request->evidence ? request->evidence : NULL;
+    if (worker->backend->begin_case)
+        worker->backend->begin_case(worker->backend);
     json_t *result = ls_run_case(worker->file, request->index, &context);
     return json_pack("{s:O, s:o, s:o}", "id", id, "result", result, "backend",
                      worker->backend->describe(worker->backend));

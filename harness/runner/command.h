@@ -62,6 +62,8 @@ int ls_new_command(ls_invocation *invocation);
 int ls_report_command(ls_invocation *invocation);
 int ls_diff_command(ls_invocation *invocation);
 int ls_merge_command(ls_invocation *invocation);
+int ls_doctor_command(ls_invocation *invocation);
+int ls_rank_command(ls_invocation *invocation);
 int ls_case_worker_command(ls_invocation *invocation);
 
 #endif

@@ -4,6 +4,7 @@ harness_sources += files('agenda.c', 'case_worker.c', 'child.c', 'command.c', 'd
   'run_command.c', 'settings.c', 'signals.c', 'suite.c')
 harness_sources += custom_target('ls_new_case', input: 'new_case.lua', output: 'ls_new_case.c',
   capture: true, command: [embed_text, 'ls_new_case', '@INPUT@'])
+harness_sources += files('doctor.c', 'rank_command.c')
 harness_dependencies += threads
 
 scratch_sources = files('tests/scratch.c')

@@ -49,3 +49,7 @@ void ls_use_host_memory(ls_device *device) {
     device->download = copy;
     device->finish = finish;
 }
+
+bool ls_uses_host_memory(const ls_device *device) {
+    return device->allocate == allocate;
+}

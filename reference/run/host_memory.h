@@ -6,5 +6,6 @@
 
 /* Sets allocate, release, upload, download and finish. */
 void ls_use_host_memory(ls_device *device);
+bool ls_uses_host_memory(const ls_device *device);
 
 #endif

@@ -1,0 +1,41 @@
+/* What the program and its rank processes tell each other. An order goes to rank 0, which passes it
+ * on, and then returns each rank's answer in turn. Both ends are the same program, so structs
+ * travel as they are. */
+#ifndef LS_RANKS_PROTOCOL_H
+#define LS_RANKS_PROTOCOL_H
+
+#include "harness/backend/backend.h"
+
+#include <limits.h>
+
+/* The hidden command that a launcher is given to start. */
+#define LS_RANK_COMMAND "rank"
+
+typedef enum {
+    LS_ORDER_OPEN, /* for all ranks. Body: the device's name, then keys and values, as C strings */
+    LS_ORDER_RUN,  /* body: a job. Its answer's: a trace of that rank */
+    LS_ORDER_INSPECT, /* the same, watched */
+    LS_ORDER_CALL,    /* one op or collective; see remote_device.c */
+} ls_order_kind;
+
+/* The body follows. */
+typedef struct {
+    ls_order_kind kind;
+    int n_ranks;              /* ranks [0, n_ranks) carry it out */
+    double timeout_seconds;   /* LS_ORDER_OPEN */
+    ls_inspection inspection; /* LS_ORDER_INSPECT, without its pointer */
+    char evidence[PATH_MAX];
+} ls_rank_order;
+
+/* The device's description follows as JSON, then the body. */
+typedef struct {
+    int rank, world_size;
+    ls_error error;         /* LS_OK if the order was carried out */
+    ls_liberties liberties; /* without its pointer */
+    bool can_inspect;
+    ls_failure failure;
+    ls_judge_record judges[LS_JUDGES];
+    size_t description_bytes;
+} ls_rank_answer;
+
+#endif
