@@ -17,3 +17,4 @@ kernels_objects += static_library('cpu',
 
 kernels_tests += {'name': 'cpu_convert', 'sources': files('tests/test_convert.c')}
 kernels_tests += {'name': 'tensor_core', 'sources': files('tests/test_tensor_core.c')}
+kernels_tests += {'name': 'cpu_ops', 'sources': files('tests/test_ops.c')}
