@@ -93,18 +93,18 @@ START_TEST(a_report_that_cannot_be_written_leaves_the_last_one) {
 END_TEST
 
 START_TEST(two_runs_into_one_folder_do_not_mix) {
-    write_troubles("first.lua", "wrong abandon");
-    write_troubles("second.lua", "wrong");
-    shell(0, "mkdir -p out/evidence/mine");
-    shell(128 + SIGTERM, START("first.lua --jobs 1 --out out") RUN
-          "second.lua --out out; cp out/report.json second.json; kill $run; wait $run");
-    const json_t *first = report_in("out"), *second = report_in("second.json");
-    ck_assert_str_eq(column(first, "id"), "first.lua::wrong1");
-    ck_assert_str_eq(column(second, "id"), "second.lua::wrong1");
+    write_troubles("first.lua", "fine abandon");
+    write_troubles("second.lua", "fine");
+    shell(128 + SIGTERM, START("first.lua --jobs 1 --out out") "%s; %s; kill $run; wait $run",
+          "touch $(echo out/evidence/run-*)/saved; mkdir out/evidence/mine",
+          RUN "second.lua --out out; cp out/report.json second.json");
+    ck_assert_str_eq(column(report_in("out"), "id"), "first.lua::fine1");
+    ck_assert_str_eq(column(report_in("second.json"), "id"), "second.lua::fine1");
     shell(1, "grep -rl second.lua out");
-    shell(0, "test -s '%s' && test ! -e '%s' && test -d out/evidence/mine",
-          ls_text_at(json_object_get(result_at(first, 0), "failure"), "saved"),
-          ls_text_at(json_object_get(result_at(second, 0), "failure"), "saved"));
+    /* Evidence outlasts another run's report only while its own run is under way. */
+    shell(0, "test -f out/evidence/run-*/saved");
+    shell(0, RUN "second.lua --out out");
+    ck_assert_str_eq(shell(0, "ls out/evidence"), "mine\n");
 }
 END_TEST
 
