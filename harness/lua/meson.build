@@ -11,3 +11,12 @@ foreach name : language
 endforeach
 configure_file(output: 'language.h',
   configuration: {'LS_LANGUAGE(X)': 'X(' + ') X('.join(language) + ')'})
+
+# What editors complete from, and docs/options.md, are written by the language itself.
+write_options_source = files('write_options.c')
+written_options = files('../../docs/options.md', 'definitions/lockstep.lua')
+install_data('definitions/lockstep.lua', install_dir: get_option('datadir') / 'lockstep' / 'definitions')
+
+foreach name : ['examples', 'files', 'language']
+  harness_tests += {'name': 'lua_' + name, 'sources': files('tests/test_' + name + '.c', 'tests/support.c')}
+endforeach

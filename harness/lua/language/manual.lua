@@ -66,7 +66,7 @@ end
 
 function manual.options()
   local add, result = writer()
-  add("<!-- Written by `ninja -C build manual` from harness/lua/language. Edit it there. -->")
+  add("<!-- Written from harness/lua/language by `ninja -C build update-options`. -->")
   add("# Calls and options\n")
   add("Everything that a case can use; [cases.md](cases.md) is the guide. `?` marks an argument")
   add("that may be left out. Words such as `\"O1\"` may be in either case, and types may be spelt")
@@ -100,7 +100,7 @@ end
 function manual.definitions()
   local add, result = writer()
   add("---@meta lockstep")
-  add("-- Written by `ninja -C build manual` from harness/lua/language. Edit it there.")
+  add("-- Written from harness/lua/language by `ninja -C build update-options`.")
   add("-- luacheck: ignore")
   for _, record in ipairs(schema.records) do
     add("\n---@class lockstep.%s", record.name)

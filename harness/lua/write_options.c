@@ -1,4 +1,4 @@
-/* write_manual [--check] OPTIONS_PAGE DEFINITIONS
+/* write_options [--check] OPTIONS_PAGE DEFINITIONS
  * Writes the two files that describe the case language, or checks that they are current. */
 #include "harness/lua/state.h"
 
@@ -37,7 +37,8 @@ static int make_page(lua_State *lua) {
     lua_call(lua, 0, 1);
     const char *text = lua_tostring(lua, -1);
     if (wanted->check && !holds(wanted->path, text))
-        return luaL_error(lua, "%s is out of date; run `ninja -C build manual`", wanted->path);
+        return luaL_error(lua, "%s is out of date; run `ninja -C build update-options`",
+                          wanted->path);
     if (!wanted->check && !save(wanted->path, text))
         return luaL_error(lua, "cannot write %s", wanted->path);
     return 0;
@@ -46,7 +47,7 @@ static int make_page(lua_State *lua) {
 int main(int argc, char **argv) {
     const bool check = argc > 1 && strcmp(argv[1], "--check") == 0;
     if (argc != 3 + check) {
-        fputs("usage: write_manual [--check] OPTIONS_PAGE DEFINITIONS\n", stderr);
+        fputs("usage: write_options [--check] OPTIONS_PAGE DEFINITIONS\n", stderr);
         return EXIT_FAILURE;
     }
     page pages[] = {{"options", argv[argc - 2], check}, {"definitions", argv[argc - 1], check}};
