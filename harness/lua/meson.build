@@ -15,8 +15,9 @@ configure_file(output: 'language.h',
 # What editors complete from, and docs/options.md, are written by the language itself.
 write_options_source = files('write_options.c')
 written_options = files('../../docs/options.md', 'definitions/lockstep.lua')
-install_data('definitions/lockstep.lua', install_dir: get_option('datadir') / 'lockstep' / 'definitions')
+install_data('definitions/lockstep.lua', install_dir: bundled / 'definitions')
 
 foreach name : ['examples', 'files', 'language']
-  harness_tests += {'name': 'lua_' + name, 'sources': files('tests/test_' + name + '.c', 'tests/support.c')}
+  harness_tests += {'name': 'lua_' + name,
+    'sources': files('tests/test_' + name + '.c', 'tests/support.c')}
 endforeach

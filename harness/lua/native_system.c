@@ -149,8 +149,8 @@ static int context(lua_State *lua) {
     lua_newtable(lua);
     ls_set_integer(lua, "seed", given ? (int64_t)given->seed : 0);
     ls_set_boolean(lua, "judges_skipped", given && given->judging.skipped);
-    /* Only a framework runs ops that are not lockstep's own, and that cannot be watched. */
-    ls_set_boolean(lua, "framework", given && !given->backend->inspect);
+    /* Only a framework has neither a device here nor ops that can be watched elsewhere. */
+    ls_set_boolean(lua, "framework", given && !given->backend->device && !given->backend->inspect);
     return 1;
 }
 

@@ -1,0 +1,577 @@
+---@meta lockstep
+-- Written from harness/lua/language by `ninja -C build update-options`.
+-- luacheck: ignore
+
+---@class lockstep.CaseOptions
+---@field tags? string[] For `--tags`. One tagged `slow` runs only with `--all`.
+---@field matrix? table<string, any[]> The case runs once for each combination, which it gets as `p`.
+---@field allow? ("nonfinite"|"zero"|"unused")[] Waives rules against an empty pass.
+---@field timeout? number Seconds, in place of `--timeout`.
+
+---@class lockstep.InputOptions
+---@field dtype? "f32"|"f16"|"bf16"|"f64"|"i64" Default: i64 for a source of integers, else the job's `dtype`.
+---@field fixed? boolean Draw once, not at each step. Default: false.
+---@field grad? boolean Trace its gradient, as `grad/NAME`. Default: false.
+
+---@class lockstep.ParamOptions
+---@field dtype? "f32"|"f16"|"bf16"|"f64" Default: the job's `dtype`.
+---@field tp? integer The axis that tensor parallelism splits.
+
+---@class lockstep.ConstantOptions
+---@field dtype? "f32"|"f16"|"bf16"|"f64"|"i64" Default: i64 for a source of integers, else the job's `dtype`.
+
+---@class lockstep.ReduceOptions
+---@field keepdim? boolean Keep the reduced axes, with length 1. Default: false.
+
+---@class lockstep.GeluOptions
+---@field approximate? "none"|"tanh" Use erf, or the tanh form. Default: "none".
+
+---@class lockstep.NormOptions
+---@field eps? number Added to the variance. Default: 1e-05.
+
+---@class lockstep.CrossEntropyOptions
+---@field reduction? "mean"|"none" One loss, or one per label. Default: "mean".
+
+---@class lockstep.Custom
+---@field forward function Takes the inputs. Returns the output, then tensors to save.
+---@field backward function Takes `dy` and the saved tensors. Returns a gradient, or nil, for each input.
+
+---@class lockstep.Sgd
+---@field lr? number|number[]|(fun(update: integer): number) The learning rate, or one for each applied update, from 1. A list's last rate stays. Default: 0.001.
+---@field weight_decay? number Adds this times the weight to the gradient. Default: 0.
+
+---@class lockstep.Momentum
+---@field lr? number|number[]|(fun(update: integer): number) The learning rate, or one for each applied update, from 1. A list's last rate stays. Default: 0.001.
+---@field momentum? number The decay of the velocity. Default: 0.9.
+---@field weight_decay? number Adds this times the weight to the gradient. Default: 0.
+
+---@class lockstep.Adam
+---@field lr? number|number[]|(fun(update: integer): number) The learning rate, or one for each applied update, from 1. A list's last rate stays. Default: 0.001.
+---@field betas? number[] The decay of the first and second moment. Default: {0.9,0.999}.
+---@field eps? number Added to the denominator. Default: 1e-08.
+---@field weight_decay? number Adds this times the weight to the gradient. Default: 0.
+
+---@class lockstep.AdamW
+---@field lr? number|number[]|(fun(update: integer): number) The learning rate, or one for each applied update, from 1. A list's last rate stays. Default: 0.001.
+---@field betas? number[] The decay of the first and second moment. Default: {0.9,0.999}.
+---@field eps? number Added to the denominator. Default: 1e-08.
+---@field weight_decay? number First multiplies the weight by 1 - lr * this. Default: 0.01.
+
+---@class lockstep.DynamicScale
+---@field init? number The first scale. Default: 65536.
+---@field grow? number Multiplies the scale after `grow_after` good steps in a row. Default: 2.
+---@field grow_after? integer See `grow`. Default: 2000.
+---@field shrink? number Multiplies it after `shrink_after` overflows in a row. Default: 0.5.
+---@field shrink_after? integer See `shrink`. Default: 1.
+
+---@class lockstep.Amp
+---@field level? "O1"|"O2" O1 casts at each use; O2 also stores parameters in 16 bits. Default: "O1".
+---@field dtype? "f16"|"bf16" The 16-bit type. Default: "f16".
+---@field loss_scale? number|lockstep.DynamicScale A fixed scale, or a dynamic one. With bf16 a dynamic scale stays at `init`.
+---@field promote? boolean|"activations" `true`: Paddle's eager rules. `false`: its static rules. `"activations"`: as `true`, but parameters do not vote, as in its auto-parallel pass. Default: true.
+---@field white? string[] Op names or scope globs that run in 16 bits.
+---@field black? string[] Op names or scope globs that run in f32.
+---@field cast_params? boolean Store parameters in 16 bits. Default: true at O2.
+---@field master_weights? boolean Update f32 copies, made before rounding. Default: true at O2.
+---@field master_grad? boolean Widen each gradient before it is unscaled. Default: false.
+
+---@class lockstep.Recompute
+---@field blocks? (string|string[])[] The blocks to recompute. A nested list is one region.
+---@field segments? integer Paddle's split of the n top-level blocks: the first `segments - 1` runs of `n // segments` blocks are recomputed.
+---@field preserve_rng? boolean Recompute with the random state of the forward pass. Default: true.
+
+---@class lockstep.Parallel
+---@field dp? integer Data-parallel ranks. Default: 1.
+---@field tp? integer Tensor-parallel ranks. Default: 1.
+---@field sync? "placement"|"buckets"|"manual" How gradients are reduced: by placement; in buckets during backward; or no_sync and one fused average after it. Default: "placement".
+---@field reduce_dtype? "f32"|"f16"|"bf16"|"f64" The type in which gradients are summed across ranks.
+---@field bucket_bytes? integer The size at which a bucket closes. Default: Paddle's limits.
+---@field uneven? boolean Allow axes that the ranks do not divide. Default: false.
+---@field sequence? boolean Between tensor-parallel layers, split activations on axis 1. Default: false.
+---@field zero? integer Across dp, 1 splits optimizer state and masters, 2 gradients too. Default: 0.
+
+---@class lockstep.Overflow
+---@field step integer The step.
+---@field rank? integer The rank. Default: 0.
+---@field param string The parameter whose gradient's first element becomes infinite.
+
+---@class lockstep.Clip
+---@field global_norm? number The limit of the norm of all gradients together.
+---@field tensor_norm? number The limit of each gradient's own norm.
+
+---@class lockstep.Job
+---@field model? fun(m: lockstep.Model): lockstep.Tensor|false Returns the loss.
+---@field steps? integer|false Training steps. Default: 1.
+---@field dtype? "f32"|"f16"|"bf16"|"f64"|false The type of tensors that name none. Default: "f32".
+---@field seed? integer|false Mixed with `--seed`, so that `--repeat` always varies it. Default: 0.
+---@field optimizer? lockstep.Optimizer|false Without one, nothing updates.
+---@field clip? lockstep.Clip|false Gradient clipping, of one of the two kinds.
+---@field amp? lockstep.Amp|false Mixed precision.
+---@field recompute? lockstep.Recompute|false Free activations and make them again in the backward pass.
+---@field parallel? lockstep.Parallel|false The plan: dp × tp ranks.
+---@field accumulate? integer|integer[]|false Micro-batches of the global batch: their number, or the rows in each. Default: 1.
+---@field overflow? lockstep.Overflow[]|lockstep.Overflow|false Forces a gradient to overflow.
+---@field restart_after? integer|false After this step, save all state and load it again.
+---@field expect_fail? boolean|string A deliberately wrong job, or the reason why it is: some judge must fail it. Default: false.
+
+---@class lockstep.Place
+---@field step? integer From 1.
+---@field rank? integer From 0: the dp index * tp + the tp index.
+
+---@class lockstep.Filter
+---@field op? string An op's name, as docs/ops.md lists them.
+---@field dtype? "f32"|"f16"|"bf16"|"f64"|"i64"|"u8" As in Paddle's op statistics: an optimizer has its parameter's type, any other op that of its first floating input.
+---@field phase? "forward"|"recompute"|"backward"|"update" The part of the step.
+---@field scope? string A glob for a block. Blocks inside it count too.
+---@field multi_precision? boolean Whether an optimizer op updates a master weight.
+
+---@class lockstep.Tolerance
+---@field rtol? number Relative to b. Default: 0.
+---@field atol? number Absolute. Default: 0.
+
+---@class lockstep.LinearOptions
+---@field bias? boolean Whether there is a bias. Default: true.
+---@field init? lockstep.Source The source of the weight. Default: `ls.xavier()`.
+---@field tp? "column"|"row" Tensor parallelism splits the outputs, or the inputs.
+
+---@class lockstep.EmbeddingOptions
+---@field init? lockstep.Source The source of the weight. Default: `ls.xavier()`.
+---@field tp? "column"|"row" Tensor parallelism splits the width, or the vocabulary.
+
+---@class lockstep.NormLayerOptions
+---@field eps? number Added under the root. Default: 1e-05.
+
+--- What `require "lockstep"` returns.
+---@class lockstep.Library
+---@field nn lockstep.Layers Layers.
+local Library = {}
+
+--- Declares a case. `options` may be left out.
+---@param name string
+---@param options? lockstep.CaseOptions|function
+---@param body? fun(t: lockstep.Test, p: table<string, any>)
+function Library.case(name, options, body) end
+
+--- Normally distributed.
+---@param mean? number
+---@param std? number
+---@return lockstep.Source
+function Library.normal(mean, std) end
+
+--- Uniform between `lo` and `hi`.
+---@param lo? number
+---@param hi? number
+---@return lockstep.Source
+function Library.uniform(lo, hi) end
+
+--- Uniform i64 from `lo` to `hi - 1`.
+---@param lo integer
+---@param hi integer
+---@return lockstep.Source
+function Library.integers(lo, hi) end
+
+--- Uniform within ±sqrt(6 / (fan in + fan out)).
+---@return lockstep.Source
+function Library.xavier() end
+
+--- The same value everywhere.
+---@param value number
+---@return lockstep.Source
+function Library.fill(value) end
+
+--- A tensor of a safetensors file. A relative path starts at the case's folder.
+---@param path string
+---@param key string
+---@return lockstep.Source
+function Library.file(path, key) end
+
+--- The matrix product. Leading axes broadcast; a vector counts as a row or column.
+---@param a lockstep.Tensor
+---@param b lockstep.Tensor
+---@return lockstep.Tensor
+function Library.matmul(a, b) end
+
+--- x, rounded to a floating type.
+---@param x lockstep.Tensor
+---@param dtype "f32"|"f16"|"bf16"|"f64"
+---@return lockstep.Tensor
+function Library.cast(x, dtype) end
+
+--- The sum over one axis, or over all.
+---@param x lockstep.Tensor
+---@param axis? integer
+---@param options? lockstep.ReduceOptions
+---@return lockstep.Tensor
+function Library.sum(x, axis, options) end
+
+--- The mean over one axis, or over all.
+---@param x lockstep.Tensor
+---@param axis? integer
+---@param options? lockstep.ReduceOptions
+---@return lockstep.Tensor
+function Library.mean(x, axis, options) end
+
+--- The square root.
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Library.sqrt(x) end
+
+--- 1 / sqrt(x).
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Library.rsqrt(x) end
+
+--- The exponential.
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Library.exp(x) end
+
+--- The natural logarithm.
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Library.log(x) end
+
+--- max(x, 0).
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Library.relu(x) end
+
+--- The hyperbolic tangent.
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Library.tanh(x) end
+
+--- 1 / (1 + exp(-x)).
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Library.sigmoid(x) end
+
+--- x times the normal distribution function of x.
+---@param x lockstep.Tensor
+---@param options? lockstep.GeluOptions
+---@return lockstep.Tensor
+function Library.gelu(x, options) end
+
+--- Softmax on the last axis, which is the only one that `axis` may name.
+---@param x lockstep.Tensor
+---@param axis? integer
+---@return lockstep.Tensor
+function Library.softmax(x, axis) end
+
+--- Normalises the last axis, then multiplies by `gain` and adds `bias`.
+---@param x lockstep.Tensor
+---@param gain lockstep.Tensor
+---@param bias lockstep.Tensor
+---@param options? lockstep.NormOptions
+---@return lockstep.Tensor
+function Library.layer_norm(x, gain, bias, options) end
+
+--- Zeroes each element with probability p, and divides the others by 1 - p.
+---@param x lockstep.Tensor
+---@param p number
+---@return lockstep.Tensor
+function Library.dropout(x, p) end
+
+--- The rows of `table` that `ids` name.
+---@param table lockstep.Tensor
+---@param ids lockstep.Tensor
+---@return lockstep.Tensor
+function Library.embedding(table, ids) end
+
+--- The mean of (x - y)².
+---@param x lockstep.Tensor
+---@param y lockstep.Tensor
+---@return lockstep.Tensor
+function Library.mse(x, y) end
+
+--- -log softmax(logits)[label], with classes on the last axis.
+---@param logits lockstep.Tensor
+---@param labels lockstep.Tensor
+---@param options? lockstep.CrossEntropyOptions
+---@return lockstep.Tensor
+function Library.cross_entropy(logits, labels, options) end
+
+--- sum(x * weight) / sum(weight), for tensors of one shape.
+---@param x lockstep.Tensor
+---@param weight lockstep.Tensor
+---@return lockstep.Tensor
+function Library.weighted_mean(x, weight) end
+
+--- The same elements in another shape. One length may be -1, to be worked out.
+---@param x lockstep.Tensor
+---@param shape integer[]
+---@return lockstep.Tensor
+function Library.reshape(x, shape) end
+
+--- Swaps two axes.
+---@param x lockstep.Tensor
+---@param a integer
+---@param b integer
+---@return lockstep.Tensor
+function Library.transpose(x, a, b) end
+
+--- Elements `from` to `to - 1` of an axis.
+---@param x lockstep.Tensor
+---@param axis integer
+---@param from integer
+---@param to integer
+---@return lockstep.Tensor
+function Library.slice(x, axis, from, to) end
+
+--- Joins tensors along an axis.
+---@param list lockstep.Tensor[]
+---@param axis integer
+---@return lockstep.Tensor
+function Library.concat(list, axis) end
+
+--- Returns a function with a gradient of your own. AMP covers both parts.
+---@param functions lockstep.Custom
+---@return function
+function Library.custom(functions) end
+
+--- Plain gradient descent.
+---@param settings? lockstep.Sgd
+---@return lockstep.Optimizer
+function Library.sgd(settings) end
+
+--- Gradient descent with a velocity.
+---@param settings? lockstep.Momentum
+---@return lockstep.Optimizer
+function Library.momentum(settings) end
+
+--- Adam.
+---@param settings? lockstep.Adam
+---@return lockstep.Optimizer
+function Library.adam(settings) end
+
+--- Adam with decoupled weight decay.
+---@param settings? lockstep.AdamW
+---@return lockstep.Optimizer
+function Library.adamw(settings) end
+
+--- Draws depend only on seed, name, step and index. They are made in f32, then converted.
+---@class lockstep.Source
+local Source = {}
+
+--- A value in a model. `+ - * /` and unary `-` broadcast; a number takes the tensor's type.
+---@class lockstep.Tensor
+---@operator unm: lockstep.Tensor
+---@operator add(lockstep.Tensor|number): lockstep.Tensor
+---@operator div(lockstep.Tensor|number): lockstep.Tensor
+---@operator mul(lockstep.Tensor|number): lockstep.Tensor
+---@operator sub(lockstep.Tensor|number): lockstep.Tensor
+local Tensor = {}
+
+--- Puts x into the trace as `value/NAME`, and returns it.
+---@param name string
+---@return lockstep.Tensor
+function Tensor:as(name) end
+
+--- The global length of an axis.
+---@param axis integer
+---@return integer
+function Tensor:size(axis) end
+
+--- The global lengths of all axes.
+---@return integer[]
+function Tensor:shape() end
+
+--- The argument of a model. Shapes are global: a job means the same mathematics under every plan.
+---@class lockstep.Model
+local Model = {}
+
+--- Split on axis 0 by `dp` and `accumulate`.
+---@param name string
+---@param shape integer[]
+---@param source lockstep.Source|number[]
+---@param options? lockstep.InputOptions
+---@return lockstep.Tensor
+function Model:input(name, shape, source, options) end
+
+--- A tensor that is trained.
+---@param name string
+---@param shape integer[]
+---@param source lockstep.Source|number[]
+---@param options? lockstep.ParamOptions
+---@return lockstep.Tensor
+function Model:param(name, shape, source, options) end
+
+--- Never split or trained: masks, rotary tables.
+---@param name string
+---@param shape integer[]
+---@param source lockstep.Source|number[]
+---@param options? lockstep.ConstantOptions
+---@return lockstep.Tensor
+function Model:constant(name, shape, source, options) end
+
+--- Returns `fn(...)`. A scope that can be recomputed; names inside get the prefix `name.`
+---@param name string
+---@param fn function
+---@param ... any
+---@return any
+function Model:block(name, fn, ...) end
+
+--- What `ls.sgd`, `ls.momentum`, `ls.adam` and `ls.adamw` return.
+---@class lockstep.Optimizer
+local Optimizer = {}
+
+--- The first argument of a case.
+---@class lockstep.Test
+---@field seed integer The seed of this run of the case.
+local Test = {}
+
+--- Runs a job and judges it against the reference. Overrides replace whole top-level keys; `false` removes one.
+---@param job lockstep.Job
+---@param overrides? lockstep.Job
+---@return lockstep.Run
+function Test:train(job, overrides) end
+
+--- Forward only. The tensor that the model returns, of any shape, is `out`.
+---@param model function
+---@param job? lockstep.Job
+---@return lockstep.Run
+function Test:eval(model, job) end
+
+--- The job's program, for counting. Unsupported on a framework.
+---@param job lockstep.Job
+---@param overrides? lockstep.Job
+---@return lockstep.Program
+function Test:compile(job, overrides) end
+
+--- The tensors are equal bit for bit.
+---@param a lockstep.Run
+---@param b lockstep.Run
+---@param globs? string[]|string
+function Test:identical(a, b, globs) end
+
+--- Some bit differs; under each glob, where globs are given.
+---@param a lockstep.Run
+---@param b lockstep.Run
+---@param globs? string[]|string
+function Test:differs(a, b, globs) end
+
+--- Both pass their judges, share inputs and initial weights, and from each of a's states one f64 step of both jobs agrees.
+---@param a lockstep.Run
+---@param b lockstep.Run
+---@param globs? string[]|string
+function Test:equivalent(a, b, globs) end
+
+--- For ports: abs(a - b) <= atol + rtol * abs(b). NaN fails; equal infinities pass.
+---@param a lockstep.Run
+---@param b lockstep.Run
+---@param tolerance lockstep.Tolerance
+---@param globs? string[]|string
+function Test:close(a, b, tolerance, globs) end
+
+--- Two Lua values, or tables of them, are equal. Any NaN equals any other.
+---@param got? any
+---@param want? any
+---@param message? string
+function Test:equal(got, want, message) end
+
+--- The condition is neither false nor nil.
+---@param condition? any
+---@param message? any
+function Test:check(condition, message) end
+
+--- `fn` raises an error, or fails an assertion, whose message contains `text`.
+---@param text string
+---@param fn function
+function Test:raises(text, fn) end
+
+--- A judged run. Its tensors are global, and assertions on it cover every step.
+---@class lockstep.Run
+local Run = {}
+
+--- A view of one step, one rank, or both. It can be used as a run.
+---@param place lockstep.Place
+---@return lockstep.Run
+function Run:at(place) end
+
+--- A tensor of the last step, or of the view's, as a flat row-major list.
+---@param name string
+---@return number[]
+function Run:values(name) end
+
+--- The measured peak of live tensors, on the view's rank or the fullest.
+---@return integer
+function Run:peak_bytes() end
+
+--- How many such ops rank 0 executed, over the view's steps.
+---@param filter? lockstep.Filter
+---@return integer
+function Run:count(filter) end
+
+--- One training step of rank 0, after every pass.
+---@class lockstep.Program
+local Program = {}
+
+--- How many such ops the program has.
+---@param filter? lockstep.Filter
+---@return integer
+function Program:count(filter) end
+
+--- Layers. Each with parameters is a block.
+---@class lockstep.Layers
+local Layers = {}
+
+--- matmul(x, weight) + bias. The weight is [in, out]; the bias starts at 0.
+---@param m lockstep.Model
+---@param name string
+---@param x lockstep.Tensor
+---@param out integer
+---@param options? lockstep.LinearOptions
+---@return lockstep.Tensor
+function Layers.linear(m, name, x, out, options) end
+
+--- Looks ids up in a table of shape [count, width].
+---@param m lockstep.Model
+---@param name string
+---@param ids lockstep.Tensor
+---@param count integer
+---@param width integer
+---@param options? lockstep.EmbeddingOptions
+---@return lockstep.Tensor
+function Layers.embedding(m, name, ids, count, width, options) end
+
+--- ls.layer_norm with a gain that starts at 1 and a bias that starts at 0.
+---@param m lockstep.Model
+---@param name string
+---@param x lockstep.Tensor
+---@param options? lockstep.NormLayerOptions
+---@return lockstep.Tensor
+function Layers.layer_norm(m, name, x, options) end
+
+--- x / sqrt(mean(x²) + eps) on the last axis, times a gain that starts at 1.
+---@param m lockstep.Model
+---@param name string
+---@param x lockstep.Tensor
+---@param options? lockstep.NormLayerOptions
+---@return lockstep.Tensor
+function Layers.rms_norm(m, name, x, options) end
+
+--- x * sigmoid(x).
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Layers.silu(x) end
+
+--- [batch, length, heads * width] to [batch, heads, length, width].
+---@param x lockstep.Tensor
+---@param heads integer
+---@return lockstep.Tensor
+function Layers.split_heads(x, heads) end
+
+--- The reverse of `split_heads`.
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Layers.merge_heads(x) end
+
+--- softmax(q kᵀ / sqrt(width) + mask) v, on the last two axes.
+---@param q lockstep.Tensor
+---@param k lockstep.Tensor
+---@param v lockstep.Tensor
+---@param mask? lockstep.Tensor
+---@return lockstep.Tensor
+function Layers.scaled_dot_product_attention(q, k, v, mask) end
+
+return Library

@@ -17,7 +17,8 @@ ls.case("pass: learning rates by list and by function", function(t)
 end)
 
 ls.case("pass: momentum, decay and the clips", function(t)
-  t:equal(weights(t, {steps = 2, optimizer = ls.momentum{lr = 0.25, momentum = 0.5}}), {0.75, 0.375})
+  t:equal(weights(t, {steps = 2, optimizer = ls.momentum{lr = 0.25, momentum = 0.5}}),
+    {0.75, 0.375})
   t:equal(weights(t, {steps = 1, optimizer = ls.sgd{lr = 0.25, weight_decay = 1}}), {0.5})
   t:equal(weights(t, {steps = 1, optimizer = ls.sgd{lr = 1}, clip = {global_norm = 0.5}}), {0.5})
   t:equal(weights(t, {steps = 1, optimizer = ls.sgd{lr = 1}, clip = {tensor_norm = 0.25}}), {0.75})

@@ -26,7 +26,7 @@ static void apply_tag(ls_backend *backend, const char *tag) {
     else if (strcmp(tag, "broken") == 0)
         backend->run = break_run;
     else if (strcmp(tag, "framework") == 0)
-        backend->inspect = NULL;
+        backend->inspect = NULL, backend->device = NULL;
     else if (strcmp(tag, "unrepeatable tanh") == 0)
         backend->liberties.unrepeatable = unrepeatable;
     else
@@ -69,6 +69,7 @@ START_TEST(cases_end_as_their_names_say) {
     json_array_foreach(cases, index, entry) {
         ls_backend *backend = open_cpu();
         const char *tag = json_string_value(json_array_get(json_object_get(entry, "tags"), 0));
+        const ls_backend original = *backend;
         if (tag)
             apply_tag(backend, tag);
         json_t *result = run_case(file, (int)index, backend, 7);
@@ -79,6 +80,7 @@ START_TEST(cases_end_as_their_names_say) {
             wrong++;
         }
         json_decref(result);
+        *backend = original;
         backend->close(backend);
     }
     ck_assert_uint_gt(index, 0);
