@@ -15,7 +15,7 @@ typedef struct {
     const char *note;
 } device_backend;
 
-static json_t *liberties_json(const ls_liberties *liberties) {
+json_t *ls_liberties_json(const ls_liberties *liberties) {
     json_t *unrepeatable = json_array();
     for (const char *const *op = liberties->unrepeatable; op && *op; op++)
         json_array_append_new(unrepeatable, ls_json_text(*op));
@@ -29,9 +29,9 @@ static json_t *liberties_json(const ls_liberties *liberties) {
 static json_t *describe(ls_backend *backend) {
     const device_backend *self = (const device_backend *)backend;
     ls_device *device = self->device;
-    json_t *json =
-        json_pack("{s:o, s:b, s:b, s:o}", "name", ls_json_text(device->name), "gpu", device->gpu,
-                  "simulated", device->simulated, "liberties", liberties_json(&device->liberties));
+    json_t *json = json_pack("{s:o, s:b, s:b, s:o}", "name", ls_json_text(device->name), "gpu",
+                             device->gpu, "simulated", device->simulated, "liberties",
+                             ls_liberties_json(&device->liberties));
     if (self->note)
         json_object_set_new(json, "note", json_string(self->note));
     const ls_property *property = device->describe ? device->describe(device) : NULL;

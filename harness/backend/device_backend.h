@@ -44,4 +44,7 @@ ls_trace *ls_run_watched(ls_backend *backend, const ls_job *job, ls_watcher *wat
 /* NULL when every rank runs in this process. */
 ls_peers *ls_backend_peers(const ls_backend *backend);
 
+/* The `liberties` of a report's backend. */
+json_t *ls_liberties_json(const ls_liberties *liberties);
+
 #endif

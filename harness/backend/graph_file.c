@@ -26,6 +26,14 @@ static json_t *attrs_json(const ls_op *op) {
 
 static json_t *value_json(const ls_value *value) {
     json_t *json = ls_type_json(&value->type);
+    if (value->partial) {
+        json_t *axes = json_array();
+        if (value->partial & 1U << LS_MESH_MICRO)
+            axes = ls_json_plus(axes, json_string("micro"));
+        if (value->partial & 1U << LS_MESH_DP)
+            axes = ls_json_plus(axes, json_string("dp"));
+        json = ls_json_with(json, "summand_over", axes);
+    }
     const ls_type global = ls_global_type(&value->type, &value->region);
     if (ls_same_shape(&global, &value->type))
         return json;

@@ -12,3 +12,11 @@ configure_file(output: 'folders.h', configuration: {
 harness_sources += files('checkpoint.c', 'device_backend.c', 'devices.c', 'open.c')
 harness_tests += {'name': 'recorded_hardware', 'sources': files('tests/test_recorded_hardware.c')}
 subdir('ranks')
+harness_sources += files('adapter.c', 'adapter_check.c', 'adapter_folder.c', 'adapter_process.c')
+
+sample_job = files('tests/sample_job.c')
+harness_tests += [
+  {'name': 'safetensors', 'sources': files('tests/test_safetensors.c')},
+  {'name': 'formats', 'sources': files('tests/test_formats.c') + sample_job},
+  {'name': 'adapter', 'sources': files('tests/test_adapter.c') + sample_job},
+]

@@ -1,4 +1,5 @@
 /* The table of backends. The first entry whose glob matches the name opens it. */
+#include "harness/backend/adapter.h"
 #include "harness/backend/device_backend.h"
 #include "harness/backend/devices.h"
 #include "harness/backend/ranks/ranks.h"
@@ -20,7 +21,8 @@ static const struct {
     const char *glob;
     ls_backend *(*open)(const ls_backend_config *config, ls_error *error);
 } backends[] = {
-    {"*", open_on_device},
+    {"torch", ls_open_adapter},       {"torch:cuda", ls_open_adapter}, {"paddle", ls_open_adapter},
+    {"paddle:cuda", ls_open_adapter}, {"adapter:*", ls_open_adapter},  {"*", open_on_device},
 };
 
 ls_backend *ls_open_backend(const ls_backend_config *config, ls_error *error) {

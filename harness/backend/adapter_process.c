@@ -1,0 +1,211 @@
+#include "harness/backend/adapter_process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { STDERR_TAIL = 1200, MAX_LINE = 64 << 20, CHUNK = 1 << 16, POLL_MILLISECONDS = 100 };
+
+/* The adapter is asked to end first, so that it does not write into a folder being removed. */
+static const char guard_script[] =
+    "trap '' TERM; read -r _; kill -TERM 0; rm -rf -- \"$1\"; kill -KILL 0";
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status, (void)kind, (void)walk;
+    remove(path);
+    return 0;
+}
+
+void ls_remove_folder(const char *path) {
+    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+/* posix_spawn, since a process that has started OpenMP or CUDA must not fork. A group of 0 starts a
+ * new one. Returns an errno. */
+static int spawn(pid_t *child, const char *const *argv, int input_output, int log, pid_t group) {
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    if (posix_spawnattr_init(&attributes) != 0 || posix_spawn_file_actions_init(&actions) != 0)
+        return ENOMEM;
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
+                                              POSIX_SPAWN_SETSIGDEF);
+    posix_spawnattr_setpgroup(&attributes, group);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    int problem = ENOMEM;
+    if (posix_spawn_file_actions_adddup2(&actions, input_output, STDIN_FILENO) == 0 &&
+        posix_spawn_file_actions_adddup2(&actions, input_output, STDOUT_FILENO) == 0 &&
+        posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO) == 0)
+        problem = posix_spawnp(child, argv[0], &actions, &attributes, (char *const *)argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return problem;
+}
+
+/* A socket, not a pipe: writing to a dead adapter must not raise SIGPIPE. */
+static bool spawn_connected(pid_t *child, int *our_end, const char *const *argv, int log,
+                            pid_t group, ls_error *error) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return ls_fail(error, LS_FAILED, "cannot make a socket: %s", strerror(errno));
+    *our_end = ends[0];
+    const int problem = spawn(child, argv, ends[1], log, group);
+    close(ends[1]);
+    if (problem == 0)
+        return true;
+    *child = 0;
+    return ls_fail(error, LS_FAILED, "cannot start %s: %s", argv[0], strerror(problem));
+}
+
+static bool make_folder(ls_adapter_process *process, ls_error *error) {
+    const char *parent = getenv("TMPDIR");
+    if (!parent || parent[0] != '/' || strchr(parent, '\n') || strlen(parent) > PATH_MAX / 2)
+        parent = "/tmp";
+    snprintf(process->folder, sizeof process->folder, "%s/lockstep-XXXXXX", parent);
+    if (!mkdtemp(process->folder))
+        return ls_fail(error, LS_FAILED, "cannot make a folder in %s: %s", parent, strerror(errno));
+    process->running = true;
+    char path[PATH_MAX + 8];
+    snprintf(path, sizeof path, "%s/stderr", process->folder);
+    process->log = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    return process->log >= 0 ||
+           ls_fail(error, LS_FAILED, "cannot write %s: %s", path, strerror(errno));
+}
+
+bool ls_adapter_start(ls_adapter_process *process, const char *const *argv, ls_error *error) {
+    *process = (ls_adapter_process){.lifeline = -1, .channel = -1, .log = -1};
+    const char *const guard[] = {"/bin/sh",       "-c", guard_script, "lockstep-guard",
+                                 process->folder, NULL};
+    if (make_folder(process, error) &&
+        spawn_connected(&process->guard, &process->lifeline, guard, process->log, 0, error) &&
+        spawn_connected(&process->adapter, &process->channel, argv, process->log, process->guard,
+                        error))
+        return true;
+    ls_adapter_stop(process);
+    return false;
+}
+
+static void end_child(pid_t child) {
+    if (child <= 0)
+        return;
+    kill(child, SIGKILL); /* it may have left the group */
+    while (waitpid(child, NULL, 0) < 0 && errno == EINTR)
+        continue;
+}
+
+void ls_adapter_stop(ls_adapter_process *process) {
+    if (!process->running)
+        return;
+    /* The guard has not been reaped, so its number still names our group and no other. */
+    if (process->guard > 0)
+        kill(-process->guard, SIGKILL);
+    end_child(process->adapter);
+    end_child(process->guard);
+    const int descriptors[] = {process->lifeline, process->channel, process->log};
+    for (int i = 0; i < LS_LENGTH(descriptors); i++)
+        if (descriptors[i] >= 0)
+            close(descriptors[i]);
+    ls_remove_folder(process->folder);
+    *process = (ls_adapter_process){0};
+}
+
+void ls_adapter_add_stderr(const ls_adapter_process *process, ls_error *error) {
+    char tail[STDERR_TAIL];
+    const off_t size = process->running ? lseek(process->log, 0, SEEK_END) : 0;
+    const off_t start = size > STDERR_TAIL ? size - STDERR_TAIL : 0;
+    ssize_t length = size > 0 ? pread(process->log, tail, sizeof tail, start) : 0;
+    while (length > 0 && tail[length - 1] == '\n')
+        length--;
+    if (length > 0)
+        ls_error_set(error, error->status, "%.800s\nits stderr:\n%s%.*s", error->message,
+                     start ? "..." : "", (int)length, tail);
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+/* If the adapter has ended, says how. It stays unreaped, for ls_adapter_stop. */
+static bool has_ended(const ls_adapter_process *process, ls_error *error) {
+    siginfo_t end = {0};
+    if (waitid(P_PID, (id_t)process->adapter, &end, WEXITED | WNOHANG | WNOWAIT) != 0 ||
+        end.si_pid == 0)
+        return false;
+    if (end.si_code == CLD_EXITED)
+        ls_error_set(error, LS_FAILED, "the adapter exited with status %d before it answered",
+                     end.si_status);
+    else
+        ls_error_set(error, LS_FAILED, "the adapter was ended by signal %d (%s)", end.si_status,
+                     strsignal(end.si_status));
+    return true;
+}
+
+/* Reads until what has come ends a line. The caller frees *text. */
+static bool read_line(const ls_adapter_process *process, double seconds, char **text,
+                      size_t *length, ls_error *error) {
+    const double deadline = now() + seconds;
+    /* The adapter's children may hold the channel open, so its end is looked for separately. */
+    struct pollfd channel = {.fd = process->channel, .events = POLLIN};
+    while (*length == 0 || (*text)[*length - 1] != '\n') {
+        if (now() > deadline)
+            return ls_fail(error, LS_FAILED, "the adapter gave no answer within %g s", seconds);
+        if (*length > MAX_LINE)
+            return ls_fail(error, LS_FAILED, "the adapter's answer passes %d bytes", MAX_LINE);
+        const bool ended = has_ended(process, error);
+        if (poll(&channel, 1, ended ? 0 : POLL_MILLISECONDS) <= 0) {
+            if (ended)
+                return false;
+            continue;
+        }
+        char *longer = realloc(*text, *length + CHUNK);
+        if (!longer)
+            return ls_out_of_memory(error);
+        *text = longer;
+        const ssize_t got = read(process->channel, longer + *length, CHUNK);
+        if (got > 0)
+            *length += (size_t)got;
+        else if (got == 0 || errno != EINTR)
+            channel.fd = -1;
+    }
+    return true;
+}
+
+json_t *ls_adapter_ask(ls_adapter_process *process, const char *line, double seconds,
+                       ls_error *error) {
+    /* A failure to send shows below, as the adapter's end or silence. */
+    if (line && ftruncate(process->log, 0) == 0) {
+        send(process->channel, line, strlen(line), MSG_NOSIGNAL | MSG_DONTWAIT);
+        send(process->channel, "\n", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    }
+    char *text = NULL;
+    size_t length = 0;
+    json_t *answer = NULL;
+    if (read_line(process, seconds, &text, &length, error)) {
+        answer = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
+        ls_error_set(error, LS_FAILED, "the adapter's answer is not one JSON object: %.*s",
+                     length > 200 ? 200 : (int)length - 1, text);
+    }
+    free(text);
+    if (json_is_object(answer)) {
+        *error = (ls_error){LS_OK};
+        return answer;
+    }
+    json_decref(answer);
+    ls_adapter_add_stderr(process, error);
+    ls_adapter_stop(process);
+    return NULL;
+}
