@@ -1,0 +1,79 @@
+"""What the server asks of a framework: a greeting, and an answer for each job."""
+
+import tempfile
+import traceback
+from abc import ABC, abstractmethod
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .children import ChildFailed, run_in_children
+from .job import Job, Unsupported
+from .trace import Recording, write_trace
+from .trainer import Trainer
+
+VERSION = 1
+
+
+class Unavailable(Exception):
+    """The framework, or its device, does not work on this machine."""
+
+
+class Framework(ABC):
+    """Made once, in the server, which forks for each job and so must start no thread, nor CUDA."""
+
+    # Texts by which the framework's errors say that it lacks a kernel or a rule.
+    lacks: tuple[str, ...]
+
+    def __init__(self, cuda: bool) -> None:
+        self.cuda = cuda
+        self.switches: dict[str, bool] = {}  # the --option keys that it takes
+
+    @abstractmethod
+    def declare(self) -> dict[str, Any]:
+        """`properties`, `policy` and `liberties`. It runs in a child, so it may start CUDA."""
+
+    @abstractmethod
+    def check(self, job: Job) -> None:
+        """Raises Unsupported for a job that needs what the framework is known to lack."""
+
+    @abstractmethod
+    def trainer(self, job: Job, rank: int, scratch: Path) -> Trainer:
+        """Runs in the rank's process. The ranks can meet in `scratch`, an empty folder."""
+
+    def greet(self) -> dict[str, Any]:
+        try:
+            [declared] = run_in_children([self.declare], (Unavailable,))
+        except (Unavailable, ChildFailed) as error:
+            return {"status": "unavailable", "message": str(error)}
+        greeting = {"status": "ok", "format": "lockstep-adapter", "version": VERSION}
+        return greeting | {"gpu": self.cuda} | declared
+
+    def answer(self, folder: Path) -> dict[str, Any]:
+        try:
+            job = Job(folder)
+            self.check(job)
+            recordings = self.run_ranks(job)
+            write_trace(folder / "trace.safetensors", job.steps, recordings)
+        except Unsupported as error:
+            return {"status": "unsupported", "message": str(error)}
+        except ChildFailed as error:
+            return {"status": "failed", "message": str(error)}
+        except (OSError, ValueError, KeyError) as error:
+            traceback.print_exc()
+            return {"status": "failed", "message": f"cannot run {folder}: {error!r}"}
+        return {"status": "ok", "types": recordings[0].types}
+
+    def run_ranks(self, job: Job) -> list[Recording]:
+        with tempfile.TemporaryDirectory(dir=job.folder.absolute()) as scratch:
+            ranks = [partial(self._run_rank, job, rank, Path(scratch)) for rank in range(job.ranks)]
+            return run_in_children(ranks, (Unsupported,))
+
+    def _run_rank(self, job: Job, rank: int, scratch: Path) -> Recording:
+        try:
+            return self.trainer(job, rank, scratch).run()
+        except Exception as error:
+            for line in str(error).splitlines():
+                if any(text in line for text in self.lacks):
+                    raise Unsupported(line.strip()) from error
+            raise

@@ -1,0 +1,186 @@
+"""A job's folder, read into plain records. docs/adapters.md gives the meaning of each field."""
+
+import json
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .tensor_file import Array, read_tensors
+
+VERSION = 1
+Record = TypeVar("Record")
+
+
+class Unsupported(Exception):
+    """The job is sound, but the framework lacks something that it needs."""
+
+
+@dataclass(frozen=True)
+class Value:
+    id: int
+    dtype: str
+    shape: list[int]
+    global_shape: list[int]
+    origin: list[int]
+    summand_over: list[str]
+
+    def part_of(self, whole: Array) -> Array:
+        ranges = (slice(at, at + n) for at, n in zip(self.origin, self.shape, strict=True))
+        return whole[(*ranges, ...)]
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    op: str
+    name: str
+    inputs: list[int]
+    outputs: list[Value]
+    attrs: dict[str, Any]
+    scope: str
+    source: str
+    phase: str
+    node: int
+    custom: int
+
+
+@dataclass(frozen=True)
+class Leaf:
+    name: str
+    role: str
+    fixed: bool
+    grad: bool
+    tp_axis: int
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    kind: str
+    rates: list[float]
+    momentum: float
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+
+    def rate(self, updates: int) -> float:
+        return self.rates[min(updates, len(self.rates) - 1)]
+
+
+@dataclass(frozen=True)
+class Clip:
+    kind: str
+    limit: float
+
+
+@dataclass(frozen=True)
+class Scaler:
+    kind: str
+    init: float
+    grow: float
+    shrink: float
+    grow_after: int
+    shrink_after: int
+
+
+@dataclass(frozen=True)
+class Amp:
+    level: str
+    dtype: str
+    promote: str
+    white: list[str]
+    black: list[str]
+    cast_params: bool
+    master_weights: bool
+    master_grad: bool
+
+
+@dataclass(frozen=True)
+class Recompute:
+    regions: list[list[str]]
+    preserve_rng: bool
+
+
+@dataclass(frozen=True)
+class Parallel:
+    dp: int
+    tp: int
+    sync: str
+    has_reduce_dtype: bool
+    reduce_dtype: str
+    bucket_bytes: int
+    sequence: bool
+    zero: int
+
+
+@dataclass(frozen=True)
+class Overflow:
+    step: int
+    rank: int
+    param: str
+
+
+def _record(kind: type[Record], data: dict[str, Any]) -> Record:
+    return kind(**{field.name: data[field.name] for field in fields(kind)})  # type: ignore[arg-type]
+
+
+def _value(data: dict[str, Any]) -> Value:
+    whole = {"global_shape": data["shape"], "origin": [0] * len(data["shape"]), "summand_over": []}
+    return _record(Value, whole | data)
+
+
+def _op(data: dict[str, Any]) -> Op:
+    # JSON has no infinities or NaN, so they come as strings.
+    attrs = {key: float(x) if isinstance(x, str) else x for key, x in data["attrs"].items()}
+    outputs = [_value(value) for value in data["outputs"]]
+    return _record(Op, {"name": ""} | data | {"attrs": attrs, "outputs": outputs})
+
+
+class Job:
+    def __init__(self, folder: Path) -> None:
+        data = json.loads((folder / "job.json").read_bytes())
+        if (data.get("format"), data.get("version")) != ("lockstep-job", VERSION):
+            raise ValueError(f"{folder} does not hold version {VERSION} of a lockstep job")
+        self.folder = folder
+        self.seed = int(data["seed"])
+        self.steps: int = data["steps"]
+        self.forward_only: bool = data["forward_only"]
+        self.restart_after: int = data["restart_after"]
+        self.optimizer = _record(Optimizer, data["optimizer"])
+        self.clip = _record(Clip, data["clip"])
+        self.amp = _record(Amp, data["amp"])
+        self.scaler = _record(Scaler, data["amp"]["scaler"])
+        self.recompute = _record(Recompute, data["recompute"])
+        self.parallel = _record(Parallel, data["parallel"])
+        self.overflows = [_record(Overflow, overflow) for overflow in data["overflows"]]
+        self.leaves = {leaf["name"]: _record(Leaf, leaf) for leaf in data["leaves"]}
+        self.parts = [[[_op(op) for op in graph] for graph in graphs] for graphs in data["parts"]]
+        self._tensors = read_tensors(folder / "tensors.safetensors")
+
+    @property
+    def ranks(self) -> int:
+        return self.parallel.dp * self.parallel.tp
+
+    @property
+    def replicas(self) -> int:
+        """How many ranks run graphs of their own; 1 where the framework splits the batch."""
+        return len(self.parts)
+
+    @property
+    def params(self) -> list[Leaf]:
+        return [leaf for leaf in self.leaves.values() if leaf.role == "param"]
+
+    def leaf_of(self, feed: Op) -> Leaf:
+        return self.leaves[feed.name.partition("/")[2]]
+
+    def drawn(self, leaf: Leaf, step: int = 0) -> Array:
+        """The leaf's global tensor."""
+        if leaf.role != "input" or leaf.fixed:
+            step = 0
+        return self._tensors[f"{step}/{leaf.role}/{leaf.name}"]
+
+
+def refuse(reasons: dict[str, object]) -> None:
+    """Raises Unsupported with the first reason whose condition holds."""
+    for reason, holds in reasons.items():
+        if holds:
+            raise Unsupported(reason)

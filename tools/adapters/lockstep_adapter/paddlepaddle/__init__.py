@@ -1,0 +1,117 @@
+"""PaddlePaddle in eager mode: what it declares, what it lacks, and how its ranks meet."""
+
+import importlib
+import os
+import socket
+from pathlib import Path
+from typing import Any
+
+import paddle
+
+from ..children import run_in_children
+from ..framework import Framework, Unavailable
+from ..job import Job, Unsupported, refuse
+from ..trace import Recording
+from .network import enter_private_network
+from .trainer import PaddleTrainer
+
+
+class Paddle(Framework):
+    lacks = ("is not registered", "Unimplemented", "unimplemented")
+
+    def __init__(self, cuda: bool) -> None:
+        super().__init__(cuda)
+        self.switches["open_port"] = False
+        self.port = 0
+        importlib.import_module("paddle.distributed.fleet.utils.hybrid_parallel_util")
+
+    def declare(self) -> dict[str, Any]:
+        properties = {"version": paddle.__version__, "device": "CPU", "collectives": "gloo"}
+        liberties: dict[str, Any] = {"ulps": 2}
+        if self.cuda:
+            if not paddle.is_compiled_with_cuda() or paddle.device.cuda.device_count() == 0:
+                raise Unavailable(f"Paddle {paddle.__version__} sees no CUDA device")
+            properties |= {
+                "device": paddle.device.cuda.get_device_name(0),
+                "cuda": paddle.version.cuda(),
+                "collectives": "NCCL",
+            }
+            liberties |= {
+                "truncating_matmul": True,
+                "half_split_k": True,
+                "tf32": paddle.base.core.get_cublas_switch()
+                and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0",
+            }
+        policy = {"scale_has_no_floor": True, "masters_after_rounding": True}
+        return {"properties": properties, "policy": policy, "liberties": liberties}
+
+    def check(self, job: Job) -> None:
+        amp, scaler, parallel = job.amp, job.scaler, job.parallel
+        dynamic = scaler.kind == "dynamic"
+        known = {op.op for op in job.parts[0][0]}
+        scopes = {op.scope for op in job.parts[0][0]}
+        refuse(
+            {
+                "Paddle switches AMP off on the CPU": amp.level != "none" and not self.cuda,
+                "Paddle's eager AMP has one promotion rule": amp.promote != "eager",
+                "Paddle's AMP lists take names of ops, not of scopes": any(
+                    name not in known and ("*" in name or name in scopes)
+                    for name in amp.white + amp.black
+                ),
+                "Paddle casts parameters, and keeps masters, at O2 only": amp.level == "O1"
+                and (amp.cast_params or amp.master_weights or amp.master_grad),
+                "Paddle switches dynamic scaling off for bf16": dynamic and amp.dtype == "bf16",
+                "GradScaler needs grow > 1 and shrink < 1": dynamic
+                and not scaler.shrink < 1 < scaler.grow,
+                "DataParallel does not take sharded parameters": parallel.tp > 1
+                and job.replicas > 1,
+                "Paddle sums gradients in their own type": parallel.has_reduce_dtype,
+                "Paddle's sharded optimizers need fleet's hybrid groups, which the adapter does "
+                "not build": parallel.zero,
+                "DataParallel sizes buckets in whole MiB": parallel.bucket_bytes % 2**20
+                and parallel.sync == "buckets",
+            }
+        )
+
+    def run_ranks(self, job: Job) -> list[Recording]:
+        if job.ranks == 1:
+            return super().run_ranks(job)
+        return run_in_children([lambda: self._run_connected(job)], (Unsupported,))[0]
+
+    def _run_connected(self, job: Job) -> list[Recording]:
+        """Paddle's ranks meet at a TCP store that listens on every interface and asks for no
+        password. So they run in a network of their own, unless the user accepts that."""
+        if not self.switches["open_port"]:
+            try:
+                enter_private_network()
+            except OSError as error:
+                raise Unsupported(
+                    "Paddle's ranks meet at a port open on every interface, and no private network "
+                    f"can be made here ({error.strerror}); --option open_port=true accepts that"
+                ) from error
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        return super().run_ranks(job)
+
+    def trainer(self, job: Job, rank: int, scratch: Path) -> PaddleTrainer:
+        if self.cuda and job.ranks > paddle.device.cuda.device_count():
+            raise Unsupported(f"NCCL needs a GPU for each of {job.ranks} ranks")
+        paddle.set_device(f"gpu:{rank}" if self.cuda else "cpu")
+        if job.ranks > 1:
+            endpoints = [f"127.0.0.1:{self.port + index}" for index in range(job.ranks)]
+            os.environ.update(
+                MASTER_ADDR="127.0.0.1",
+                MASTER_PORT=str(self.port),
+                PADDLE_MASTER=endpoints[0],
+                PADDLE_TRAINER_ENDPOINTS=",".join(endpoints),
+                PADDLE_CURRENT_ENDPOINT=endpoints[rank],
+                PADDLE_TRAINER_ID=str(rank),
+                PADDLE_TRAINERS_NUM=str(job.ranks),
+                PADDLE_DISTRI_BACKEND="nccl" if self.cuda else "gloo",
+                FLAGS_selected_gpus=str(rank),
+            )
+            paddle.distributed.init_parallel_env()
+        return PaddleTrainer(job, rank)
+
+
+FRAMEWORK = Paddle

@@ -1,0 +1,185 @@
+"""lockstep's ops as Paddle's, on plain tensors or on distributed ones."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+import paddle.distributed as dist
+import paddle.nn.functional as F
+from paddle.distributed.fleet.utils import recompute
+
+from ..job import Job, Leaf, Op
+from ..model import Backward, Forward, Ops, Tensor, share_of
+from ..tensor_file import Array
+from ..trace import Part
+
+DTYPES = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "i64": "int64",
+    "u8": "bool",
+}
+_NAMES = {getattr(paddle, dtype): name for name, dtype in DTYPES.items()}
+
+# Where Paddle's AMP lists know an op by other names than lockstep's.
+AMP_NAMES = {
+    "add": ["elementwise_add"],
+    "sub": ["elementwise_sub"],
+    "mul": ["elementwise_mul"],
+    "div": ["elementwise_div"],
+    "matmul": ["matmul_v2"],
+    "sum": ["reduce_sum"],
+    "mean": ["reduce_mean"],
+    "embedding": ["lookup_table_v2"],
+    "cross_entropy": ["softmax_with_cross_entropy"],
+}
+
+
+def _reduce(function: Callable[..., Tensor], op: Op, x: Tensor) -> Tensor:
+    axes = list(range(op.attrs["from"], op.attrs["to"]))
+    return function(x, axis=axes, keepdim=bool(op.attrs["keepdim"])) if axes else x
+
+
+def _mean(op: Op, x: Tensor) -> Tensor:
+    count = math.prod(x.shape[op.attrs["from"] : op.attrs["to"]])
+    return share_of(op, count, _reduce(paddle.mean, op, x))
+
+
+def _cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(logits, labels.unsqueeze(-1), reduction="none").squeeze(-1)
+
+
+def _transpose(op: Op, x: Tensor) -> Tensor:
+    a, b = op.attrs["a"], op.attrs["b"]
+    return paddle.transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
+
+
+def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda op, *inputs: function(*inputs)
+
+
+_SAME_NAMES = "neg sqrt rsqrt exp log tanh add".split()
+_KERNELS: dict[str, Callable[..., Tensor]] = {
+    **{name: _plain(getattr(paddle, name)) for name in _SAME_NAMES},
+    "sub": _plain(paddle.subtract),
+    "mul": _plain(paddle.multiply),
+    "div": _plain(paddle.divide),
+    "relu": _plain(F.relu),
+    "sigmoid": _plain(F.sigmoid),
+    "softmax": _plain(F.softmax),
+    "cast": lambda op, x: x.astype(DTYPES[op.outputs[0].dtype]),
+    "gelu": lambda op, x: F.gelu(x, approximate=bool(op.attrs["approximate"])),
+    "matmul": lambda op, a, b: paddle.matmul(
+        a, b, bool(op.attrs["transpose_a"]), bool(op.attrs["transpose_b"])
+    ),
+    "sum": lambda op, x: _reduce(paddle.sum, op, x),
+    "mean": _mean,
+    "layer_norm": lambda op, x, gain, bias: F.layer_norm(
+        x, gain.shape, gain, bias, op.attrs["eps"]
+    ),
+    "dropout": lambda op, x: F.dropout(x, op.attrs["p"]),
+    "embedding": lambda op, table, ids: F.embedding(ids, table),
+    "mse": lambda op, x, y: share_of(op, math.prod(x.shape), F.mse_loss(x, y)),
+    "cross_entropy": _cross_entropy,
+    "weighted_mean": lambda op, x, weight, total: (x * weight).sum() / total,
+    "reshape": lambda op, x: x.reshape(op.outputs[0].shape),
+    "transpose": _transpose,
+    "slice": lambda op, x: paddle.slice(
+        x, [op.attrs["axis"]], [op.attrs["from"]], [op.attrs["to"]]
+    ),
+    "concat": lambda op, *parts: paddle.concat(parts, op.attrs["axis"]),
+}
+
+
+class PaddleOps(Ops):
+    kernels = _KERNELS
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def tensor(self, array: Array, leaf: Leaf) -> Tensor:
+        x = paddle.to_tensor(np.array(array), stop_gradient=not leaf.grad)
+        if leaf.role == "param":
+            initializer = paddle.nn.initializer.Constant(0)
+            param = paddle.create_parameter(x.shape, x.dtype, default_initializer=initializer)
+            param.set_value(x)
+            x = param
+        return self.place(x, leaf)
+
+    def place(self, x: Tensor, leaf: Leaf | None) -> Tensor:
+        return x
+
+    def full(self, shape: Sequence[int], value: float, dtype: str) -> Tensor:
+        return self.place(paddle.to_tensor(np.full(shape, value)).astype(DTYPES[dtype]), None)
+
+    def dtype(self, x: Tensor) -> str:
+        return _NAMES[x.dtype]
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        return x.astype(DTYPES[dtype])
+
+    def part(self, x: Tensor) -> Part:
+        return Part.whole(np.array(x.numpy()))
+
+    def autocasts(self, op: str) -> bool:
+        return self.job.amp.level != "none"
+
+    def next_mask(self, op: Op, x: Tensor) -> Tensor:
+        state = paddle.get_rng_state()
+        mask = self.apply(op, [paddle.ones_like(x)])
+        paddle.set_rng_state(state)
+        return mask
+
+    def recompute(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> Any:
+        outputs = recompute(function, *inputs, preserve_rng_state=self.job.recompute.preserve_rng)
+        return outputs if isinstance(outputs, tuple | list) else [outputs]
+
+    def custom(self, forward: Forward, backward: Backward, inputs: Sequence[Tensor]) -> Tensor:
+        wanted = [not x.stop_gradient for x in inputs]
+
+        class Function(paddle.autograd.PyLayer):
+            @staticmethod
+            def forward(context: Any, *tensors: Tensor) -> Tensor:
+                output, saved = forward(tensors)
+                context.save_for_backward(*saved)
+                # PyLayer takes an input that comes back for an update in place.
+                return output.clone() if any(output is x for x in tensors) else output
+
+            @staticmethod
+            def backward(context: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+                gradients = backward(dy, context.saved_tensor())
+                return tuple(g if want else None for g, want in zip(gradients, wanted, strict=True))
+
+        return Function.apply(*inputs)
+
+
+class MeshOps(PaddleOps):
+    """Leaves are placed as the job says, and Paddle's SPMD rules propagate the rest."""
+
+    def __init__(self, job: Job, rank: int) -> None:
+        super().__init__(job)
+        sizes = {"dp": job.parallel.dp, "tp": job.parallel.tp}
+        self.axes = [axis for axis, size in sizes.items() if size > 1]
+        shape = [sizes[axis] for axis in self.axes]
+        self.mesh = dist.ProcessMesh(np.arange(job.ranks).reshape(shape), dim_names=self.axes)
+        self.coordinates = [int(index) for index in np.unravel_index(rank, shape)]
+
+    def place(self, x: Tensor, leaf: Leaf | None) -> Tensor:
+        placements = {"dp": dist.Replicate(), "tp": dist.Replicate()}
+        if leaf and leaf.role == "input" and x.ndim > 0:
+            placements["dp"] = dist.Shard(0)
+        if leaf and leaf.tp_axis >= 0:
+            placements["tp"] = dist.Shard(leaf.tp_axis)
+        chosen = [placements[axis] for axis in self.axes]
+        return dist.shard_tensor(x, self.mesh, chosen, stop_gradient=x.stop_gradient)
+
+    def part(self, x: Tensor) -> Part:
+        if not x.is_dist():
+            return super().part(x)
+        with paddle.no_grad():
+            whole = dist.reshard(x, self.mesh, [dist.Replicate()] * len(self.axes))
+        return super().part(whole._local_value())

@@ -1,0 +1,107 @@
+"""PyTorch: what it declares, what it lacks, and how its ranks meet."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..framework import Framework, Unavailable
+from ..job import Job, Unsupported, refuse
+from .ops import AUTOCAST
+from .trainer import TorchTrainer
+
+# PyTorch imports these on first use, which would cost every job seconds.
+_LATE_IMPORTS = ("torch._dynamo", "torch.distributed.tensor.debug")
+
+
+class Torch(Framework):
+    lacks = (
+        "not implemented for '",
+        "does not have a sharding strategy registered",
+        "unevenly sharded",
+    )
+
+    def __init__(self, cuda: bool) -> None:
+        super().__init__(cuda)
+        for name in _LATE_IMPORTS:
+            importlib.import_module(name)
+
+    def declare(self) -> dict[str, Any]:
+        properties = {
+            "version": torch.__version__,
+            "device": f"CPU ({torch.backends.cpu.get_cpu_capability()})",
+            "collectives": "gloo",
+        }
+        # The vector libraries promise 1 ULP for most functions; CUDA documents 2.
+        liberties: dict[str, Any] = {"ulps": 2}
+        if self.cuda:
+            if not torch.cuda.is_available():
+                raise Unavailable(f"PyTorch {torch.__version__} sees no CUDA device")
+            matmul = torch.backends.cuda.matmul
+            properties |= {
+                "device": torch.cuda.get_device_name(),
+                "cuda": str(torch.version.cuda),
+                "collectives": "NCCL",
+            }
+            liberties |= {
+                "truncating_matmul": True,
+                "tf32": matmul.allow_tf32,
+                "half_split_k": matmul.allow_fp16_reduced_precision_reduction
+                or matmul.allow_bf16_reduced_precision_reduction,
+            }
+        policy = {
+            "own_lists": True,
+            **AUTOCAST["cuda" if self.cuda else "cpu"],
+            "clip_epsilon": 1e-6,
+            "scale_has_no_floor": True,
+            "rounds_dropout_factor": not self.cuda,
+        }
+        return {"properties": properties, "policy": policy, "liberties": liberties}
+
+    def check(self, job: Job) -> None:
+        amp, scaler, parallel = job.amp, job.scaler, job.parallel
+        dynamic = scaler.kind == "dynamic"
+        reduce_dtype = parallel.reduce_dtype if parallel.has_reduce_dtype else None
+        refuse(
+            {
+                "PyTorch has no O2": amp.level == "O2",
+                "torch.autocast takes no lists of ops": amp.white or amp.black,
+                "torch.autocast has one promotion rule, the eager one": amp.promote != "eager",
+                "PyTorch has no 16-bit parameters with masters": amp.level != "none"
+                and (amp.cast_params or amp.master_weights or amp.master_grad),
+                "GradScaler shrinks after every overflow": dynamic and scaler.shrink_after != 1,
+                "GradScaler needs grow > 1 and shrink < 1": dynamic
+                and not scaler.shrink < 1 < scaler.grow,
+                "DistributedDataParallel does not take DTensor parameters": parallel.tp > 1
+                and job.replicas > 1,
+                "PyTorch's sharded optimizers do not take tensor-parallel parameters": parallel.zero
+                and job.replicas == 1,
+                "DTensor chooses the type of the sums inside its backward pass": reduce_dtype
+                and parallel.tp > 1,
+                "DistributedDataParallel can compress only to f16 or bf16": job.replicas > 1
+                and parallel.sync != "manual"
+                and reduce_dtype in ("f32", "f64"),
+                "FSDP2 cannot split a scalar": parallel.zero == 2
+                and any(job.drawn(leaf).ndim == 0 for leaf in job.params),
+                "this PyTorch was built without torch.distributed": job.ranks > 1
+                and not dist.is_available(),
+            }
+        )
+
+    def trainer(self, job: Job, rank: int, scratch: Path) -> TorchTrainer:
+        device = torch.device("cuda", rank) if self.cuda else torch.device("cpu")
+        if self.cuda:
+            if job.ranks > torch.cuda.device_count():
+                raise Unsupported(f"NCCL needs a GPU for each of {job.ranks} ranks")
+            torch.cuda.set_device(device)
+        if job.ranks > 1:
+            torch.set_num_threads(max(1, torch.get_num_threads() // job.ranks))
+            store = dist.FileStore(str(scratch / "store"), job.ranks)
+            backend = "nccl" if self.cuda else "gloo"
+            dist.init_process_group(backend, store=store, rank=rank, world_size=job.ranks)
+        return TorchTrainer(job, rank, device)
+
+
+FRAMEWORK = Torch

@@ -1,0 +1,213 @@
+"""lockstep's ops as PyTorch's, on plain tensors or on DTensors."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Placement, Replicate, Shard, distribute_tensor
+from torch.utils.checkpoint import checkpoint
+
+from ..job import Job, Leaf, Op
+from ..model import Backward, Forward, Ops, Tensor, share_of
+from ..tensor_file import Array
+from ..trace import Part
+
+DTYPES = {
+    "f64": torch.float64,
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "i64": torch.int64,
+    "u8": torch.bool,
+}
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+# torch.autocast's lists, as far as they touch lockstep's ops. Every job checks them.
+_LOSSES = ["mse", "cross_entropy"]
+AUTOCAST = {
+    "cpu": {"low": ["matmul"], "wide": _LOSSES},
+    "cuda": {
+        "low": ["matmul"],
+        "wide": [*_LOSSES, "exp", "log", "rsqrt", "sum", "softmax", "layer_norm", "weighted_mean"],
+    },
+}
+
+
+def _matmul(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    return torch.matmul(
+        a.mT if op.attrs["transpose_a"] else a, b.mT if op.attrs["transpose_b"] else b
+    )
+
+
+def _reduce(function: Callable[..., Tensor], op: Op, x: Tensor) -> Tensor:
+    axes = list(range(op.attrs["from"], op.attrs["to"]))
+    if len(axes) == x.ndim and not op.attrs["keepdim"]:
+        return function(x)
+    return function(x, axes, keepdim=bool(op.attrs["keepdim"])) if axes else x
+
+
+def _mean(op: Op, x: Tensor) -> Tensor:
+    count = math.prod(x.shape[op.attrs["from"] : op.attrs["to"]])
+    return share_of(op, count, _reduce(torch.mean, op, x))
+
+
+def _cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> Tensor:
+    rows = logits.flatten(0, -2) if logits.ndim > 1 else logits.unsqueeze(0)
+    return F.cross_entropy(rows, labels.flatten(), reduction="none").reshape(labels.shape)
+
+
+def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda op, *inputs: function(*inputs)
+
+
+_SAME_NAMES = "neg sqrt rsqrt exp log relu tanh sigmoid add sub mul div".split()
+_KERNELS: dict[str, Callable[..., Tensor]] = {
+    **{name: _plain(getattr(torch, name)) for name in _SAME_NAMES},
+    "cast": lambda op, x: x.to(DTYPES[op.outputs[0].dtype]),
+    "gelu": lambda op, x: F.gelu(x, approximate="tanh" if op.attrs["approximate"] else "none"),
+    "matmul": _matmul,
+    "sum": lambda op, x: _reduce(torch.sum, op, x),
+    "mean": _mean,
+    "softmax": lambda op, x: F.softmax(x, -1),
+    "layer_norm": lambda op, x, gain, bias: F.layer_norm(
+        x, gain.shape, gain, bias, op.attrs["eps"]
+    ),
+    "dropout": lambda op, x: F.dropout(x, op.attrs["p"]),
+    "embedding": lambda op, table, ids: F.embedding(ids, table),
+    "mse": lambda op, x, y: share_of(op, x.numel(), F.mse_loss(x, y)),
+    "cross_entropy": _cross_entropy,
+    "weighted_mean": lambda op, x, weight, total: (x * weight).sum() / total,
+    "reshape": lambda op, x: x.reshape(op.outputs[0].shape),
+    "transpose": lambda op, x: x.transpose(op.attrs["a"], op.attrs["b"]),
+    "slice": lambda op, x: x.narrow(
+        op.attrs["axis"], op.attrs["from"], op.attrs["to"] - op.attrs["from"]
+    ),
+    "concat": lambda op, *parts: torch.cat(parts, op.attrs["axis"]),
+}
+
+
+def _to_array(x: Tensor) -> Array:
+    x = x.detach().cpu()
+    if x.dtype == torch.bfloat16:
+        return np.array(x.view(torch.int16).numpy().view(np.uint16))
+    return np.array(x.numpy())
+
+
+def local_origin(x: DTensor) -> list[int]:
+    """Where the rank's shard starts. DTensor splits as torch.chunk does."""
+    origin, shape = [0] * x.ndim, list(x.shape)
+    for mesh_axis, placement in enumerate(x.placements):
+        if isinstance(placement, Shard):
+            length = shape[placement.dim]
+            chunk = -(-length // x.device_mesh.size(mesh_axis))
+            start = min(length, chunk * x.device_mesh.get_local_rank(mesh_axis))
+            origin[placement.dim] += start
+            shape[placement.dim] = min(chunk, length - start)
+    return origin
+
+
+class TorchOps(Ops):
+    kernels = _KERNELS
+
+    def __init__(self, job: Job, device: torch.device) -> None:
+        self.job = job
+        self.device = device
+
+    def tensor(self, array: Array, leaf: Leaf) -> Tensor:
+        half = array.dtype == np.uint16
+        x = torch.from_numpy(np.array(array.view(np.int16) if half else array))
+        x = self.place((x.view(torch.bfloat16) if half else x).to(self.device), leaf)
+        return x.requires_grad_(leaf.grad)
+
+    def place(self, x: Tensor, leaf: Leaf | None) -> Tensor:
+        return x
+
+    def full(self, shape: Sequence[int], value: float, dtype: str) -> Tensor:
+        # torch.full refuses a value that overflows its type.
+        x = torch.full(list(shape), value, dtype=torch.float64, device=self.device)
+        return self.place(x.to(DTYPES[dtype]), None)
+
+    def dtype(self, x: Tensor) -> str:
+        return _NAMES[x.dtype]
+
+    def cast(self, x: Tensor, dtype: str) -> Tensor:
+        return x.to(DTYPES[dtype])
+
+    def part(self, x: Tensor) -> Part:
+        if not isinstance(x, DTensor):
+            return Part.whole(_to_array(x))
+        with torch.no_grad():
+            if any(type(placement) not in (Shard, Replicate) for placement in x.placements):
+                x = x.redistribute(placements=[Replicate()] * x.device_mesh.ndim)
+            return Part(_to_array(x.to_local()), list(x.shape), local_origin(x))
+
+    def autocasts(self, op: str) -> bool:
+        lists = AUTOCAST[self.device.type].values()
+        return self.job.amp.level != "none" and any(op in names for names in lists)
+
+    def next_mask(self, op: Op, x: Tensor) -> Tensor:
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            return self.apply(op, [torch.ones_like(x)])
+
+    def recompute(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> Any:
+        preserve = self.job.recompute.preserve_rng
+        return checkpoint(function, *inputs, use_reentrant=False, preserve_rng_state=preserve)
+
+    def custom(self, forward: Forward, backward: Backward, inputs: Sequence[Tensor]) -> Tensor:
+        class Function(torch.autograd.Function):
+            @staticmethod
+            @torch.amp.custom_fwd(device_type=self.device.type)
+            def forward(context: Any, *tensors: Tensor) -> Tensor:
+                output, saved = forward(tensors)
+                context.save_for_backward(*saved)
+                return output
+
+            @staticmethod
+            @torch.amp.custom_bwd(device_type=self.device.type)
+            def backward(context: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+                return tuple(backward(dy, context.saved_tensors))
+
+        return Function.apply(*inputs)
+
+
+class MeshOps(TorchOps):
+    """Leaves are placed as the job says, and DTensor propagates the rest."""
+
+    def __init__(self, job: Job, device: torch.device) -> None:
+        super().__init__(job, device)
+        sizes = {"dp": job.parallel.dp, "tp": job.parallel.tp}
+        self.axes = tuple(axis for axis, size in sizes.items() if size > 1)
+        shape = tuple(sizes[axis] for axis in self.axes)
+        self.mesh = init_device_mesh(device.type, shape, mesh_dim_names=self.axes)
+
+    def place(self, x: Tensor, leaf: Leaf | None) -> Tensor:
+        placements: dict[str, Placement] = {"dp": Replicate(), "tp": Replicate()}
+        if leaf and leaf.role == "input" and x.ndim > 0:
+            placements["dp"] = Shard(0)
+        if leaf and leaf.tp_axis >= 0:
+            placements["tp"] = Shard(leaf.tp_axis)
+        return distribute_tensor(
+            x, self.mesh, [placements[a] for a in self.axes], src_data_rank=None
+        )
+
+    def apply(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
+        """Layers meet as ColwiseParallel and RowwiseParallel arrange: on whole activations, or with
+        sequence parallelism on activations split along axis 1."""
+        sequence = self.job.parallel.sequence
+        if sequence and op.op == "matmul" and inputs[0].ndim > inputs[1].ndim:
+            if inputs[0].placements[-1] == Shard(1):
+                inputs = [_with_last_placement(inputs[0], Replicate()), inputs[1]]
+        y = super().apply(op, inputs)
+        if self.axes[-1] == "tp" and y.placements[-1].is_partial():
+            y = _with_last_placement(y, Shard(1) if sequence and y.ndim > 2 else Replicate())
+        if self.axes[0] == "dp" and y.placements[0].is_partial():
+            y = y.redistribute(placements=[Replicate(), *y.placements[1:]])
+        return y
+
+
+def _with_last_placement(x: Tensor, placement: Placement) -> Tensor:
+    return x.redistribute(placements=[*x.placements[:-1], placement])

@@ -1,0 +1,62 @@
+"""The adapter's end of the protocol: a greeting, then one answer for each folder named."""
+
+import argparse
+import importlib
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .framework import Framework
+
+Answer = dict[str, Any]
+_MODULES = {"torch": "pytorch", "paddle": "paddlepaddle"}
+
+
+def _open(backend: str, options: list[str]) -> tuple["Framework | None", Answer]:
+    """Imports late, so that a missing package is an answer and not a crash."""
+    name, _, device = backend.partition(":")
+    try:
+        importlib.import_module(name)
+        module = importlib.import_module(f".{_MODULES[name]}", __package__)
+    except ImportError as error:
+        return None, {
+            "status": "unavailable",
+            "message": f"{sys.executable} cannot import {name}: {error}. "
+            "Set LOCKSTEP_PYTHON to an interpreter that has it.",
+        }
+    framework: Framework = module.FRAMEWORK(cuda=device == "cuda")
+    for option in options:
+        key, _, value = option.partition("=")
+        if key not in framework.switches or value not in ("true", "false"):
+            known = ", ".join(f"{switch}=true|false" for switch in framework.switches) or "none"
+            message = f"{backend} has no option {option}; it takes: {known}"
+            return None, {"status": "invalid", "message": message}
+        framework.switches[key] = value == "true"
+    return framework, framework.greet()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backend", choices=[n + d for n in _MODULES for d in ("", ":cuda")])
+    parser.add_argument("folders", nargs="*", help="jobs to run; without any, read from stdin")
+    parser.add_argument("--option", action="append", default=[], metavar="KEY=VALUE")
+    arguments = parser.parse_intermixed_args()
+
+    # Frameworks print as they please, so the answers get stdout to themselves.
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    # All ranks run on this machine, so nothing need listen beyond it.
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+
+    framework, answer = _open(arguments.backend, arguments.option)
+    print(json.dumps(answer), file=answers)
+    if framework and answer["status"] == "ok":
+        lines = (os.fsdecode(line.removesuffix(b"\n")) for line in sys.stdin.buffer)
+        for folder in arguments.folders or lines:
+            answer = framework.answer(Path(folder))
+            print(json.dumps(answer), file=answers)
+    sys.exit(answer["status"] != "ok")

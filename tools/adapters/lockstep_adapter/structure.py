@@ -1,0 +1,136 @@
+"""Finds, in a flat graph, the functions that a framework's user would have written."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from .job import Op
+
+
+@dataclass(frozen=True)
+class Custom:
+    """A call with a gradient of its own."""
+
+    inputs: list[int]  # all that either direction reads from outside
+    forward: list[Op]  # ends with custom_result
+    backward: list[Op]  # starts with custom_upstream
+    saved: list[int]
+    gradients: dict[int, list[int]]  # by input; several where it was passed more than once
+
+
+@dataclass(frozen=True)
+class Region:
+    """Calls that are recomputed together."""
+
+    inputs: list[int]
+    calls: list[Op | Custom]
+    outputs: list[int]
+
+
+Call = Op | Custom | Region
+
+
+def ops_of(calls: Iterable[Call]) -> list[Op]:
+    ops: list[Op] = []
+    for call in calls:
+        if isinstance(call, Region):
+            ops += ops_of(call.calls)
+        else:
+            ops += [call] if isinstance(call, Op) else call.forward + call.backward
+    return ops
+
+
+def _made(ops: Iterable[Op]) -> list[int]:
+    return [value.id for op in ops for value in op.outputs]
+
+
+def _needed(ops: Sequence[Op]) -> list[int]:
+    """What the ops read and do not make, in the order of first use."""
+    made = set(_made(ops))
+    return list(dict.fromkeys(i for op in ops for i in op.inputs if i not in made))
+
+
+def _take_custom(calls: list[Op | Custom], result: Op, graph: Sequence[Op]) -> Custom:
+    """Takes the function's forward ops off the end of `calls`.
+
+    The graph does not say where they begin. They are taken to reach back as far as the ops serve
+    this call alone; what that takes in besides receives no gradient either way.
+    """
+    marked = [op for op in graph if op.custom == result.custom and op is not result]
+    gradients: dict[int, list[int]] = {}
+    for op in marked:
+        if op.op == "custom_gradient":
+            gradients.setdefault(op.inputs[1], []).append(op.inputs[0])
+    backward = [op for op in marked if op.op not in ("custom_gradient", "fill")]
+    forward = [result]
+    inside = {result, *marked}
+    while calls and isinstance(last := calls[-1], Op):
+        made = set(_made([last]))
+        shared = any(made.intersection(op.inputs) for op in graph if op not in inside)
+        if shared or made.intersection(gradients) or last.scope != result.scope:
+            break
+        inside.add(last)
+        forward.insert(0, last)
+        calls.pop()
+    returned = [g for given in gradients.values() for g in given if g not in _made(backward)]
+    saved = list(dict.fromkeys(_needed(backward[1:]) + returned))
+    saved = [i for i in saved if i not in _made(backward)]
+    outside = [i for i in saved if i not in _made(forward)]
+    inputs = list(dict.fromkeys([*gradients, *_needed(forward), *outside]))
+    return Custom(inputs, forward, backward, saved, gradients)
+
+
+def _in_blocks(call: Op | Custom, blocks: Sequence[str]) -> bool:
+    scope = call.scope if isinstance(call, Op) else call.forward[-1].scope
+    return any(scope == block or scope.startswith(block + ".") for block in blocks)
+
+
+def _group_regions(calls: list[Op | Custom], regions: Sequence[Sequence[str]]) -> list[Call]:
+    spans = []
+    for blocks in regions:
+        members = [at for at, call in enumerate(calls) if _in_blocks(call, blocks)]
+        if members:
+            spans.append((members[0], members[-1] + 1))
+    grouped: list[Call] = []
+    done = 0
+    for start, end in sorted(spans):
+        start = max(start, done)
+        if start >= end:
+            continue
+        inner = calls[start:end]
+        later = {i for call in calls[end:] for i in call.inputs}
+        made = _made(ops_of(inner))
+        inputs = dict.fromkeys(i for call in inner for i in call.inputs if i not in made)
+        grouped += calls[done:start]
+        grouped.append(Region(list(inputs), inner, [i for i in made if i in later]))
+        done = end
+    return grouped + list(calls[done:])
+
+
+def _without_rng(op: Op) -> Op:
+    """Frameworks keep their random state to themselves."""
+    return replace(op, inputs=op.inputs[:1], outputs=op.outputs[:1]) if op.op == "dropout" else op
+
+
+class Structure:
+    def __init__(self, graph: Sequence[Op], regions: Sequence[Sequence[str]]) -> None:
+        graph = [_without_rng(op) for op in graph if op.name != "rng"]
+        self.values = {value.id: value for op in graph for value in op.outputs}
+        self.feeds = [op for op in graph if op.op == "feed"]
+        self.fills = [op for op in graph if op.op == "fill"]
+        self.result = next(op for op in graph if op.name in ("loss", "out"))
+        calls: list[Op | Custom] = []
+        for op in graph:
+            if op.op == "custom_result":
+                calls.append(_take_custom(calls, op, graph))
+            elif op.op not in ("feed", "fill") and not op.custom and op is not self.result:
+                calls.append(op)
+        self.trained = self._find_trained(calls)
+        self.calls = _group_regions([*calls, self.result], regions)
+
+    def _find_trained(self, calls: Sequence[Op | Custom]) -> set[str]:
+        """The feeds that a gradient of the result reaches."""
+        reached = set(self.result.inputs)
+        for call in reversed(calls):
+            if reached.intersection(_made(ops_of([call]))):
+                reached.update(call.inputs if isinstance(call, Op) else call.gradients)
+        return {op.name for op in self.feeds if op.outputs[0].id in reached}
