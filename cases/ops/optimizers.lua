@@ -16,18 +16,21 @@ local settings = {
   decimal = {lr = 0.05, momentum = 0.9, betas = {0.9, 0.999}, eps = 1e-3, decay = 0.1},
 }
 
-local optimizers = {
-  sgd = function(s) return ls.sgd{lr = s.lr, weight_decay = s.decay} end,
-  momentum = function(s) return ls.momentum{lr = s.lr, momentum = s.momentum, weight_decay = s.decay} end,
-  adam = function(s) return ls.adam{lr = s.lr, betas = s.betas, eps = s.eps, weight_decay = s.decay} end,
-  adamw = function(s) return ls.adamw{lr = s.lr, betas = s.betas, eps = s.eps, weight_decay = s.decay} end,
-}
+local function make_optimizer(kind, given)
+  local options = {lr = given.lr, weight_decay = given.decay}
+  if kind == "momentum" then
+    options.momentum = given.momentum
+  elseif kind ~= "sgd" then
+    options.betas, options.eps = given.betas, given.eps
+  end
+  return ls[kind](options)
+end
 
 ls.case("ten updates follow the formula", {
   tags = {"ops", "optimizer"},
   matrix = {optimizer = {"sgd", "momentum", "adam", "adamw"}, settings = {"binary", "decimal"}},
 }, function(t, p)
-  local optimizer = optimizers[p.optimizer](settings[p.settings])
+  local optimizer = make_optimizer(p.optimizer, settings[p.settings])
   local run = t:train{model = model, dtype = "f64", steps = 10, optimizer = optimizer}
   t:equal(run:values("updates"), {10})
   t:differs(run:at{step = 9}, run:at{step = 10}, {"weight/w", "weight/b"})

@@ -47,7 +47,8 @@ local ops = {
   {"cross_entropy_none", {{2, 3, 5}}, function(x, m)
     return ls.cross_entropy(x, ids(m, {2, 3}, 5), {reduction = "none"})
   end},
-  {"weighted_mean", {{3, 5}, {3, 5}}, function(x, w) return ls.weighted_mean(x, w) end, source = positive},
+  {"weighted_mean", {{3, 5}, {3, 5}}, function(x, w) return ls.weighted_mean(x, w) end,
+    source = positive},
   {"reshape", {{2, 3, 4}}, function(x) return ls.reshape(x, {4, -1}) end},
   {"transpose", {{2, 3, 4}}, function(x) return ls.transpose(x, 0, 2) end},
   {"slice", {{2, 5, 3}}, function(x) return ls.slice(x, 1, 1, 4) end},

@@ -55,7 +55,7 @@ class PaddleTrainer(Trainer):
 
     def build(self) -> None:
         job = self.job
-        # A saved optimizer finds its parameters by name, so names start afresh, as in a new process.
+        # A saved optimizer finds its parameters by name, so names start afresh.
         paddle.utils.unique_name.switch()
         self.params = {leaf.name: self.ops.tensor(job.drawn(leaf), leaf) for leaf in job.params}
         if any(self.ops.dtype(param) == "f64" for param in self.params.values()):
@@ -91,7 +91,7 @@ class PaddleTrainer(Trainer):
         )
 
     def _make_optimizer(self) -> Any:
-        """Without an optimizer in the job, one that is never stepped shows the scaler the gradients."""
+        """The scaler needs an optimizer, so a job without one gets one that never steps."""
         spec = self.job.optimizer
         moments = {"beta1": spec.beta1, "beta2": spec.beta2, "epsilon": spec.eps}
         kinds: dict[str, tuple[Any, dict[str, Any]]] = {

@@ -198,9 +198,9 @@ class MeshOps(TorchOps):
         """Layers meet as ColwiseParallel and RowwiseParallel arrange: on whole activations, or with
         sequence parallelism on activations split along axis 1."""
         sequence = self.job.parallel.sequence
-        if sequence and op.op == "matmul" and inputs[0].ndim > inputs[1].ndim:
-            if inputs[0].placements[-1] == Shard(1):
-                inputs = [_with_last_placement(inputs[0], Replicate()), inputs[1]]
+        linear = op.op == "matmul" and inputs[0].ndim > inputs[1].ndim
+        if sequence and linear and inputs[0].placements[-1] == Shard(1):
+            inputs = [_with_last_placement(inputs[0], Replicate()), inputs[1]]
         y = super().apply(op, inputs)
         if self.axes[-1] == "tp" and y.placements[-1].is_partial():
             y = _with_last_placement(y, Shard(1) if sequence and y.ndim > 2 else Replicate())
