@@ -154,9 +154,8 @@ bool ls_format_junit(FILE *out, const json_t *record, const json_t *overview) {
     }
     if (!ls_flag_at(record, "complete"))
         print_void_run(out, "The run is incomplete: some cases have no result.");
-    else if ((size_t)ls_count_status(record, "unsupported") ==
-             json_array_size(json_object_get(record, "cases")))
-        print_void_run(out, "Nothing ran.");
+    else if (ls_has_idle_backend(record))
+        print_void_run(out, "A backend ran no case.");
     fputs("</testsuites>\n", out);
     return true;
 }

@@ -1,7 +1,6 @@
 /* The verdict in words. Every format takes it from here, so that none can claim more than another.
  */
 #include "harness/report/record.h"
-#include "harness/runner/command.h"
 #include "reference/base/glob.h"
 
 #include <string.h>
@@ -37,56 +36,66 @@ static bool is_simulated(const json_t *part) {
     return ls_flag_at(json_object_get(part, "backend"), "simulated");
 }
 
-static size_t count_parts_that(const json_t *record, bool (*holds)(const json_t *part)) {
-    size_t count = 0;
-    for (size_t i = 0; i < ls_count_parts(record); i++)
-        count += holds(ls_part(record, i));
-    return count;
+static bool passed(const json_t *record, const json_t *result) {
+    (void)record;
+    return ls_result_passed(result);
 }
 
-static const char *hardware(const json_t *record) {
-    const size_t gpus = count_parts_that(record, ls_ran_on_gpu);
-    if (gpus > 0)
-        return gpus == ls_count_parts(record) ? "on a GPU" : "with and without a GPU";
-    return count_parts_that(record, is_simulated) ? "in simulation, without a GPU"
-                                                  : "without a GPU";
-}
+/* Where the cases of some kind ran. */
+typedef struct {
+    bool gpu, cpu, simulated;
+} hardware;
 
-static bool any_failed(const json_t *record) {
+static hardware hardware_of(const json_t *record,
+                            bool (*is_of_kind)(const json_t *, const json_t *)) {
     const json_t *cases = json_object_get(record, "cases");
-    for (size_t i = 0; i < json_array_size(cases); i++)
-        if (ls_counts_against(record, json_array_get(cases, i)))
-            return true;
-    return false;
+    hardware used = {0};
+    for (size_t i = 0; i < json_array_size(cases); i++) {
+        const json_t *part = ls_part_of(record, json_array_get(cases, i));
+        if (is_of_kind(record, json_array_get(cases, i))) {
+            used.gpu = used.gpu || ls_ran_on_gpu(part);
+            used.cpu = used.cpu || !ls_ran_on_gpu(part);
+            used.simulated = used.simulated || is_simulated(part);
+        }
+    }
+    return used;
 }
 
 static bool is_one_shard(const json_t *record) {
     return ls_integer_at(json_object_get(record, "shard"), "count") > 1;
 }
 
-static json_t *verdict(const char *tone, const char *title, const char *where) {
-    return json_pack("{ss ss++}", "tone", tone, "title", title, *where ? " " : "", where);
+static json_t *verdict(const char *tone, const char *title, hardware used) {
+    const char *where = used.gpu && used.cpu ? " with and without a GPU"
+                        : used.gpu           ? " on a GPU"
+                        : used.simulated     ? " in simulation, without a GPU"
+                        : used.cpu           ? " without a GPU"
+                                             : "";
+    return json_pack("{ss ss+}", "tone", tone, "title", title, where);
 }
 
 static json_t *decide(const json_t *record) {
-    if (any_failed(record))
-        return verdict("fail", "Failed", hardware(record));
+    const hardware failures = hardware_of(record, ls_counts_against), none = {0};
+    const hardware passes = hardware_of(record, passed);
+    const json_int_t known = ls_count_status(record, "xfail");
+    if (failures.gpu || failures.cpu)
+        return verdict("fail", "Failed", failures);
     if (!ls_flag_at(record, "complete"))
-        return verdict("void", "Incomplete", "");
-    if (ls_report_status(record) != LS_EXIT_PASSED)
-        return verdict("void", "Nothing ran", "");
-    if (ls_count_status(record, "pass") + ls_count_status(record, "xpass") == 0)
-        return verdict("void", "Nothing passed", "");
-    if (ls_count_status(record, "unsupported") + ls_count_status(record, "xfail") > 0)
-        return verdict("partial", "Passed in part", hardware(record));
+        return verdict("void", "Incomplete", none);
+    if (!passes.gpu && !passes.cpu)
+        return verdict("void", known > 0 ? "Nothing passed" : "Nothing ran", none);
+    if (known > 0 || ls_count_status(record, "unsupported") > 0 || ls_has_idle_backend(record))
+        return verdict("partial", "Passed in part", passes);
     if (is_one_shard(record))
-        return verdict("partial", "One shard passed", hardware(record));
-    const bool all_gpus = count_parts_that(record, ls_ran_on_gpu) == ls_count_parts(record);
-    return verdict(all_gpus ? "gpu" : "cpu", "Passed", hardware(record));
+        return verdict("partial", "One shard passed", passes);
+    return verdict(passes.cpu ? "cpu" : "gpu", "Passed", passes);
 }
 
-static bool is_cut_short(const json_t *part) {
-    return !ls_flag_at(part, "complete");
+static bool was_cut_short(const json_t *record) {
+    for (size_t i = 0; i < ls_count_parts(record); i++)
+        if (!ls_flag_at(ls_part(record, i), "complete"))
+            return true;
+    return false;
 }
 
 static bool add(json_t *array, json_t *item) {
@@ -96,10 +105,12 @@ static bool add(json_t *array, json_t *item) {
 static bool add_caveats(json_t *caveats, const json_t *record) {
     const json_t *shard = json_object_get(record, "shard");
     bool ok = caveats != NULL;
-    if (count_parts_that(record, is_cut_short) > 0)
+    if (was_cut_short(record))
         ok = ok && add(caveats, json_string("The run was cut short: some cases have no result."));
     if (json_array_size(json_object_get(record, "missing")) > 0)
         ok = ok && add(caveats, json_string("Shards are missing: their cases have no result."));
+    if (ls_has_many_labels(record) && ls_has_idle_backend(record))
+        ok = ok && add(caveats, json_string("One of the backends ran no case."));
     if (is_one_shard(record))
         ok = ok && add(caveats, json_sprintf("This is only shard %lld of %lld.",
                                              (long long)ls_integer_at(shard, "index"),

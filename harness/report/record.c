@@ -167,17 +167,34 @@ bool ls_summarize(json_t *record, ls_error *error) {
     return true;
 }
 
-int ls_report_status(const json_t *record) {
+static bool label_ran(const json_t *record, const char *label) {
     const json_t *cases = json_object_get(record, "cases");
-    bool failed = !ls_flag_at(record, "complete"), ran = false;
     for (size_t i = 0; i < json_array_size(cases); i++) {
         const json_t *result = json_array_get(cases, i);
-        if (ls_flag_at(result, "mistake"))
+        if (!ls_status_is(result, "unsupported") &&
+            strcmp(ls_part_label(ls_part_of(record, result)), label) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool ls_has_idle_backend(const json_t *record) {
+    for (size_t i = 0; i < ls_count_parts(record); i++)
+        if (ls_is_first_of_label(record, i) &&
+            !label_ran(record, ls_part_label(ls_part(record, i))))
+            return true;
+    return false;
+}
+
+int ls_report_status(const json_t *record) {
+    const json_t *cases = json_object_get(record, "cases");
+    bool failed = !ls_flag_at(record, "complete");
+    for (size_t i = 0; i < json_array_size(cases); i++) {
+        if (ls_flag_at(json_array_get(cases, i), "mistake"))
             return LS_EXIT_MISTAKE;
-        failed = failed || ls_counts_against(record, result);
-        ran = ran || !ls_status_is(result, "unsupported");
+        failed = failed || ls_counts_against(record, json_array_get(cases, i));
     }
     if (failed)
         return LS_EXIT_FAILED;
-    return ran ? LS_EXIT_PASSED : LS_EXIT_UNAVAILABLE;
+    return ls_has_idle_backend(record) ? LS_EXIT_UNAVAILABLE : LS_EXIT_PASSED;
 }

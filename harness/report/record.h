@@ -35,6 +35,8 @@ bool ls_result_passed(const json_t *result); /* pass or xpass */
 bool ls_counts_against(const json_t *record, const json_t *result);
 json_int_t ls_count_status(const json_t *record, const char *status);
 bool ls_has_many_seeds(const json_t *record);
+/* Whether no case ran at all under one of the labels. */
+bool ls_has_idle_backend(const json_t *record);
 
 /* What a reader must see first, as a new object; NULL when out of memory.
  *   tone     fail, void (incomplete, or nothing ran), partial, cpu, or gpu for a whole GPU pass

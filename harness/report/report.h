@@ -33,7 +33,7 @@ bool ls_check_report(const json_t *record, ls_error *error);
  * unsupported does when `strict`. An xpass is shown, but fails nothing. */
 bool ls_result_failed(const json_t *result, bool strict);
 /* The exit status that the record calls for, first that applies: 2 a mistake in a case file;
- * 1 a case failed, or the run is incomplete; 3 nothing ran; 0. */
+ * 1 a case failed, or the run is incomplete; 3 nothing ran on some backend; 0. */
 int ls_report_status(const json_t *record);
 
 /* Explains an entry of "cases" that did not pass, in lines indented by two spaces: the cause,

@@ -5,22 +5,23 @@ const MOST_DOTS = 40;
 
 // Spans the values with round numbers. Returns the ticks, and where a value lies from 0 to 1.
 function linearScale(values) {
-  const low = values.reduce((a, b) => Math.min(a, b));
-  const high = values.reduce((a, b) => Math.max(a, b));
-  const span = Math.max(high - low, Math.abs(high) * 1e-5) || 1;
+  const tame = (y) => Math.max(-1e300, Math.min(y, 1e300)); // so that no step below overflows
+  const low = tame(values.reduce((a, b) => Math.min(a, b)));
+  const high = tame(values.reduce((a, b) => Math.max(a, b)));
+  const span = Math.max(high - low, Math.abs(high) * 1e-5, high === 0 && low === 0 ? 1 : 1e-300);
   const unit = 10 ** Math.floor(Math.log10(span / 4));
   const gap = unit * ([1, 2, 5].find((factor) => span / (unit * factor) <= 4) ?? 10);
   const first = Math.floor(low / gap);
   const count = Math.max(1, Math.ceil(high / gap) - first);
-  const ticks = Array.from({ length: count <= 8 ? count + 1 : 0 }, (_, i) => (first + i) * gap);
-  return { ticks, at: (y) => (y / gap - first) / count, text: (y) => digits(y, 7) };
+  const ticks = Array.from({ length: count + 1 }, (_, i) => (first + i) * gap);
+  return { ticks, at: (y) => (tame(y) / gap - first) / count, text: (y) => digits(y, 7) };
 }
 
 // Always holds the bound, 1. Shares too small to matter lie on the lowest line.
 function shareScale(values) {
   const powers = values.filter((share) => share > 0).map(Math.log10);
   const low = Math.max(-4, Math.floor(powers.reduce((a, b) => Math.min(a, b), -2)));
-  const high = Math.ceil(powers.reduce((a, b) => Math.max(a, b), 0));
+  const high = Math.min(308, Math.ceil(powers.reduce((a, b) => Math.max(a, b), 0)));
   const ticks = [];
   const stride = Math.ceil((high - low) / 5);
   for (let power = Math.ceil(low / stride) * stride; power <= high; power += stride) ticks.push(10 ** power);

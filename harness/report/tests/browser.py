@@ -91,7 +91,8 @@ class Browser:
 
     def evaluate(self, expression: str) -> Any:
         """Evaluates once the page has dealt with the events that are pending."""
-        later = f"new Promise((go) => requestAnimationFrame(() => setTimeout(go))).then(() => {expression})"
+        next_frame = "new Promise((go) => requestAnimationFrame(() => setTimeout(go)))"
+        later = f"{next_frame}.then(() => {expression})"
         answer = self.call(
             "Runtime.evaluate", expression=later, awaitPromise=True, returnByValue=True
         )

@@ -138,6 +138,14 @@ class Merge(ReportTest):
             "with and without a GPU", (self.folder / "merged/summary.md").read_text("utf-8")
         )
 
+    def test_the_verdict_speaks_of_where_cases_passed_or_failed(self) -> None:
+        for on_gpu, status, title in [
+            ("unsupported", 3, "Passed in part without a GPU"),
+            ("fail", 1, "Failed on a GPU"),
+        ]:
+            self.merge(record(case("a")), record(case("a", on_gpu), backend=GPU), status=status)
+            self.assertIn(f"{title}\n", (self.folder / "merged/summary.md").read_text("utf-8"))
+
     def test_sharded_runs_of_two_hosts_stay_apart(self) -> None:
         merged = self.merge(shard(1, 2, "x"), shard(1, 2, "y"), shard(2, 2, "x"), status=1)
         self.assertEqual(labels(merged), ["cpu@x", "cpu@y", "cpu@x"])

@@ -94,7 +94,13 @@ class Page(ReportTest):
                 self.assertIsNone(self.browser.evaluate("window.injected"))
 
     def test_extreme_numbers_draw_cleanly(self) -> None:
-        series = [["nan", "inf", "-inf"], [0, 0], [1.7e308, -1.7e308, 1], [5e-324, 0], ["inf", 3]]
+        series: list[list[float | str]] = [
+            ["nan", "inf", "-inf"],
+            [0, 0],
+            [1.7e308, -1.7e308, 1],
+            [5e-324, 0],
+            ["inf", 3],
+        ]
         broken = failure(got="nan", bound="inf", map={"rows": 1, "columns": 2, "cells": ["inf", 0]})
         for values in series:
             steps = [{"step": n + 1, "loss": x, "share": x} for n, x in enumerate(values)]
