@@ -7,3 +7,12 @@ if mpi.found()
     include_directories: includes, dependencies: mpi, gnu_symbol_visibility: 'hidden',
     install: true, install_dir: companion_folder)
 endif
+
+saboteur = shared_module('saboteur', 'tests/saboteur.c', name_prefix: '', dependencies: kernels,
+  build_by_default: false)
+can_launch = mpi.found() and find_program('mpirun', required: false).found()
+harness_tests += {'name': 'rank_messages', 'sources': files('tests/test_messages.c')}
+harness_tests += {'name': 'launchers',
+  'sources': files('tests/test_launchers.c', '../../runner/tests/scratch.c'),
+  'dependencies': declare_dependency(compile_args: can_launch ? ['-DLS_TEST_MPI'] : []),
+  'runs_program': true, 'depends': [saboteur]}
