@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { TICK_MILLISECONDS = 50, STRANDED_SECONDS = 2, EXIT_SECONDS = 4 };
+enum { TICK_MILLISECONDS = 50, STRANDED_SECONDS = 1, EXIT_SECONDS = 4 };
 
 /* The cases decide the number of ranks, not the cores; and several launches may run side by side,
  * which Open MPI would bind to the same cores. The user's own settings prevail. */

@@ -99,7 +99,7 @@ static const struct {
     {"stop", 0, "error pass", "rank 0 stopped responding"},
     {"kill", 0, "error pass", "rank 0 died"},
     {"terminate", 1, "error pass", "rank 1 died"},
-    {"fail", 0, "error pass", "rank 0: the card fell off the bus"},
+    {"fail", 0, "error pass", "step 1, rank 0, tanh: the card fell off the bus"},
     {"refuse", 1, "unsupported pass", "this card has no tanh"},
     {"hang", 1, "error pass", "rank 1 did not finish within the deadline"},
 };
