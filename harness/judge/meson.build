@@ -1,3 +1,4 @@
 harness_sources += files('compare.c', 'verdict.c')
 harness_sources += files('envelope.c', 'equivalent.c', 'judge.c', 'kinks.c', 'references.c',
   'replicas.c', 'substance.c', 'trial.c', 'update.c', 'update_gradients.c', 'update_optimizer.c')
+harness_tests += {'name': 'verdict', 'sources': files('tests/test_verdict.c')}

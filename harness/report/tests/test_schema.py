@@ -9,6 +9,7 @@ import sys
 import unittest
 from collections.abc import Iterator
 from typing import Any
+from xml.etree import ElementTree
 
 from samples import GPU, SKIPPED, SOURCE, Json, ReportTest, case, every_status, record
 
@@ -48,6 +49,21 @@ class Schema(ReportTest):
             if "$ref" in rule:
                 self.assertLessEqual(set(rule), {"$ref", "description"})
                 self.assertNotIn("$ref", SCHEMA["$defs"][rule["$ref"].removeprefix("#/$defs/")])
+
+    def test_a_real_report_fits(self) -> None:
+        cases = SOURCE / "harness/report/tests/outcomes.lua"
+        (self.folder / "broken.lua").write_text("not Lua")
+        self.lockstep("run", cases, "broken.lua", "--backend", "cpu", "--out", "out", status=2)
+        text = (self.folder / "out/report.json").read_bytes()
+        real = json.loads(text, parse_constant=self.fail)
+        validator().validate(real)
+        self.assertEqual([real["summary"][key] for key in ("pass", "fail", "error")], [1, 3, 1])
+        failures = [result["failure"] for result in real["cases"] if result["status"] == "fail"]
+        self.assertIn("map", failures[0])
+        self.assertEqual(failures[1]["got"], "nan")
+        self.assertIn("<script>]]>\\xff", failures[2]["message"])
+        ElementTree.parse(self.folder / "out/junit.xml")
+        self.lockstep("diff", "out", "out", "--same-bits")
 
     def test_a_merged_report_fits(self) -> None:
         one_shard = record(case("a"), backend=GPU, shard={"index": 1, "count": 2})
