@@ -2,3 +2,4 @@ harness_sources += files('compare.c', 'verdict.c')
 harness_sources += files('envelope.c', 'equivalent.c', 'judge.c', 'kinks.c', 'references.c',
   'replicas.c', 'substance.c', 'trial.c', 'update.c', 'update_gradients.c', 'update_optimizer.c')
 harness_tests += {'name': 'verdict', 'sources': files('tests/test_verdict.c')}
+harness_tests += {'name': 'trace_judges', 'sources': [files('tests/test_trace_judges.c'), test_model]}

@@ -78,7 +78,8 @@ ls_placed ls_make_replicated(ls_splitter *splitter, ls_placed x) {
 
 static bool scatters_sequence(const ls_splitter *splitter, const ls_type *type) {
     const ls_parallel *parallel = &splitter->compilation->job->parallel;
-    if (splitter->mesh != LS_MESH_TP || !parallel->sequence || type->ndim < 3)
+    if (splitter->mesh != LS_MESH_TP || !parallel->sequence || type->ndim < 3 ||
+        type->shape[SEQUENCE_AXIS] == 1)
         return false;
     const int64_t length = type->shape[SEQUENCE_AXIS];
     if (length >= parallel->tp && (length % parallel->tp == 0 || parallel->uneven))
