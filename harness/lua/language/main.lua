@@ -47,9 +47,10 @@ function main.run(file, case)
     result = {status = "error", mistake = true, message = message}
     result.case_source = outcome.split(message)
   elseif not outcome.ending and outcome.assertions == 0 then
-    result = {status = "fail", judge = "substance",
+    result = {status = "fail", judge = "empty",
       message = "the case asserts nothing; it needs an assertion such as t:identical or t:check"}
   end
+  result.message = result.message and result.message:gsub("\0", "\\x00")
   result.assertions, result.case_source = outcome.assertions, result.case_source or case.source
   return result
 end

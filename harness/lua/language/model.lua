@@ -28,6 +28,14 @@ local function load_source(g, name, shape, source)
   return {kind = "list", values = stored.values}, stored.dtype == "i64"
 end
 
+local function holds_integers(source)
+  if source.kind == "fill" then return math.tointeger(source.a) end
+  for _, value in ipairs(source.list or {}) do
+    if not math.tointeger(value) then return false end
+  end
+  return source.list ~= nil
+end
+
 local function declare(role, g, name, shape, source, options)
   graph.forbid_in_backward(g, "m:" .. role)
   name = graph.claim(g, "leaf", name)
@@ -35,6 +43,9 @@ local function declare(role, g, name, shape, source, options)
   local dtype = options.dtype or integers and "i64" or g.dtype
   if dtype == "i64" and (role == "param" or options.grad) then
     outcome.mistake('"%s" holds integers, so it cannot have a gradient', name)
+  end
+  if dtype == "i64" and not integers and not holds_integers(source) then
+    outcome.mistake('"%s" is i64, but its source does not give integers', name)
   end
   local x = graph.emit(g, "feed", {}, {name = role .. "/" .. name, dtype = dtype, shape = shape})
   table.insert(g.leaves, {

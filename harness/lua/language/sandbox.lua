@@ -1,5 +1,5 @@
 -- The globals that a user's files see. They reach no shell, no file writing, no native module, no
--- binary chunk and no clock, and nothing in them varies from one process to the next.
+-- binary chunk and no clock, and `pairs` and `math.random` do the same in every process.
 local native = require "native"
 local outcome = require "outcome"
 local text = require "text"
@@ -96,7 +96,7 @@ end
 local loading = {}
 
 globals.require = native.entry(function(name)
-  if type(name) ~= "string" or not name:find("^[^/.%z][^%z]*$") then
+  if type(name) ~= "string" or not name:find("^[^/.\0][^\0]*$") then
     outcome.mistake("require takes a module's name, such as models.gpt, not %s", text.show(name))
   end
   if sandbox.modules[name] == nil then

@@ -80,8 +80,8 @@ ls.case("fail: at [2], got 2, want nil", function(t)
   t:equal({1, 2}, {1}) -- here
 end)
 
-ls.case("fail: too small", function(t)
-  return t:check(nil, "too small") -- here
+ls.case("fail: too\\x00small", function(t)
+  return t:check(nil, "too\0small") -- here
 end)
 
 ls.case("fail: nothing was raised", function(t)

@@ -68,6 +68,9 @@ end)
 in_model("must be a flat list of numbers, but item 1 is {1}", function(_, m)
   return m:constant("c", {1, 1}, {{1}}) -- here
 end)
+in_model("is i64, but its source does not give integers", function(_, m)
+  return m:input("ids", {2}, {0, 0.5}, {dtype = "i64"}) -- here
+end)
 in_model("elements", function(_, m)
   return m:param("w", {1 << 40, 1 << 40}, ls.xavier()) -- here
 end)
