@@ -1,0 +1,185 @@
+/* The ls_device calls. Only `finish` waits for a GPU. */
+#include "kernels/cuda/cuda_device.h"
+
+#include "kernels/cuda/deadline.h"
+#include "kernels/cuda/ops/table.h"
+
+#include <stdlib.h>
+
+/* NVIDIA gives 2 ULPs from the correctly rounded result for the worst of exp, log, tanh, erf and
+ * rsqrt, and that result is half an ULP from the exact one. */
+#define MATH_ULPS 2.5
+/* How long the streams get to drain after their collectives were aborted. */
+#define GRACE_SECONDS 2.0
+
+static bool is_sound(const ls_cuda_device *device, ls_error *error) {
+    return device->broken.status == LS_OK ||
+           ls_fail(error, LS_FAILED, "the device is unusable after an earlier failure: %s",
+                   device->broken.message);
+}
+
+ls_cuda_gpu *ls_cuda_enter(ls_cuda_device *device, int rank, ls_error *error) {
+    ls_cuda_gpu *gpu = ls_cuda_gpu_of(device, rank);
+    return is_sound(device, error) && ls_cuda_use(gpu, error) ? gpu : NULL;
+}
+
+static void *allocate(ls_device *base, int rank, size_t bytes, ls_error *error) {
+    ls_cuda_gpu *gpu = ls_cuda_enter((ls_cuda_device *)base, rank, error);
+    return gpu ? ls_cuda_take(&gpu->pool, bytes, error) : NULL;
+}
+
+static void release(ls_device *base, int rank, void *address) {
+    ls_cuda_give_back(&ls_cuda_gpu_of((ls_cuda_device *)base, rank)->pool, address);
+}
+
+static bool upload(ls_device *base, int rank, void *to, const void *from, size_t bytes,
+                   ls_error *error) {
+    ls_cuda_device *device = (ls_cuda_device *)base;
+    ls_cuda_gpu *gpu = ls_cuda_enter(device, rank, error);
+    return gpu && ls_cuda_stage_upload(&device->staging, gpu, to, from, bytes, error);
+}
+
+static bool download(ls_device *base, int rank, void *to, const void *from, size_t bytes,
+                     ls_error *error) {
+    ls_cuda_device *device = (ls_cuda_device *)base;
+    ls_cuda_gpu *gpu = ls_cuda_enter(device, rank, error);
+    return gpu && ls_cuda_stage_download(&device->staging, gpu, to, from, bytes, error);
+}
+
+static bool run(ls_device *base, int rank, const ls_call *call, ls_error *error) {
+    ls_cuda_gpu *gpu = ls_cuda_enter((ls_cuda_device *)base, rank, error);
+    return gpu && ls_cuda_run_op(gpu, call, error);
+}
+
+static bool drain(ls_cuda_device *device, ls_cuda_gpu *gpu, const ls_cuda_deadline *deadline,
+                  ls_error *error) {
+    if (!LS_CUDA_CALL(error, cudaSetDevice, gpu->ordinal))
+        return false;
+    cudaError_t status;
+    while ((status = cudaStreamQuery(gpu->stream)) == cudaErrorNotReady) {
+        if (!ls_cuda_poll_routes(device, error))
+            return false;
+        if (!ls_cuda_pause(deadline))
+            return ls_fail(error, LS_FAILED, "its work did not end within %g s", deadline->seconds);
+    }
+    return ls_cuda_check(status, "its work failed", error);
+}
+
+static bool drain_all(ls_cuda_device *device, double seconds, ls_error *error) {
+    const ls_cuda_deadline deadline = ls_cuda_deadline_in(seconds);
+    for (int i = 0; i < device->n_gpus; i++) {
+        ls_cuda_gpu *gpu = &device->gpus[i];
+        if (gpu->stream && !drain(device, gpu, &deadline, error))
+            return ls_fail_within(error, "GPU %d", gpu->ordinal);
+    }
+    /* A collective that failed also ends, with its output unwritten. */
+    return ls_cuda_poll_routes(device, error);
+}
+
+bool ls_cuda_wait(ls_cuda_device *device, ls_error *error) {
+    if (!is_sound(device, error))
+        return false;
+    if (drain_all(device, device->config.timeout_seconds, error))
+        return true;
+    /* If a collective was at fault, aborting it frees the streams and the device can go on. */
+    ls_cuda_drop_routes(device);
+    ls_error again;
+    if (!drain_all(device, GRACE_SECONDS, &again))
+        device->broken = *error;
+    return false;
+}
+
+static bool finish(ls_device *base, ls_error *error) {
+    ls_cuda_device *device = (ls_cuda_device *)base;
+    if (!ls_cuda_wait(device, error)) {
+        ls_cuda_drop_downloads(&device->staging);
+        return false;
+    }
+    if (!ls_cuda_land(&device->staging, error))
+        return false;
+    for (int i = 0; i < device->n_gpus; i++) {
+        ls_cuda_gpu *gpu = &device->gpus[i];
+        if (ls_cuda_pool_is_swollen(&gpu->pool) &&
+            !(ls_cuda_use(gpu, error) && ls_cuda_trim(&gpu->pool, error)))
+            return false;
+    }
+    return true;
+}
+
+static bool is_busy(const ls_cuda_device *device) {
+    for (int i = 0; i < device->n_gpus; i++) {
+        const ls_cuda_gpu *gpu = &device->gpus[i];
+        if (gpu->stream && cudaStreamQuery(gpu->stream) == cudaErrorNotReady)
+            return true;
+    }
+    return false;
+}
+
+static void close_device(ls_device *base) {
+    ls_cuda_device *device = (ls_cuda_device *)base;
+    ls_error unheard;
+    (void)ls_cuda_wait(device, &unheard);
+    ls_cuda_drop_routes(device);
+    ls_nccl_unload(device->nccl);
+    ls_cuda_drop_downloads(&device->staging);
+    /* Freeing waits for the GPU, so what a hung one holds is left for the end of the process. */
+    if (!is_busy(device)) {
+        ls_cuda_free_staging(&device->staging);
+        for (int i = 0; i < device->n_gpus; i++)
+            ls_cuda_stop(&device->gpus[i]);
+    }
+    ls_cuda_forget_description(device);
+    free(device->gpus);
+    free(device);
+}
+
+/* A GPU that is listed may still be taken, or too old for the code in this build. */
+static bool try_first_gpu(ls_cuda_device *device, ls_error *error) {
+    ls_device *base = &device->base;
+    const ls_tensor scalar = {{.dtype = LS_F32}, allocate(base, 0, sizeof(float), error)};
+    const ls_call fill = {.op = "fill", .n_outputs = 1, .outputs = &scalar};
+    const bool ok = scalar.data && run(base, 0, &fill, error) && finish(base, error);
+    release(base, 0, scalar.data);
+    if (ok)
+        return true;
+    const struct cudaDeviceProp *properties = &ls_cuda_gpu_of(device, 0)->properties;
+    error->status = LS_UNAVAILABLE;
+    return ls_fail_within(error, "%s (compute capability %d.%d) cannot run a kernel",
+                          properties->name, properties->major, properties->minor);
+}
+
+ls_device *ls_cuda_open(const ls_device_config *config, ls_error *error) {
+    ls_cuda_options options;
+    if (!ls_cuda_read_options(config, &options, error))
+        return NULL;
+    ls_cuda_device *device = calloc(1, sizeof *device);
+    if (!device) {
+        (void)ls_out_of_memory(error);
+        return NULL;
+    }
+    device->config = *config;
+    device->config.options = NULL;
+    device->config.n_options = 0;
+    device->base = (ls_device){.name = "cuda",
+                               .gpu = true,
+                               .describe = ls_cuda_describe,
+                               .allocate = allocate,
+                               .release = release,
+                               .upload = upload,
+                               .download = download,
+                               .run = run,
+                               .collective = ls_cuda_collective,
+                               .finish = finish,
+                               .close = close_device};
+    if (!ls_cuda_find_gpus(device, &options, error) || !try_first_gpu(device, error) ||
+        !ls_cuda_prepare_nccl(device, &options, error)) {
+        close_device(&device->base);
+        return NULL;
+    }
+    const ls_cuda_math *math = &device->gpus[0].math;
+    device->base.liberties = (ls_liberties){.ulps = MATH_ULPS,
+                                            .half_split_k = math->reduced_precision_reduction,
+                                            .tf32 = math->tf32,
+                                            .truncating_matmul = true};
+    return &device->base;
+}

@@ -1,0 +1,124 @@
+/* The host side of an op: its arguments, scratch memory and launches.
+ *
+ * The same sources run on the CPU in tests, which sets these rules: grids and blocks have one axis;
+ * device pointers are direct arguments of a kernel, never inside a struct; shared memory is static;
+ * shuffles take whole warps; and no thread returns while others will meet at a barrier. */
+#ifndef LS_CUDA_OPS_LAUNCH_CUH
+#define LS_CUDA_OPS_LAUNCH_CUH
+
+#include "kernels/cuda/ops/number.cuh"
+#include "kernels/cuda/ops/table.h"
+
+#include <cuda_runtime.h>
+
+/* A table entry's functions, in the order of ls_dtype. `...` are further template arguments. */
+#define LS_FLOATING(op, ...)                                                                       \
+    {                                                                                              \
+        ls::op<double, ##__VA_ARGS__>, ls::op<float, ##__VA_ARGS__>,                               \
+            ls::op<ls::f16, ##__VA_ARGS__>, ls::op<ls::bf16, ##__VA_ARGS__>                        \
+    }
+#define LS_ANY_DTYPE(op)                                                                           \
+    {                                                                                              \
+        ls::op<double>, ls::op<float>, ls::op<ls::f16>, ls::op<ls::bf16>, ls::op<int64_t>,         \
+            ls::op<uint8_t>                                                                        \
+    }
+
+namespace ls {
+
+using Task = const ls_cuda_task *;
+
+constexpr int WARP = 32, THREADS = 256, MAX_THREADS = 512;
+
+template <class T> const T *input(Task task, int index) {
+    return static_cast<const T *>(task->call->inputs[index].data);
+}
+
+template <class T> T *output(Task task, int index = 0) {
+    return static_cast<T *>(task->call->outputs[index].data);
+}
+
+inline const ls_type *input_type(Task task, int index) {
+    return &task->call->inputs[index].type;
+}
+
+inline const ls_type *output_type(Task task, int index = 0) {
+    return &task->call->outputs[index].type;
+}
+
+inline int64_t int_attr(Task task, int index) {
+    return task->call->attrs.ints[index];
+}
+
+inline double real_attr(Task task, int index) {
+    return task->call->attrs.reals[index];
+}
+
+inline int elements(const ls_type *type) {
+    return static_cast<int>(ls_elements(type));
+}
+
+inline int span(const ls_type *type, int64_t from, int64_t to) {
+    return static_cast<int>(ls_span(type, static_cast<int>(from), static_cast<int>(to)));
+}
+
+/* A tensor seen as [rows, row_length]. */
+inline int rows(const ls_type *type) {
+    return span(type, 0, type->ndim - 1);
+}
+
+inline int row_length(const ls_type *type) {
+    return type->ndim > 0 ? static_cast<int>(type->shape[type->ndim - 1]) : 1;
+}
+
+__host__ __device__ constexpr int divide_up(int count, int size) {
+    return (count + size - 1) / size;
+}
+
+template <class T> __host__ __device__ constexpr T least(T a, T b) {
+    return a < b ? a : b;
+}
+
+struct Grid {
+    int blocks, threads;
+};
+
+/* At least `count` threads, and at least one. */
+inline Grid threads_for(int count) {
+    if (count < THREADS)
+        return {1, count <= WARP ? WARP : divide_up(count, WARP) * WARP};
+    return {divide_up(count, THREADS), THREADS};
+}
+
+__device__ inline int thread_in_grid() {
+    return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
+}
+
+template <class... Parameters, class... Arguments>
+bool launch(Task task, Grid grid, void (*kernel)(Parameters...), Arguments... arguments) {
+    if (grid.blocks == 0)
+        return true;
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3(grid.blocks);
+    config.blockDim = dim3(grid.threads);
+    config.stream = task->gpu->stream;
+    return ls_cuda_check(cudaLaunchKernelEx(&config, kernel, arguments...), "kernel launch",
+                         task->error);
+}
+
+/* Device memory for the launches of one op. `data` is NULL after a failure. */
+template <class T> struct Scratch {
+    ls_cuda_pool *const pool;
+    T *const data;
+
+    Scratch(Task task, size_t count)
+        : pool(&task->gpu->pool),
+          data(static_cast<T *>(ls_cuda_take(pool, count * sizeof(T), task->error))) {
+    }
+    Scratch(const Scratch &) = delete;
+    ~Scratch() {
+        ls_cuda_give_back(pool, data);
+    }
+};
+
+} // namespace ls
+#endif

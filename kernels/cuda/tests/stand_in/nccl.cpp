@@ -1,0 +1,273 @@
+/* NCCL over shared memory, which serves ranks in one process and in several alike. Communicators
+ * never block: a collective enters its stream only after its communicator has been polled. Sums
+ * round after every addition, and start at a different rank in each part of a tensor. */
+#include "kernels/cuda/tests/stand_in/elements.h"
+#include "kernels/cuda/tests/stand_in/stand_in.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <fcntl.h>
+#include <memory>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <vector>
+
+#pragma GCC visibility push(default)
+#include <nccl.h>
+#pragma GCC visibility pop
+
+using namespace stand_in;
+
+namespace {
+
+enum Kind { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER };
+constexpr size_t PIECE = 1 << 16;
+
+struct Request {
+    Kind kind;
+    ncclDataType_t type;
+    size_t sent_bytes;
+};
+
+/* What one rank shows the others. Two letters are used in turn: when every rank has posted letter
+ * n, every rank has read all the letters n - 1. */
+struct Mailbox {
+    std::atomic<bool> joined, left;
+    char place[64]; /* host and GPU */
+    std::atomic<uint64_t> posted;
+    struct {
+        Request request;
+        char bytes[PIECE];
+    } letters[2];
+};
+
+struct Member {
+    ncclUniqueId id;
+    Mailbox *boxes;
+    int rank, size, gpu;
+    ncclResult_t state = ncclInProgress;
+    uint64_t read = 0; /* letters */
+    bool polled = false;
+    std::vector<std::function<void()>> launches;
+
+    ~Member() {
+        munmap(boxes, LS_MAX_RANKS * sizeof *boxes);
+    }
+};
+
+int group_depth;
+
+ncclResult_t misuse(const char *what) {
+    refuse("%s", what);
+    return ncclInvalidUsage;
+}
+
+ls_dtype dtype_of(ncclDataType_t type) {
+    static const ncclDataType_t types[] = {ncclFloat64,  ncclFloat32, ncclFloat16,
+                                           ncclBfloat16, ncclInt64,   ncclUint8};
+    return static_cast<ls_dtype>(std::find(types, types + LS_U8, type) - types);
+}
+
+/* One rank's part in one collective: it trades its input with the others, a piece at a time. */
+struct Transfer {
+    std::shared_ptr<Member> member;
+    Request request;
+    const char *input;
+    void *output;
+    std::vector<char> inputs = {}; /* of all ranks */
+    size_t offset = 0;
+
+    Step operator()() {
+        Member &self = *member;
+        if (self.boxes[self.rank].left || self.state == ncclRemoteError)
+            return Step::done;
+        inputs.resize(self.size * request.sent_bytes);
+        const size_t bytes = std::min(PIECE, request.sent_bytes - offset);
+        if (self.boxes[self.rank].posted == self.read) {
+            auto &letter = self.boxes[self.rank].letters[self.read % 2];
+            letter.request = request;
+            memcpy(letter.bytes, input + offset, bytes);
+            self.boxes[self.rank].posted++;
+            return Step::moved;
+        }
+        if (!receive(bytes))
+            return Step::blocked;
+        self.read++;
+        offset += bytes;
+        if (offset < request.sent_bytes)
+            return Step::moved;
+        combine();
+        return Step::done;
+    }
+
+    bool receive(size_t bytes) {
+        for (int rank = 0; rank < member->size; rank++) {
+            const Mailbox &box = member->boxes[rank];
+            const bool left = box.left;
+            if (box.posted <= member->read) {
+                member->state = left ? ncclRemoteError : member->state;
+                return false;
+            }
+            const auto &letter = box.letters[member->read % 2];
+            if (memcmp(&letter.request, &request, sizeof request) != 0)
+                misuse("the ranks of a collective differ in its kind, type or count");
+            memcpy(&inputs[rank * request.sent_bytes + offset], letter.bytes, bytes);
+        }
+        return true;
+    }
+
+    void combine() const {
+        if (request.kind == ALL_GATHER) {
+            memcpy(output, inputs.data(), inputs.size());
+            return;
+        }
+        const ls_dtype dtype = dtype_of(request.type);
+        const size_t ranks = member->size, sent = request.sent_bytes / ls_dtype_size(dtype);
+        const size_t count = request.kind == ALL_REDUCE ? sent : sent / ranks;
+        for (size_t i = 0; i < count; i++) {
+            const size_t at = request.kind == ALL_REDUCE ? i : member->rank * count + i;
+            for (size_t hop = 0; hop < ranks; hop++) {
+                const size_t rank = (at * ranks / sent + 1 + hop) % ranks;
+                const double term = get(inputs.data(), dtype, rank * sent + at);
+                set(output, dtype, i, hop == 0 ? term : get(output, dtype, i) + term);
+            }
+        }
+    }
+};
+
+ncclResult_t join(Member &self) {
+    for (int rank = 0; rank < self.size; rank++)
+        if (!self.boxes[rank].joined)
+            return ncclInProgress;
+    shm_unlink(self.id.internal);
+    for (int rank = 0; rank < self.size; rank++)
+        if (rank != self.rank && strcmp(self.boxes[rank].place, self.boxes[self.rank].place) == 0)
+            return misuse("two ranks of a communicator are on one GPU of one host");
+    return ncclSuccess;
+}
+
+} // namespace
+
+struct ncclComm {
+    std::shared_ptr<Member> member;
+};
+
+static ncclResult_t request(Kind kind, const void *input, void *output, size_t count,
+                            ncclDataType_t type, ncclComm_t communicator, cudaStream_t stream) {
+    Member &self = *communicator->member;
+    if (group_depth == 0)
+        return misuse("a collective outside a group call, where one thread may drive many ranks");
+    if (self.state != ncclSuccess)
+        return misuse("a communicator was used before it was ready");
+    if (kind != ALL_GATHER && dtype_of(type) >= LS_I64)
+        return misuse("the stand-in sums only floating types");
+    const size_t size = ls_dtype_size(dtype_of(type)), bytes = count * size;
+    const size_t sent = kind == REDUCE_SCATTER ? self.size * bytes : bytes;
+    const Transfer transfer = {
+        communicator->member,
+        {kind, type, sent},
+        static_cast<const char *>(translate(input, sent, self.gpu, size)),
+        translate(output, kind == ALL_GATHER ? self.size * bytes : bytes, self.gpu, size)};
+    if (health() != cudaSuccess)
+        return ncclInvalidArgument;
+    self.launches.push_back([=, gpu = self.gpu] { enqueue(stream, gpu, transfer); });
+    self.state = ncclInProgress;
+    self.polled = false;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclAllReduce(const void *input, void *output, size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream) {
+    return op == ncclSum ? request(ALL_REDUCE, input, output, count, type, communicator, stream)
+                         : misuse("the stand-in only sums");
+}
+
+ncclResult_t ncclReduceScatter(const void *input, void *output, size_t count, ncclDataType_t type,
+                               ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream) {
+    return op == ncclSum ? request(REDUCE_SCATTER, input, output, count, type, communicator, stream)
+                         : misuse("the stand-in only sums");
+}
+
+ncclResult_t ncclAllGather(const void *input, void *output, size_t count, ncclDataType_t type,
+                           ncclComm_t communicator, cudaStream_t stream) {
+    return request(ALL_GATHER, input, output, count, type, communicator, stream);
+}
+
+ncclResult_t ncclGroupStart() {
+    group_depth++;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+    return group_depth-- > 0 ? ncclInProgress : misuse("a group call was ended but not started");
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
+    static int serial;
+    *id = {};
+    snprintf(id->internal, sizeof id->internal, "/lockstep-stand-in-%d-%d", getpid(), serial++);
+    shm_unlink(id->internal); /* one that a killed process of this number left behind */
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *communicator, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t *config) {
+    if (config->size != sizeof *config || config->blocking != 0 || group_depth == 0)
+        return misuse("a communicator that can block has no deadline");
+    const size_t bytes = LS_MAX_RANKS * sizeof(Mailbox);
+    const int file = shm_open(id.internal, O_RDWR | O_CREAT, 0600);
+    if (file < 0)
+        return ncclSystemError;
+    void *shared = ftruncate(file, bytes) == 0
+                       ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+                       : MAP_FAILED;
+    close(file);
+    if (shared == MAP_FAILED)
+        return ncclSystemError;
+    Mailbox *boxes = static_cast<Mailbox *>(shared);
+    const char *host = getenv("NCCL_HOSTID");
+    snprintf(boxes[rank].place, sizeof boxes->place, "%s %d", host ? host : "", current_gpu());
+    boxes[rank].joined = true;
+    *communicator =
+        new ncclComm{std::shared_ptr<Member>(new Member{id, boxes, rank, size, current_gpu()})};
+    return ncclSuccess;
+}
+
+/* The first poll after a call always finds it in progress. */
+ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t *state) {
+    Member &self = *communicator->member;
+    if (self.state == ncclInProgress && self.polled) {
+        self.state = self.launches.empty() ? join(self) : ncclSuccess;
+        for (const auto &launch : self.launches)
+            launch();
+        self.launches.clear();
+    }
+    self.polled = true;
+    *state = self.state;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+    Member &self = *communicator->member;
+    self.boxes[self.rank].left = true;
+    self.launches.clear();
+    shm_unlink(self.id.internal);
+    delete communicator;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGetVersion(int *version) {
+    *version = 0;
+    return ncclSuccess;
+}
+
+const char *ncclGetErrorString(ncclResult_t result) {
+    return result == ncclRemoteError ? "remote process exited" : "refused by the stand-in";
+}
+
+const char *ncclGetLastError(ncclComm_t) {
+    return cudaGetErrorString(health());
+}
