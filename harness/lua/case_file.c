@@ -138,6 +138,7 @@ typedef struct {
     char status[16], case_source[sizeof((ls_failure *)NULL)->source];
     bool mistake;
     int64_t assertions;
+    json_t *job;        /* from t:reproduce_with, or NULL */
     ls_failure failure; /* its message is also the reason for `unsupported` */
 } case_run;
 
@@ -167,6 +168,7 @@ static int run_in_lua(lua_State *lua) {
     run->mistake = ls_get_boolean(lua, "mistake");
     run->assertions = ls_get_integer(lua, "assertions");
     run->failure = read_failure(lua);
+    run->job = ls_get_text(lua, "job") ? text_field(lua, "job") : NULL;
     return 0;
 }
 
@@ -174,7 +176,8 @@ static json_t *failure_json(case_run *run) {
     if (!*run->failure.source)
         memcpy(run->failure.source, run->case_source, sizeof run->case_source);
     json_t *failure = ls_failure_json(&run->failure);
-    if (json_object_set_new(failure, "case_source", ls_json_text(run->case_source)) == 0)
+    if (json_object_set_new(failure, "case_source", ls_json_text(run->case_source)) == 0 &&
+        (!run->job || json_object_set(failure, "job", run->job) == 0))
         return failure;
     json_decref(failure);
     return NULL;
@@ -208,5 +211,6 @@ json_t *ls_run_case(ls_case_file *file, int index, const ls_case_context *contex
     }
     json_t *result = result_json(&run, &session);
     json_decref(session.runs);
+    json_decref(run.job);
     return result;
 }

@@ -438,6 +438,10 @@ function Test:eval(model, job) end
 ---@return lockstep.Program
 function Test:compile(job, overrides) end
 
+--- For a case that generates its jobs: Lua text that a failure from here on prints, so that the reader can save it as a case of its own.
+---@param text string
+function Test:reproduce_with(text) end
+
 --- The tensors are equal bit for bit.
 ---@param a lockstep.Run
 ---@param b lockstep.Run

@@ -52,6 +52,7 @@ function main.run(file, case)
   end
   result.message = result.message and result.message:gsub("\0", "\\x00")
   result.assertions, result.case_source = outcome.assertions, result.case_source or case.source
+  result.job = outcome.reproduction
   return result
 end
 

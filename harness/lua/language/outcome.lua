@@ -5,6 +5,7 @@ local native = require "native"
 local outcome = {
   assertions = 0,
   ending = nil, -- the first: {status, message, case_source, judge, detail, got, want}
+  reproduction = nil, -- from t:reproduce_with
 }
 
 local files = {}

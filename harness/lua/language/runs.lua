@@ -61,6 +61,11 @@ Test.define{"compile", "The job's program, for counting. Unsupported on a framew
     return {handle = handle, job = built}
   end}
 
+Test.define{"reproduce_with", "For a case that generates its jobs: Lua text that a failure from "
+    .. "here on prints, so that the reader can save it as a case of its own.",
+  takes = {{"text", schema.string}},
+  run = function(_, lua) outcome.reproduction = lua end}
+
 Run.define{"at", "A view of one step, one rank, or both. It can be used as a run.",
   takes = {{"place", schema.record("Place", {
     {"step", schema.integer(1), "From 1."},

@@ -1,0 +1,28 @@
+-- Catches sharded optimizer state that updates the wrong rows, or parameters that are gathered late
+-- and so are a step behind their masters.
+local ls = require "lockstep"
+local mlp = require "models.mlp"
+
+local tags = {"parallel", "zero"}
+local job = {model = mlp(), steps = 3, optimizer = ls.adamw{lr = 0.01}}
+
+-- With two ranks there is only one way to add.
+ls.case("sharded state changes no bit", {
+  tags = tags, matrix = {zero = {1, 2}, level = {false, "O2"}},
+}, function(t, p)
+  local amp = p.level and {level = p.level, dtype = "bf16"}
+  t:identical(t:train(job, {amp = amp, parallel = {dp = 2, zero = p.zero}}),
+    t:train(job, {amp = amp, parallel = {dp = 2}}), {"loss", "grad/*", "weight/*", "param/*"})
+end)
+
+ls.case("rows that the ranks do not divide are all updated", {
+  tags = tags, matrix = {zero = {1, 2}},
+}, function(t, p)
+  t:equivalent(t:train(job, {parallel = {dp = 3, zero = p.zero, uneven = true}}), t:train(job))
+end)
+
+ls.case("sharded state takes less memory", {tags = tags}, function(t)
+  local sharded = t:train(job, {parallel = {dp = 4, zero = 2}}):peak_bytes()
+  local whole = t:train(job, {parallel = {dp = 4}}):peak_bytes()
+  t:check(sharded < whole, ("the peak is %d bytes, and %d without zero"):format(sharded, whole))
+end)

@@ -1,0 +1,27 @@
+-- Catches a checkpoint that loses the masters, the optimizer's state, the scaler's counters, the
+-- schedule's place or a rank's random state. `restart_after` saves all state to a file, forgets it,
+-- and loads it again.
+local ls = require "lockstep"
+local mlp = require "models.mlp"
+
+-- The scale grows in step 4 only if the count of good steps survives the restart.
+local scale = {init = 64, grow_after = 4}
+
+ls.case("a resumed run equals the unbroken one", {
+  tags = {"resume"},
+  matrix = {with = {
+    {},
+    {amp = {level = "O1", dtype = "f16", loss_scale = scale}},
+    {amp = {level = "O2", dtype = "f16", loss_scale = scale}},
+    {parallel = {dp = 2, sync = "buckets"}},
+    {parallel = {dp = 2, tp = 2, zero = 1}, amp = {level = "O2", dtype = "bf16"}},
+  }},
+}, function(t, p)
+  local job = {
+    model = mlp{dropout = 0.25}, steps = 5, amp = p.with.amp, parallel = p.with.parallel,
+    optimizer = ls.adamw{lr = function(update) return update / 512 end},
+  }
+  local state = {"loss", "grad/*", "weight/*", "param/*", "state/*", "lr"}
+  if job.amp and job.amp.loss_scale then state[#state + 1] = "scale" end
+  t:identical(t:train(job, {restart_after = 2}), t:train(job), state)
+end)
