@@ -228,5 +228,6 @@ json_t *ls_verdict_json(const ls_verdict *verdict) {
         }
     for (int step = 1; verdict->steps && step <= verdict->n_steps; step++)
         steps = append(steps, step_json(step, &verdict->steps[step]));
-    return json_pack("{so so}", "judges", judges, "steps", steps);
+    return json_pack("{sb so so}", "rejected", verdict->failure.failed, "judges", judges, "steps",
+                     steps);
 }

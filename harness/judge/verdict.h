@@ -81,8 +81,7 @@ void ls_verdict_fail(ls_verdict *verdict, const ls_failure *failure);
 void ls_verdict_share(ls_verdict *verdict, ls_judge judge, double share);
 void ls_verdict_note(ls_verdict *verdict, ls_judge judge, const char *format, ...) LS_PRINTF(3, 4);
 
-/* The `failure` object, and the `judges` and `steps` of a run, as docs/reports.md describes them.
- */
+/* The `failure` object, and a run's `rejected`, `judges` and `steps`: see docs/reports.md. */
 json_t *ls_failure_json(const ls_failure *failure);
 json_t *ls_verdict_json(const ls_verdict *verdict);
 

@@ -1,11 +1,9 @@
 /* What changed between two reports. A result's partner is the other report's result for the same
  * case, card and seed; failing that, for the same case and card under some other seed, so that runs
  * with fresh seeds can still be compared by outcome. */
-#include "harness/json.h"
 #include "harness/report/compare.h"
 #include "harness/report/text.h"
 
-#include <math.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -74,28 +72,13 @@ static const json_t *find_partner(differ *in, const side *of, const json_t *resu
     return partner;
 }
 
-/* The largest share that a judge used in any run of a case; -1 if it never ran. */
-static double largest_share(const json_t *result, const char *judge) {
-    const json_t *runs = json_object_get(result, "runs");
-    double largest = -1;
-    for (size_t i = 0; i < json_array_size(runs); i++) {
-        const json_t *entry =
-            json_object_get(json_object_get(json_array_get(runs, i), "judges"), judge);
-        double share = 0;
-        ls_json_to_number(json_object_get(entry, "share"), &share);
-        if (ls_flag_at(entry, "ran"))
-            largest = fmax(largest, isnan(share) ? INFINITY : share);
-    }
-    return largest;
-}
-
 static void compare_judges(differ *in, const char *name, const json_t *old, const json_t *new,
                            bool same_seed) {
     const json_t *first_run = json_array_get(json_object_get(old, "runs"), 0);
     const char *judge = NULL;
     json_t *entry = NULL;
     json_object_foreach(json_object_get(first_run, "judges"), judge, entry) {
-        const double before = largest_share(old, judge), after = largest_share(new, judge);
+        const double before = ls_largest_share(old, judge), after = ls_largest_share(new, judge);
         if (before >= 0 && after < 0)
             note(in, LS_LOST_COVERAGE, name, "the %s judge no longer runs", judge);
         else if (same_seed && before >= 0 && after > before * share_factor &&

@@ -1,5 +1,6 @@
 /* The verdict in words. Every format takes it from here, so that none can claim more than another.
  */
+#include "harness/judge/verdict.h"
 #include "harness/report/record.h"
 #include "reference/base/glob.h"
 
@@ -102,6 +103,27 @@ static bool add(json_t *array, json_t *item) {
     return json_array_append_new(array, item) == 0;
 }
 
+/* The judges that had jobs to look at and took none: turned off, or impossible on the backend. */
+static phrase list_idle_judges(const json_t *record) {
+    const json_t *cases = json_object_get(record, "cases");
+    phrase names = {""};
+    size_t used = 0;
+    for (int judge = 0; judge < LS_JUDGES; judge++) {
+        const char *name = ls_judge_name((ls_judge)judge);
+        bool listed = false, ran = false;
+        for (size_t i = 0; i < json_array_size(cases) && !ran; i++) {
+            const json_t *result = json_array_get(cases, i);
+            const json_t *run = json_array_get(json_object_get(result, "runs"), 0);
+            listed = listed || json_object_get(json_object_get(run, "judges"), name);
+            ran = ls_largest_share(result, name) >= 0;
+        }
+        if (listed && !ran)
+            used += (size_t)snprintf(names.text + used, sizeof names.text - used, "%s%s",
+                                     used ? ", " : "", name);
+    }
+    return names;
+}
+
 static bool add_caveats(json_t *caveats, const json_t *record) {
     const json_t *shard = json_object_get(record, "shard");
     bool ok = caveats != NULL;
@@ -119,6 +141,9 @@ static bool add_caveats(json_t *caveats, const json_t *record) {
         ok = ok && add(caveats, json_string(ls_flag_at(record, "strict")
                                                 ? "Unsupported cases count as failures (--strict)."
                                                 : "Unsupported cases were not tested."));
+    const phrase idle = list_idle_judges(record);
+    if (*idle.text)
+        ok = ok && add(caveats, json_sprintf("Judges that ran on no case: %s.", idle.text));
     return ok;
 }
 

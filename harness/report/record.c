@@ -1,7 +1,9 @@
 #include "harness/report/record.h"
 
+#include "harness/json.h"
 #include "harness/runner/command.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -135,6 +137,22 @@ bool ls_result_failed(const json_t *result, bool strict) {
 
 bool ls_counts_against(const json_t *record, const json_t *result) {
     return ls_result_failed(result, ls_flag_at(ls_part_of(record, result), "strict"));
+}
+
+double ls_largest_share(const json_t *result, const char *judge) {
+    const json_t *runs = json_object_get(result, "runs");
+    double largest = -1;
+    for (size_t i = 0; i < json_array_size(runs); i++) {
+        const json_t *entry =
+            json_object_get(json_object_get(json_array_get(runs, i), "judges"), judge);
+        double share = 0;
+        ls_json_to_number(json_object_get(entry, "share"), &share);
+        const bool on_purpose =
+            ls_result_passed(result) && ls_flag_at(json_array_get(runs, i), "rejected");
+        if (ls_flag_at(entry, "ran"))
+            largest = fmax(largest, on_purpose ? 0 : isnan(share) ? INFINITY : share);
+    }
+    return largest;
 }
 
 json_int_t ls_count_status(const json_t *record, const char *status) {

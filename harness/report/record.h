@@ -33,6 +33,9 @@ json_t *ls_environment(const json_t *part);
 bool ls_status_is(const json_t *result, const char *status);
 bool ls_result_passed(const json_t *result); /* pass or xpass */
 bool ls_counts_against(const json_t *record, const json_t *result);
+/* The largest share of its bound that a judge used in a case; -1 if it never ran. A run that the
+ * case wanted rejected counts as 0. */
+double ls_largest_share(const json_t *result, const char *judge);
 json_int_t ls_count_status(const json_t *record, const char *status);
 bool ls_has_many_seeds(const json_t *record);
 /* Whether no case ran at all under one of the labels. */

@@ -6,8 +6,10 @@ function badge(entry) {
 
 function caseName({ result: { id }, qualifiers }) {
   const prefix = /^.*?::/.exec(id)?.[0] ?? "";
+  const point = /\[[^[\]]*=.*\]$/.exec(id.slice(prefix.length))?.[0] ?? "";
   return [
-    html("span", { class: "file" }, prefix), id.slice(prefix.length),
+    html("span", { class: "file" }, prefix), id.slice(prefix.length, id.length - point.length),
+    point && [html("wbr", {}), html("span", { class: "point" }, point)],
     html("span", { class: "file" }, qualifiers.map(([key, value]) => ` · ${key} ${value}`)),
   ];
 }
@@ -51,18 +53,19 @@ function failureView({ result: { failure, rerun }, tone }) {
     command && copyable(command, "the command that reruns it"));
 }
 
-function judgeCell(judge) {
+function judgeCell(judge, onPurpose) {
   if (!judge?.ran) return html("span", { class: "aside" }, "not run");
   const share = real(judge.share ?? 0);
-  return html("span", { class: share <= 1 ? "" : "badge fail" }, shareText(share));
+  return html("span", { class: share <= 1 || onPurpose ? "" : "badge fail" }, shareText(share));
 }
 
-function runsView(runs) {
+function runsView({ result, runs }) {
   const judges = [...new Set(runs.flatMap((run) => Object.keys(run.judges ?? {})))];
   const rows = runs.map((run, index) => [
-    [html("span", { class: seriesClass(index) }, "● "), `${index + 1}. ${run.precision ?? ""}, ${run.plan ?? ""}`],
-    ...judges.map((name) => judgeCell(run.judges?.[name])),
-    run.peak_bytes > 0 && `${digits(run.peak_bytes / 2 ** 20)}\u00a0MiB`,
+    [html("span", { class: seriesClass(index) }, "● "), `${index + 1}. ${run.precision ?? ""}, ${run.plan ?? ""}`,
+      isWrongOnPurpose(run, result) && html("div", { class: "aside" }, "rejected, as the case expects")],
+    ...judges.map((name) => judgeCell(run.judges?.[name], isWrongOnPurpose(run, result))),
+    run.peak_bytes > 0 && byteSize(run.peak_bytes),
   ]);
   const notes = runs.flatMap((run) =>
     Object.entries(run.judges ?? {}).filter(([, judge]) => judge.note).map(([name, judge]) => `${name}: ${judge.note}`));
@@ -78,7 +81,7 @@ function caseBody(entry) {
   return html("div", { class: "body" },
     result.reason && html("p", { class: "message" }, result.reason),
     result.failure && failureView(entry),
-    runs.length > 0 && runsView(runs),
+    runs.length > 0 && runsView(entry),
     facts([
       ["Source", result.source], ["Tags", result.tags?.join(", ")], ["Seed", result.seed],
       ["Assertions", result.assertions], ["Digest", result.digest],

@@ -88,7 +88,7 @@ function digits(x, count = 3) {
 }
 
 function shareText(share) {
-  if (!Number.isFinite(share)) return String(share);
+  if (!Number.isFinite(share)) return Number.isNaN(share) ? "NaN" : "∞";
   if (share > 1) return `${digits(share, share < 10 ? 3 : 2)}×`;
   return share > 0 && share < 0.01 ? "<1%" : `${Math.round(share * 100)}%`;
 }
@@ -96,6 +96,11 @@ function shareText(share) {
 function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   return seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`;
+}
+
+function byteSize(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(bytes) / 10));
+  return `${digits(bytes / 1024 ** power)}\u00a0${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
 function plural(count, noun) {

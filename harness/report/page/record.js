@@ -20,8 +20,13 @@ function worstTone(group) {
   return TONES.find((tone) => group.some((entry) => entry.tone === tone));
 }
 
-function countPassed(group) {
-  return group.filter(({ result }) => result.status === "pass" || result.status === "xpass").length;
+function hasPassed(result) {
+  return result.status === "pass" || result.status === "xpass";
+}
+
+// A case may show that the judges catch a deliberately wrong job.
+function isWrongOnPurpose(run, result) {
+  return run.rejected && hasPassed(result);
 }
 
 function cellKey(precision, plan) {
@@ -56,7 +61,7 @@ function toEntry(result) {
   return {
     result, runs, label, qualifiers, why,
     tone: toneOf(result.status, part),
-    share: largestShare(runs),
+    share: largestShare(runs.filter((run) => !isWrongOnPurpose(run, result))),
     cells: runs.filter((run) => run.precision && run.plan).map((run) => cellKey(run.precision, run.plan)),
     words: words.flat(2).join(" ").toLowerCase(),
   };

@@ -14,7 +14,8 @@ function showFirstFailure() {
 
 function gridCell(label, key, group) {
   if (!group) return html("span", { title: "Not tested", role: "img", "aria-label": "not tested" }, "–");
-  const button = filterButton("cell", key, group, `${countPassed(group)} / ${group.length}`);
+  const passed = group.filter((entry) => hasPassed(entry.result)).length;
+  const button = filterButton("cell", key, group, `${passed} / ${group.length}`);
   if (labels.length > 1) button.dataset.label = label;
   // Captured, so that this happens before the button's own filtering.
   button.addEventListener("click", () => {
@@ -41,7 +42,7 @@ function showCoverage() {
     showSection("coverage",
       labels.length > 1 && html("h3", {}, label),
       table("grid", ["", ...plans], precisions.map((precision) => [precision, ...row(precision)])),
-      outside > 0 && html("p", { class: "aside" }, `Not in the grid: ${plural(outside, "case")} without a finished job.`));
+      outside > 0 && html("p", { class: "aside" }, `Not in the grid: ${plural(outside, "case")} that finished no job.`));
   }
 }
 

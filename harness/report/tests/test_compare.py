@@ -64,6 +64,10 @@ class Diff(ReportTest):
         )
         self.diff(old, new, "--same-bits", status=1)
 
+    def test_a_run_that_is_wrong_on_purpose_has_no_margin(self) -> None:
+        old, new = (record(case("a", runs=[run(share=x) | {"rejected": True}])) for x in (9, 90))
+        self.assertEqual(self.diff(old, new, status=0), "No regression.\n")
+
     def test_coverage_that_no_status_shows(self) -> None:
         old = record(case("a"), backend=GPU)
         losses = {

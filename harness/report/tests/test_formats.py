@@ -74,6 +74,7 @@ class Verdicts(ReportTest):
         top = summary.split("<details>")[0]
         self.assertEqual(top.count("Model X"), 1)
         self.assertIn("a real GPU, but no NCCL", top)
+        self.assertIn("Judges that ran on no case: twin.", top)
         self.assertIn("cublas_version: 13.1", top)
         self.assertIn("nccl: not exercised: one GPU", top)
 

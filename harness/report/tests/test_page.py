@@ -64,6 +64,12 @@ class Page(ReportTest):
             self.browser.texts("#rows .gpu + .name .title"), ["amp/a.lua::pass · on cuda"]
         )
 
+    def test_a_run_that_is_wrong_on_purpose_is_no_alarm(self) -> None:
+        runs = [run(), run(share=40) | {"rejected": True}]
+        self.open(record(case("a[dp=2]", runs=runs), case("b", "fail", runs=runs)))
+        self.assertEqual(self.browser.texts("#rows .meter"), ["40×", "20%"])
+        self.assertEqual(self.browser.texts("#rows .title"), ["amp/a.lua::b", "amp/a.lua::a[dp=2]"])
+
     def test_the_grid_counts_and_filters(self) -> None:
         split = [run("f16 O1", "dp2"), run("f16 O1", "dp2"), run()]
         self.open(record(case("a"), case("b", runs=split), case("c", "fail", runs=split[:1])))
