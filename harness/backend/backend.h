@@ -15,7 +15,7 @@ typedef struct {
 
 /* A run in which every op is watched. */
 typedef struct {
-    bool audit, probe;
+    bool audit, probe, replay;
     bool ends_only;       /* audit only the first and last step */
     const char *evidence; /* a folder for a failing op's tensors, or NULL */
 } ls_inspection;
@@ -34,7 +34,8 @@ struct ls_backend {
     void (*begin_case)(ls_backend *backend);
     /* Runs the job unwatched. The caller frees the trace. */
     ls_trace *(*run)(ls_backend *backend, const ls_job *job, ls_error *error);
-    /* Runs it again, adding to the verdict. NULL when the backend's ops cannot be watched. */
+    /* Takes the place of `run`, and adds to the verdict. With replay it runs the job twice, and
+     * returns the trace that was not audited. NULL when the backend's ops cannot be watched. */
     ls_trace *(*inspect)(ls_backend *backend, const ls_job *job, const ls_inspection *inspection,
                          ls_verdict *verdict, ls_error *error);
     /* Optional. Saves, under `folder`, what it takes to rerun the job without lockstep's help, and

@@ -3,6 +3,7 @@
 #include "harness/backend/checkpoint.h"
 #include "harness/backend/devices.h"
 #include "harness/json.h"
+#include "harness/judge/inspect.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -137,6 +138,7 @@ ls_backend *ls_new_device_backend(ls_device *device, ls_peers *peers, ls_error *
                     .device = device,
                     .describe = describe,
                     .run = run,
+                    .inspect = ls_inspect,
                     .close = close_backend},
         .device = device,
         .peers = peers,

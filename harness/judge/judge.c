@@ -6,8 +6,7 @@
 #include <stdlib.h>
 
 /* The judges index the trace by the job's steps and ranks. */
-static ls_trace *run_on_backend(ls_backend *backend, const ls_job *job, ls_error *error) {
-    ls_trace *trace = backend->run(backend, job, error);
+static ls_trace *checked(ls_trace *trace, const ls_job *job, ls_error *error) {
     if (trace && (trace->n_steps != job->steps || trace->n_ranks != ls_job_ranks(job))) {
         ls_error_set(error, LS_FAILED, "the backend ran %d steps on %d ranks, not %d on %d",
                      trace->n_steps, trace->n_ranks, job->steps, ls_job_ranks(job));
@@ -15,6 +14,21 @@ static ls_trace *run_on_backend(ls_backend *backend, const ls_job *job, ls_error
         return NULL;
     }
     return trace;
+}
+
+static bool is_on(const ls_run *run, ls_judge judge) {
+    return !(run->judging.skipped & 1U << judge);
+}
+
+/* The audit, the probes and the replay do their work while the job runs. */
+static ls_trace *run_and_inspect(ls_run *run, ls_error *error) {
+    ls_backend *backend = run->backend;
+    const ls_inspection inspection = {is_on(run, LS_JUDGE_AUDIT), is_on(run, LS_JUDGE_PROBE),
+                                      is_on(run, LS_JUDGE_REPLAY), run->judging.slow,
+                                      run->judging.evidence};
+    if (backend->inspect && (inspection.audit || inspection.probe || inspection.replay))
+        return backend->inspect(backend, run->job, &inspection, &run->verdict, error);
+    return backend->run(backend, run->job, error);
 }
 
 static bool try_trace(ls_run *run, const ls_job *job, const ls_trace *trace, ls_judge judge,
@@ -57,7 +71,7 @@ static bool try_widened(ls_run *run, ls_job *wide, ls_error *error) {
         wide->steps = 1;
         wide->restart_after = 0;
     }
-    ls_trace *trace = run_on_backend(run->backend, wide, error);
+    ls_trace *trace = checked(run->backend->run(run->backend, wide, error), wide, error);
     if (!trace && error->status == LS_UNSUPPORTED) {
         ls_verdict_note(&run->verdict, LS_JUDGE_TWIN, "%s", error->message);
         return true;
@@ -84,8 +98,11 @@ static bool hear_twin(ls_run *run, ls_error *error) {
 /* Cheap judges first: a failure spares the others the steps after it. */
 static const struct {
     ls_judge judge;
-    bool (*hear)(ls_run *run, ls_error *error);
+    bool (*hear)(ls_run *run, ls_error *error); /* NULL for those of run_and_inspect */
 } judges[] = {
+    {LS_JUDGE_AUDIT},
+    {LS_JUDGE_PROBE},
+    {LS_JUDGE_REPLAY},
     {LS_JUDGE_REPLICAS, hear_replicas},
     {LS_JUDGE_UPDATE, hear_update},
     {LS_JUDGE_ENVELOPE, hear_envelope},
@@ -109,9 +126,11 @@ static bool judge_run(ls_run *run, ls_error *error) {
                                              .skipped = first_value(step, "skipped", 0) != 0};
     }
     for (int i = 0; i < LS_LENGTH(judges); i++) {
-        if (run->judging.skipped & 1U << judges[i].judge)
+        if (!is_on(run, judges[i].judge))
             ls_verdict_note(verdict, judges[i].judge, "turned off");
-        else if (!judges[i].hear(run, error))
+        else if (!judges[i].hear && !run->backend->inspect)
+            ls_verdict_note(verdict, judges[i].judge, "this backend's ops cannot be watched");
+        else if (judges[i].hear && !judges[i].hear(run, error))
             return false;
     }
     if (verdict->failure.failed && run->backend->keep && run->judging.evidence)
@@ -129,7 +148,7 @@ ls_run *ls_run_job(ls_backend *backend, const ls_job *job, const ls_judging *jud
     run->job = job;
     run->backend = backend;
     run->judging = *judging;
-    run->trace = run_on_backend(backend, job, error);
+    run->trace = checked(run_and_inspect(run, error), job, error);
     if (run->trace && judge_run(run, error))
         return run;
     ls_run_free(run);
