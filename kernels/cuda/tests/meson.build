@@ -49,3 +49,13 @@ foreach bug, change : bugs
   planted_modules += shared_module(bug, source,
     link_whole: stand_ins, link_with: device_on_host, kwargs: stand_in)
 endforeach
+
+cuda_rig = static_library('cuda-rig', 'rig.c', '../../../reference/base/tests/main.c',
+  dependencies: [reference, check], build_by_default: false)
+foreach name, modules : {'ops': [], 'device': cuda_module, 'planted': planted_modules, 'processes': []}
+  test('cuda_' + name,
+    executable('test_cuda_' + name, 'test_@0@.c'.format(name),
+      link_with: cuda_rig, dependencies: [reference, check, libdl], build_by_default: false),
+    depends: [stand_in_module, modules], suite: 'cuda',
+    env: {'LOCKSTEP_BUILD': meson.project_build_root()}, timeout: 600)
+endforeach
