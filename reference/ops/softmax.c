@@ -238,7 +238,8 @@ static void label_cross_entropy(const ls_signature *signature, const ls_outputs 
 
 static void locate_cross_entropy(ls_op *op) {
     const ls_value *logits = op->inputs[0];
-    op->args.attrs.ints[FIRST] = logits->region.origin[logits->type.ndim - 1];
+    if (logits->type.ndim > 0) /* else `infer` is about to refuse it */
+        op->args.attrs.ints[FIRST] = logits->region.origin[logits->type.ndim - 1];
 }
 
 /* With the vocabulary split, a row's log-sum-exp is the log-sum-exp of the shards' own. */
