@@ -18,3 +18,4 @@ kernels_objects += static_library('cpu',
 kernels_tests += {'name': 'cpu_convert', 'sources': files('tests/test_convert.c')}
 kernels_tests += {'name': 'tensor_core', 'sources': files('tests/test_tensor_core.c')}
 kernels_tests += {'name': 'cpu_ops', 'sources': files('tests/test_ops.c')}
+kernels_tests += {'name': 'cpu_bounds', 'sources': files('tests/test_bounds.c') + op_trials}

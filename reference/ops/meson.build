@@ -1,5 +1,11 @@
 reference_sources += files(
-  'evaluate.c', 'functions.c', 'kernel.c', 'op.c', 'rules.c', 'sample.c', 'store.c',
+  'evaluate.c', 'functions.c', 'kernel.c', 'manual.c', 'op.c', 'rules.c', 'sample.c', 'store.c',
   'activation.c', 'arithmetic.c', 'collective.c', 'dropout.c', 'embedding.c', 'layer_norm.c',
   'layout.c', 'loss.c', 'marker.c', 'matmul.c', 'optimizer.c', 'reduction.c', 'softmax.c',
   'unary.c', 'update.c')
+op_trials = files('tests/trial.c')
+foreach name : ['audit', 'gradients', 'modes', 'rules', 'values']
+  reference_tests += {'name': 'op_' + name, 'sources': files('tests/test_' + name + '.c') + op_trials,
+                      'dependencies': name == 'values' ? [mpfr] : []}
+endforeach
+reference_tests += {'name': 'op_manual', 'sources': files('tests/test_manual.c')}

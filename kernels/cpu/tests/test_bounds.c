@@ -4,6 +4,7 @@
 #include "reference/ops/tests/trial.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static int seed_count(void) {
     const char *text = getenv("LOCKSTEP_TEST_SEEDS");
@@ -12,6 +13,8 @@ static int seed_count(void) {
 
 static void run_and_audit(trial *call, void *context) {
     ls_device *device = context;
+    if (call->outputs[0].type.dtype == LS_BF16 && strcmp(device->name, "sim:v100") == 0)
+        return; /* Volta has no bf16 */
     run_on(device, call);
     assert_accepted(call, &device->liberties);
 }
@@ -28,16 +31,22 @@ START_TEST(every_sample_passes_on_the_cpu_device) {
 }
 END_TEST
 
-static const char *const gpus[] = {"v100", "a100", "h100", "b200"};
+static const struct {
+    const char *gpu, *liberty;
+} models[] = {
+    {"v100"}, {"v100", "half_accumulator"}, {"a100"}, {"a100", "tf32"},
+    {"h100"}, {"h100", "half_accumulator"}, {"b200"}, {"b200", "tf32"},
+};
 
 START_TEST(every_matmul_passes_on_the_tensor_core_models) {
+    ls_property option = {models[_i].liberty, "on"};
+    ls_device_config config = {&option, option.key != NULL, .only_rank = -1};
     ls_error error;
-    audit_samples(ls_open_simulated_device(gpus[_i], &(ls_device_config){.only_rank = -1}, &error),
-                  ls_find_op("matmul"));
+    audit_samples(ls_open_simulated_device(models[_i].gpu, &config, &error), ls_find_op("matmul"));
 }
 END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_sample_passes_on_the_cpu_device, 0, ls_op_count());
-    tcase_add_loop_test(tests, every_matmul_passes_on_the_tensor_core_models, 0, LS_LENGTH(gpus));
+    tcase_add_loop_test(tests, every_matmul_passes_on_the_tensor_core_models, 0, LS_LENGTH(models));
 }
