@@ -35,6 +35,12 @@ static void assert_located(const trial *call, int output, int64_t index) {
                      ls_type_text(&call->outputs[output].type).text);
 }
 
+/* Such a sum may rightly be off by several of its own ULPs. */
+static bool rounds_each_hop(const trial *call) {
+    return call->def->flags & LS_OP_COLLECTIVE && call->n_inputs > 2 &&
+           ls_is_half(call->outputs[0].type.dtype);
+}
+
 /* Spoils each output's largest element, by 3% and with NaN; an integer's by its lowest bit. */
 static void spoil_outputs(trial *call, void *context) {
     evaluate(call, LS_NEAREST, NULL, 0);
@@ -50,7 +56,8 @@ static void spoil_outputs(trial *call, void *context) {
         memcpy(saved, element, size);
         if (ls_is_float(y->type.dtype)) {
             double right = ls_tensor_get(y, index);
-            ls_tensor_set(y, index, fabs(right) < 1e-4 || fabs(right) > 1e38 ? 1 : right * 1.03);
+            double wrong = fabs(right) < 1e-4 || fabs(right) > 1e38 ? 1 : right * 1.03;
+            ls_tensor_set(y, index, rounds_each_hop(call) ? right + 4 : wrong);
             assert_located(call, output, index);
             ls_tensor_set(y, index, NAN);
         } else {
@@ -70,42 +77,56 @@ START_TEST(a_wrong_element_is_located) {
 }
 END_TEST
 
+/* Over all of an op's samples: some are so ill-conditioned that any f32 device loses bits there. */
+typedef struct {
+    int64_t moved, caught;
+} catches;
+
+static void assert_mostly_caught(int op, void (*spoil)(trial *call, void *context)) {
+    catches count = {0};
+    each_trial(ls_op_at(op), 1, spoil, &count);
+    ck_assert_msg(count.caught >= count.moved * 2 / 3, "%s: caught %d of %d", ls_op_at(op)->name,
+                  (int)count.caught, (int)count.moved);
+}
+
 /* Moves each 16-bit result one step toward zero, which truncation does to half of them. */
-static void truncate_outputs(trial *call, void *context LS_UNUSED) {
+static void truncate_outputs(trial *call, void *context) {
     const ls_tensor *y = call->outputs;
-    int64_t count = ls_elements(&y->type), moved = 0;
-    if (!ls_is_half(y->type.dtype) || (call->def->flags & LS_OP_COLLECTIVE && call->n_inputs > 2))
+    catches *count = context;
+    if (!ls_is_half(y->type.dtype) || rounds_each_hop(call))
         return;
     evaluate(call, LS_NEAREST, NULL, 0);
-    for (uint16_t *code = y->data; code < (uint16_t *)y->data + count; code++) {
-        moved += (*code & 0x7fff) != 0;
+    for (uint16_t *code = y->data; code < (uint16_t *)y->data + ls_elements(&y->type); code++) {
+        count->moved += (*code & 0x7fff) != 0;
         *code -= (*code & 0x7fff) != 0;
     }
-    if (moved >= 30 && count_wrong(call, plain) < moved / 2)
-        ck_abort_msg("%s lets %s be truncated", call->def->name, ls_type_text(&y->type).text);
+    count->caught += count_wrong(call, plain);
 }
 
 START_TEST(truncation_is_caught) {
-    each_trial(ls_op_at(_i), 1, truncate_outputs, NULL);
+    assert_mostly_caught(_i, truncate_outputs);
 }
 END_TEST
 
 /* Rounds f32 results to f16, as a kernel that secretly works in 16 bits would. */
-static void coarsen_outputs(trial *call, void *context LS_UNUSED) {
+static void coarsen_outputs(trial *call, void *context) {
     const ls_tensor *y = call->outputs;
-    int64_t count = ls_elements(&y->type), moved = 0;
+    catches *count = context;
+    int64_t moved = 0;
+    if (y->type.dtype != LS_F32)
+        return;
     evaluate(call, LS_NEAREST, NULL, 0);
-    for (int64_t i = 0; y->type.dtype == LS_F32 && i < count; i++) {
+    for (int64_t i = 0; i < ls_elements(&y->type); i++) {
         double right = ls_tensor_get(y, i);
         moved += ls_round(LS_F16, right) != right;
         ls_tensor_set(y, i, ls_round(LS_F16, right));
     }
-    if (moved >= 30 && count_wrong(call, plain) == 0)
-        ck_abort_msg("%s lets %s have 11 bits", call->def->name, ls_type_text(&y->type).text);
+    count->moved += moved > 0;
+    count->caught += count_wrong(call, plain) > 0;
 }
 
 START_TEST(lost_precision_is_caught) {
-    each_trial(ls_op_at(_i), 1, coarsen_outputs, NULL);
+    assert_mostly_caught(_i, coarsen_outputs);
 }
 END_TEST
 

@@ -1,6 +1,7 @@
 #include "reference/base/tests/suite.h"
 #include "reference/ops/manual.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
