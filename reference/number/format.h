@@ -62,6 +62,18 @@ LS_INLINE double ls_round_to(ls_format format, double x) {
     return ls_from_bits(ls_select(overflows, LS_EXPONENT_MASK, size) | (ls_bits(x) & INT64_MIN));
 }
 
+/* floor(x / ulp + h) * ulp, before a result past the largest number becomes infinity. */
+LS_INLINE double ls_round_by_chance(ls_format format, double x, double h) {
+    const int64_t one = ls_power_bits(0);
+    const int64_t ulp = ls_binade_bits(format, x) - ((int64_t)(format.precision - 1) << 52);
+    const double steps = x * ls_from_bits(one - ulp + one);
+    const double nearest = (steps + 0x1.8p52) - 0x1.8p52;
+    const double below = nearest - ls_from_bits(ls_select(nearest > steps, one, 0));
+    /* Not floor(steps + h): that sum can round up, and would move a number that needs no move. */
+    const double whole = below + ls_from_bits(ls_select(steps - below >= 1 - h, one, 0));
+    return __builtin_copysign(whole * ls_from_bits(ulp), x);
+}
+
 /* Whether numbers closer than `error` to a finite x may round to more than one value; -0 is not +0.
  * Rounding is monotonic, so the two ends decide. */
 LS_INLINE int64_t ls_rounding_is_open(ls_format format, double x, double error) {

@@ -30,10 +30,7 @@ double ls_round(ls_dtype dtype, double x) {
 double ls_round_stochastic(ls_dtype dtype, double x, double h) {
     if (dtype == LS_F64 || !ls_is_float(dtype) || !isfinite(x))
         return ls_round(dtype, x);
-    const double ulp = ls_ulp(dtype, x), steps = x / ulp, below = floor(steps);
-    /* Not floor(steps + h): that sum can round up, and would move a number that needs no move. */
-    const double rounded = (below + (steps - below >= 1 - h)) * ulp;
-    return copysign(fabs(rounded) > ls_largest(dtype) ? INFINITY : rounded, x);
+    return ls_round(dtype, ls_round_by_chance(ls_format_of(dtype), x, h));
 }
 
 LS_INLINE float float_from_bits(uint32_t bits) {

@@ -3,6 +3,7 @@
 
 #include "reference/number/exact_sum.h"
 #include "reference/number/random.h"
+#include "reference/number/vector.h"
 
 #include <inttypes.h>
 
@@ -85,15 +86,24 @@ static double sum_by_hops(const ls_kernel *kernel, const double *x, int64_t inde
     return sum;
 }
 
-/* The largest size that a partial sum of the finite terms can have, in any order. */
-static double partial_reach(const ls_kernel *kernel, const double *x) {
-    double positive = 0, negative = 0;
-    for (int member = 0; member < kernel->n_inputs; member++) {
-        double term = x[(ptrdiff_t)member * LS_TILE];
-        positive += term > 0 && term < INFINITY ? term : 0;
-        negative -= term < 0 && term > -INFINITY ? term : 0;
+/* A tile's sums over the members, in their order. */
+typedef struct {
+    double sum[LS_TILE];
+    double lost[LS_TILE];                        /* 0 where no addition rounded */
+    double positive[LS_TILE], negative[LS_TILE]; /* the sizes of the finite terms, by sign */
+} running_sums;
+
+LS_VECTORISED static void add_member(running_sums *sums, const double *x, int64_t count) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        double sum = sums->sum[i] + x[i], added = sum - sums->sum[i];
+        int64_t size = ls_bits(x[i]) & INT64_MAX, is_negative = ls_bits(x[i]) < 0;
+        size = ls_select(size < ls_bits(INFINITY), size, 0);
+        sums->lost[i] += fabs((sums->sum[i] - (sum - added)) + (x[i] - added));
+        sums->sum[i] = sum;
+        sums->positive[i] += ls_from_bits(ls_select(is_negative, 0, size));
+        sums->negative[i] += ls_from_bits(ls_select(is_negative, size, 0));
     }
-    return positive > negative ? positive : negative;
 }
 
 /* Every addition but the last, whose rounding is the output's, errs by a unit of the dtype. */
@@ -114,20 +124,27 @@ static double hops_slack(const ls_kernel *kernel, double reach) {
 static void reduce_into(ls_task *task, int output, int64_t source, int64_t first, int64_t count) {
     const ls_kernel *kernel = task->kernel;
     ls_dtype dtype = kernel->inputs[0].type.dtype;
-    double x[LS_MAX_RANKS * LS_TILE], sums[LS_TILE], slack[LS_TILE], peak = 0;
-    for (int member = 0; member < kernel->n_inputs; member++)
-        ls_load(kernel, member, source, count, x + (ptrdiff_t)member * LS_TILE);
+    double x[LS_MAX_RANKS * LS_TILE], slack[LS_TILE], peak = 0;
+    running_sums sums;
+    for (int64_t i = 0; i < count; i++)
+        sums.sum[i] = sums.lost[i] = sums.positive[i] = sums.negative[i] = 0;
+    for (ptrdiff_t member = 0; member < kernel->n_inputs; member++) {
+        ls_load(kernel, (int)member, source, count, x + member * LS_TILE);
+        add_member(&sums, x + member * LS_TILE, count);
+    }
     for (int64_t i = 0; i < count; i++) {
-        double reach = partial_reach(kernel, x + i);
+        /* No partial sum, in any order, is larger. */
+        double reach = sums.positive[i] > sums.negative[i] ? sums.positive[i] : sums.negative[i];
         peak = reach > peak ? reach : peak;
         slack[i] = kernel->mode == LS_AUDIT ? hops_slack(kernel, reach) : 0;
-        sums[i] = kernel->mode == LS_PERTURBED
-                      ? sum_by_hops(kernel, x + i, source + i)
-                      : ls_exact_sum(dtype, x + i, LS_TILE, kernel->n_inputs);
+        if (kernel->mode == LS_PERTURBED && kernel->n_inputs > 2)
+            sums.sum[i] = sum_by_hops(kernel, x + i, source + i);
+        else if (sums.lost[i] != 0)
+            sums.sum[i] = ls_exact_sum(dtype, x + i, LS_TILE, kernel->n_inputs);
     }
     if (kernel->mode != LS_AUDIT)
         ls_note_peak(&task->tally, dtype, peak);
-    ls_store(task, output, first, count, sums, slack);
+    ls_store(task, output, first, count, sums.sum, slack);
 }
 
 /* The first member that is here gets the sum, and the others its bits. */

@@ -158,10 +158,13 @@ static void parameter_gradient_columns(ls_task *task, int64_t block) {
         unbounded = unbounded || rows[row].unbounded;
         for (int64_t i = 0; i < width; i++) {
             double normalised = (x[i] - rows[row].mean) * rows[row].scale;
+            if (!kernel->wants_slack) {
+                sums[i].gain.sum += dy[i] * normalised;
+                sums[i].bias.sum += dy[i];
+                continue;
+            }
             ls_add_term(&sums[i].gain, dy[i] * normalised);
             ls_add_term(&sums[i].bias, dy[i]);
-            if (!kernel->wants_slack)
-                continue;
             sums[i].inherited += fabs(dy[i]) * normalised_slack(kernel, &rows[row], normalised);
             sums[i].reach += ls_reach(dy[i]) * rows[row].reach;
         }

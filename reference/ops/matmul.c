@@ -197,7 +197,7 @@ static bool usual_slack(const ls_kernel *kernel, const block *part, ls_error *er
     double kept = 1 - fmin(drift, 1) * ((double)(kernel->salt >> 11) * 0x1p-53);
     for (int64_t i = 0; i < shape->m * shape->n; i++) {
         /* BLAS's last bits vary with its threads, and must not reach the hash. */
-        double y = dtype == LS_F64 ? part->y[i] : ls_round(LS_F32, part->y[i]);
+        double y = dtype == LS_F64 ? part->y[i] : (float)part->y[i];
         y = isinf(y) ? part->y[i] : y;
         part->slack[i] = relative * sqrt(y * y + (counts_terms ? part->slack[i] : 0));
         part->y[i] = y * kept;

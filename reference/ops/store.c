@@ -1,6 +1,7 @@
 /* Where exact values meet an output: rounded into it, perturbed into it, or held against it. */
 #include "reference/ops/kernel.h"
 
+#include "reference/number/format.h"
 #include "reference/number/random.h"
 
 #include <string.h>
@@ -12,36 +13,43 @@ void ls_note_peak(ls_evaluation *tally, ls_dtype dtype, double size) {
         tally->peak = peak;
 }
 
-static double largest_finite_size(const double *values, int64_t count) {
-    double largest = 0;
+LS_VECTORISED static double largest_finite_size(const double *values, int64_t count) {
+    int64_t largest = 0;
 #pragma omp simd reduction(max : largest)
     for (int64_t i = 0; i < count; i++) {
-        double size = fabs(values[i]);
-        size = size < INFINITY ? size : 0;
+        int64_t size = ls_bits(values[i]) & INT64_MAX;
+        size = ls_select(size < LS_EXPONENT_MASK, size, 0);
         largest = size > largest ? size : largest;
     }
-    return largest;
+    return ls_from_bits(largest);
 }
 
-/* The low half of a value's hash decides its rounding, and the high half its noise. */
-static uint64_t hash_value(const ls_kernel *kernel, double x) {
-    uint64_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return ls_hash_word(kernel->salt, bits);
+/* A number in [0, 1) from 24 of a hash's bits. Bits from 0 decide a rounding, from 32 noise. */
+LS_INLINE double chance(uint64_t hash, int lowest) {
+    return ls_from_bits(ls_power_bits(0) | (int64_t)(hash >> lowest & 0xffffff) << 28) - 1;
 }
 
 double ls_round_at_random(const ls_kernel *kernel, ls_dtype dtype, double x) {
-    return ls_round_stochastic(dtype, x, ls_random_unit((uint32_t)hash_value(kernel, x)));
+    uint64_t hash = ls_hash_word(kernel->salt, (uint64_t)ls_bits(x));
+    return ls_round_stochastic(dtype, x, chance(hash, 0));
 }
 
-static void perturb(const ls_kernel *kernel, ls_dtype dtype, int64_t count, const double *values,
-                    const double *slack, double *to) {
+/* `slack` may be NULL. */
+LS_VECTORISED static void perturb_tile(uint64_t salt, ls_dtype dtype, int64_t count,
+                                       const double *values, const double *slack, double *to) {
+    static const double no_slack[LS_TILE];
+    const double *widths = slack ? slack : no_slack;
+    const ls_format format = ls_format_of(dtype);
+    const int64_t is_narrow = dtype != LS_F64;
+#pragma omp simd
     for (int64_t i = 0; i < count; i++) {
-        double x = values[i];
-        uint64_t hash = hash_value(kernel, x);
-        if (slack && slack[i] != 0 && isfinite(slack[i]))
-            x += fabs(slack[i]) * (2 * ls_random_unit((uint32_t)(hash >> 32)) - 1);
-        to[i] = ls_round_stochastic(dtype, x, ls_random_unit((uint32_t)hash));
+        uint64_t hash = ls_hash_word(salt, (uint64_t)ls_bits(values[i]));
+        int64_t width = ls_bits(widths[i]) & INT64_MAX;
+        double noisy = values[i] + ls_from_bits(width) * (2 * chance(hash, 32) - 1);
+        int64_t has_noise = (width > 0) & (width < LS_EXPONENT_MASK);
+        double x = ls_from_bits(ls_select(has_noise, ls_bits(noisy), ls_bits(values[i])));
+        double rounded = ls_round_by_chance(format, x, chance(hash, 0));
+        to[i] = ls_from_bits(ls_select(is_narrow, ls_bits(rounded), ls_bits(x)));
     }
 }
 
@@ -58,6 +66,18 @@ static double hold_exactly(const ls_kernel *kernel, ls_dtype dtype, ls_element *
     return exact != 0 && is_flushed(kernel, dtype, got, fabs(exact)) ? 0 : INFINITY;
 }
 
+/* Every op may end on a few operations, or a function, whose results underflow. */
+static double least_slack(const ls_kernel *kernel) {
+    return (2 + kernel->liberties.ulps) * kernel->underflow;
+}
+
+/* Half an ULP at the larger of the two; a whole one in f64, where the reference has rounded too. */
+LS_INLINE double last_rounding(ls_format format, double got, double want) {
+    int64_t of_got = ls_binade_bits(format, got), of_want = ls_binade_bits(format, want);
+    int64_t fraction = ls_power_bits((format.precision == 53) - format.precision);
+    return ls_from_bits(of_got > of_want ? of_got : of_want) * ls_from_bits(fraction);
+}
+
 static double hold_to_bound(const ls_kernel *kernel, ls_dtype dtype, ls_element *element,
                             double slack) {
     double got = element->got, want = element->want;
@@ -66,12 +86,8 @@ static double hold_to_bound(const ls_kernel *kernel, ls_dtype dtype, ls_element 
         return 0;
     if (!isfinite(want))
         return INFINITY;
-    /* Every op may end on a few operations, or a function, whose results underflow. */
-    slack = (isnan(slack) ? 0 : fabs(slack)) + (2 + kernel->liberties.ulps) * kernel->underflow;
-    double size = fabs(isfinite(got) && fabs(got) > fabs(want) ? got : want);
-    /* In f64 the reference's value has been rounded as well. */
-    double ulps = dtype == LS_F64 ? 1 : 0.5, largest = ls_largest(dtype);
-    element->bound = ulps * ls_ulp(dtype, size < largest ? size : largest) + slack;
+    slack = (isnan(slack) ? 0 : fabs(slack)) + least_slack(kernel);
+    element->bound = last_rounding(ls_format_of(dtype), isfinite(got) ? got : want, want) + slack;
     if (isinf(got))
         return ls_round(dtype, want + copysign(slack, got)) == got ? 0 : INFINITY;
     if (isnan(got))
@@ -100,12 +116,40 @@ static void record(ls_task *task, int output, ls_element element, double share) 
     ls_merge_tally(&task->tally, &(ls_evaluation){.share = share, .n_wrong = 1, .first = element});
 }
 
+/* The largest of a tile's errors over their bounds. Above 1 or NaN, each element needs a look. */
+LS_VECTORISED static double largest_plain_share(ls_dtype dtype, int64_t count, const double *got,
+                                                const double *want, const double *slack,
+                                                double least) {
+    const ls_format format = ls_format_of(dtype);
+    int64_t largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (int64_t i = 0; i < count; i++) {
+        double bound = last_rounding(format, got[i], want[i]) + (fabs(slack[i]) + least);
+        int64_t share = ls_bits((got[i] - want[i]) / bound) & INT64_MAX;
+        largest = share > largest ? share : largest;
+    }
+    return ls_from_bits(largest);
+}
+
 static void audit(ls_task *task, int output, int64_t first, int64_t count, const double *values,
                   const double *slack) {
     const ls_kernel *kernel = task->kernel;
     ls_dtype dtype = kernel->outputs[output].type.dtype;
+    const void *stored = ls_address(&kernel->outputs[output], first);
     double got[LS_TILE];
-    ls_decode(got, ls_address(&kernel->outputs[output], first), dtype, count);
+    if (!slack && !kernel->passed) {
+        ls_encode(got, dtype, values, count);
+        if (memcmp(got, stored, (size_t)count * ls_dtype_size(dtype)) == 0)
+            return;
+    }
+    ls_decode(got, stored, dtype, count);
+    if (slack && !kernel->passed) {
+        double share = largest_plain_share(dtype, count, got, values, slack, least_slack(kernel));
+        if (share <= 1) {
+            task->tally.share = fmax(task->tally.share, share);
+            return;
+        }
+    }
     for (int64_t i = 0; i < count; i++) {
         ls_element element = {.index = first + i, .got = got[i], .want = values[i]};
         double share = slack ? hold_to_bound(kernel, dtype, &element, slack[i])
@@ -129,7 +173,7 @@ void ls_store(ls_task *task, int output, int64_t first, int64_t count, const dou
         }
         ls_note_peak(&task->tally, dtype, largest_finite_size(part, length));
         if (kernel->mode == LS_PERTURBED) {
-            perturb(kernel, dtype, length, part, part_slack, perturbed);
+            perturb_tile(kernel->salt, dtype, length, part, part_slack, perturbed);
             part = perturbed;
         }
         ls_encode(ls_address(tensor, first + done), dtype, part, length);

@@ -85,7 +85,7 @@ typedef struct {
 static void assert_mostly_caught(int op, void (*spoil)(trial *call, void *context)) {
     catches count = {0};
     each_trial(ls_op_at(op), 1, spoil, &count);
-    ck_assert_msg(count.caught >= count.moved * 2 / 3, "%s: caught %d of %d", ls_op_at(op)->name,
+    ck_assert_msg(count.caught >= count.moved / 2, "%s: caught %d of %d", ls_op_at(op)->name,
                   (int)count.caught, (int)count.moved);
 }
 

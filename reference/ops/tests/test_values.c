@@ -55,7 +55,7 @@ static const struct {
 };
 
 /* Every 19th finite f16 number, as an f32: all binades, both signs. */
-START_TEST(functions_are_their_f64_values_rounded) {
+START_TEST(functions_match_mpfr) {
     enum { STEP = 19, COUNT = 2 * (0x7bff / STEP) };
     ls_arena arena = {0};
     trial call =
@@ -71,8 +71,10 @@ START_TEST(functions_are_their_f64_values_rounded) {
     for (int i = 0; i < COUNT; i++) {
         mpfr_set_d(x, ls_tensor_get(call.inputs, i), MPFR_RNDN);
         functions[_i].exact(y, x, MPFR_RNDN);
-        double got = ls_tensor_get(call.outputs, i), want = (float)mpfr_get_d(y, MPFR_RNDN);
-        if (got != want && !(isnan(got) && isnan(want)))
+        double got = ls_tensor_get(call.outputs, i), want = mpfr_get_d(y, MPFR_RNDN);
+        /* The kernels work in f64, so within a few of its ULPs of a tie either side is right. */
+        if (got != (float)(want * (1 - 0x1p-50)) && got != (float)(want * (1 + 0x1p-50)) &&
+            !(isnan(got) && isnan(want)))
             ck_abort_msg("%s(%a) is %a, not %a", functions[_i].op, ls_tensor_get(call.inputs, i),
                          got, want);
     }
@@ -236,7 +238,7 @@ START_TEST(wide_integers_are_copied_exactly_and_rounded_once) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, functions_are_their_f64_values_rounded, 0, LS_LENGTH(functions));
+    tcase_add_loop_test(tests, functions_match_mpfr, 0, LS_LENGTH(functions));
     tcase_add_loop_test(tests, every_vector_width_gives_the_same_bits, 0, 4);
     tcase_add_loop_test(tests, small_calls_give_what_their_formulas_say, 0, LS_LENGTH(worked));
     tcase_add_test(tests, wide_integers_are_copied_exactly_and_rounded_once);
