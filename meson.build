@@ -63,7 +63,7 @@ subdir('harness')
 
 lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, install: true,
   build_rpath: openblas_folder, install_rpath: openblas_folder)
-alias_target('program', lockstep, program_modules)
+alias_target('program', lockstep, program_modules, get_variable('cuda_module', []))
 subdir('harness/report/tests')
 
 foreach folder : ['cases', 'results/expectations', 'tools/adapters']

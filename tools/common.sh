@@ -49,13 +49,17 @@ finish() {
     ((failed == 0))
 }
 
-# unit_tests FOLDER [MESON TEST OPTION...]: builds and runs the tests, and counts Check's.
+# unit_tests FOLDER [MESON TEST OPTION...]: builds and runs the tests. Each of Check's counts as
+# one, and so does each other test program that is not skipped.
 unit_tests() {
     local folder=$1 status=0
     shift
     rm -f "$folder/meson-logs/testlog.txt"
     meson test -C "$folder" --print-errorlogs "$@" || status=$?
-    awk -F '[ ,]+' '/^[0-9]+%: Checks:/ { all += $3; bad += $5 + $7 }
-        END { print all - bad " passed, " bad + 0 " failed" }' "$folder/meson-logs/testlog.txt"
+    awk -F '[ ,]+' '
+        /^result: / { ok = / exit status 0$/; broken = !ok && !/ exit status 77$/
+                      good += ok; bad += broken }
+        /^[0-9]+%: Checks:/ { good += $3 - $5 - $7 - ok; bad += $5 + $7 - broken; ok = broken = 0 }
+        END { print good + 0 " passed, " bad + 0 " failed" }' "$folder/meson-logs/testlog.txt"
     return "$status"
 }
