@@ -5,8 +5,10 @@
 #include "harness/runner/protocol.h"
 #include "harness/runner/signals.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Name, function, operands, their least and greatest number, summary. */
 static const ls_command commands[] = {
@@ -59,7 +61,15 @@ static int dispatch(int argc, char **argv) {
     return LS_EXIT_MISTAKE;
 }
 
+/* Otherwise the next file or socket to be opened would take a closed stream's place. */
+static void fill_standard_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+}
+
 int main(int argc, char **argv) {
+    fill_standard_streams();
     const int status = dispatch(argc, argv);
     const bool printed = fflush(stdout) == 0 && !ferror(stdout);
     ls_deliver_interrupt();

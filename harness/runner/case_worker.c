@@ -16,10 +16,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* A file is loaded afresh for each case, so that no case sees what another left behind. One with
- * more cases than this stays loaded, or its time would grow with their square. */
-enum { MOST_CASES_TO_RELOAD = 100 };
-
 typedef struct {
     char library[PATH_MAX];
     ls_backend *backend;
@@ -105,8 +101,7 @@ static void unload(case_worker *worker) {
 }
 
 static bool load(case_worker *worker, const ls_request *request, ls_error *error) {
-    if (json_array_size(worker->cases) > MOST_CASES_TO_RELOAD &&
-        strcmp(worker->path, request->path) == 0)
+    if (worker->cases && strcmp(worker->path, request->path) == 0)
         return true;
     unload(worker);
     worker->file = ls_load_case_file(request->path, request->label, worker->library, error);

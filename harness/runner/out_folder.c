@@ -19,7 +19,8 @@ enum { ROOM_FOR_NAMES = 512 }; /* in a path, below the folder */
  * without one, and one that only tries gets -1. */
 static int lock_folder(const char *path, bool wait) {
     const int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor < 0 || flock(descriptor, LOCK_EX | (wait ? 0 : LOCK_NB)) == 0 || wait)
+    if (descriptor < 0 ||
+        TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | (wait ? 0 : LOCK_NB))) == 0 || wait)
         return descriptor;
     close(descriptor);
     return -1;

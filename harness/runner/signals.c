@@ -20,7 +20,8 @@ static void note(int number) {
 }
 
 void ls_defer_interrupts(void) {
-    const struct sigaction action = {.sa_handler = note, .sa_flags = SA_RESTART};
+    /* Without SA_RESTART, so that a write to a stalled pipe gives way. */
+    const struct sigaction action = {.sa_handler = note};
     struct sigaction hangup;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);

@@ -19,6 +19,7 @@ START_TEST(a_mistake_costs_its_file_and_comes_first_among_statuses) {
     shell(2, RUN "suite/d.lua");
     shell(1, RUN "suite/a.lua suite/c.lua");
     shell(0, RUN "suite/a.lua");
+    shell(0, RUN "suite/a.lua <&- >&- 2>&-");
     shell(3, RUN "suite/a.lua --filter two");
     shell(3, "mkdir empty; " RUN "empty");
 }
