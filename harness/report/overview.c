@@ -124,6 +124,14 @@ static phrase list_idle_judges(const json_t *record) {
     return names;
 }
 
+static bool a_fault_escaped(const json_t *record) {
+    const json_t *faults = json_object_get(record, "faults");
+    for (size_t i = 0; i < json_array_size(faults); i++)
+        if (json_array_size(json_object_get(json_array_get(faults, i), "caught_by")) == 0)
+            return true;
+    return false;
+}
+
 static bool add_caveats(json_t *caveats, const json_t *record) {
     const json_t *shard = json_object_get(record, "shard");
     bool ok = caveats != NULL;
@@ -141,6 +149,8 @@ static bool add_caveats(json_t *caveats, const json_t *record) {
         ok = ok && add(caveats, json_string(ls_flag_at(record, "strict")
                                                 ? "Unsupported cases count as failures (--strict)."
                                                 : "Unsupported cases were not tested."));
+    if (a_fault_escaped(record))
+        ok = ok && add(caveats, json_string("Not every planted fault was caught."));
     const phrase idle = list_idle_judges(record);
     if (*idle.text)
         ok = ok && add(caveats, json_sprintf("Judges that ran on no case: %s.", idle.text));

@@ -179,7 +179,7 @@ class Files(ReportTest):
             {"id": "unseen", "caught_by": [], "located": False},
         ]
         (folder / "faults.json").write_text(json.dumps({"schema": 1, "faults": faults}))
-        self.lockstep("report", folder)
+        self.assertIn("Not every planted fault was caught", self.lockstep("report", folder))
         summary = (folder / "summary.md").read_text("utf-8")
         self.assertIn("- Escaped: `unseen`\n- 1 of 2 caught, 1 located", summary)
         (folder / "faults.json").write_text('{"schema": 1, "faults": [{"id": 3}]}')
