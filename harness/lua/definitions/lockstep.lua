@@ -148,7 +148,7 @@ local Library = {}
 
 --- Declares a case. `options` may be left out.
 ---@param name string
----@param options? lockstep.CaseOptions|function
+---@param options? lockstep.CaseOptions|fun(t: lockstep.Test, p: table<string, any>)
 ---@param body? fun(t: lockstep.Test, p: table<string, any>)
 function Library.case(name, options, body) end
 

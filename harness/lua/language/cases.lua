@@ -24,14 +24,16 @@ local options_kind = schema.record("CaseOptions", {
   {"timeout", schema.positive, "Seconds, in place of `--timeout`."},
 })
 
+local body_kind = schema.kind("function", "fun(t: lockstep.Test, p: table<string, any>)",
+  "a function of t and p")
+
 local calls = 0
 
 api.ls.define{"case", "Declares a case. `options` may be left out.",
   takes = {
     {"name", schema.string},
-    {"options", schema.either(schema.unchecked(options_kind), schema.callable), optional = true},
-    {"body", schema.kind("function", "fun(t: lockstep.Test, p: table<string, any>)",
-      "a function of t and p"), optional = true},
+    {"options", schema.either(schema.unchecked(options_kind), body_kind), optional = true},
+    {"body", body_kind, optional = true},
   },
   run = function(name, options, body)
     if not cases.open then outcome.mistake("ls.case cannot be called inside a case") end
