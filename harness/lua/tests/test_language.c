@@ -22,9 +22,9 @@ static ls_trace *break_run(ls_backend *backend, const ls_job *job, ls_error *err
 static void apply_tag(ls_backend *backend, const char *tag) {
     static const char *const unrepeatable[] = {"tanh", NULL};
     if (strcmp(tag, "refusing") == 0)
-        backend->run = refuse_run;
+        backend->inspect = NULL, backend->run = refuse_run;
     else if (strcmp(tag, "broken") == 0)
-        backend->run = break_run;
+        backend->inspect = NULL, backend->run = break_run;
     else if (strcmp(tag, "framework") == 0)
         backend->inspect = NULL, backend->device = NULL;
     else if (strcmp(tag, "unrepeatable tanh") == 0)
