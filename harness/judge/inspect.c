@@ -132,7 +132,7 @@ static bool inspect_work(inspector *self, const ls_point *point, const ls_work *
     ls_bench *bench = &self->bench;
     const bool audits =
         asked->audit && (!asked->ends_only || point->step <= 1 || point->step == self->job->steps);
-    const bool probes = asked->probe && (ls_is_collective(work) || ls_is_matmul(work));
+    const bool probes = asked->probe && ls_can_probe(work);
     ls_work seen;
     bench->judge = asked->audit ? LS_JUDGE_AUDIT : LS_JUDGE_REPLAY;
     bench->evidence = self->verdict->failure.failed ? NULL : asked->evidence;

@@ -3,5 +3,5 @@ harness_sources += files('envelope.c', 'equivalent.c', 'judge.c', 'kinks.c', 're
   'replicas.c', 'substance.c', 'trial.c', 'update.c', 'update_gradients.c', 'update_optimizer.c')
 harness_tests += {'name': 'verdict', 'sources': files('tests/test_verdict.c')}
 harness_tests += {'name': 'trace_judges', 'sources': [files('tests/test_trace_judges.c'), test_model]}
-harness_sources += files('audit.c', 'blame.c', 'hint.c', 'inspect.c', 'probe.c', 'replay.c',
-  'work.c')
+harness_sources += files('audit.c', 'blame.c', 'hint.c', 'inspect.c', 'kernels.c', 'probe.c',
+  'replay.c', 'work.c')

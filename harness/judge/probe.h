@@ -7,6 +7,10 @@
 
 bool ls_is_matmul(const ls_work *work);
 
+static inline bool ls_can_probe(const ls_work *work) {
+    return ls_is_matmul(work) || ls_is_collective(work);
+}
+
 /* Takes from `model`, a matmul or a collective, everything but its data. Every process that runs a
  * member must call this, with the same seed. */
 bool ls_probe(ls_bench *bench, const ls_work *model, uint64_t seed);

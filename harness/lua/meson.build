@@ -1,9 +1,11 @@
 harness_sources += files('case_file.c', 'fields.c', 'native_compare.c', 'native_graph.c',
   'native_job.c', 'native_run.c', 'native_system.c', 'state.c')
+harness_sources += files('native_kernels.c')
 
 # The modules of language/, each embedded as the string ls_language_NAME.
 language = ['api', 'assertions', 'cases', 'custom', 'graph', 'job', 'lockstep', 'main', 'manual',
   'model', 'nn', 'ops', 'options', 'outcome', 'runs', 'sandbox', 'schema', 'sources', 'text']
+language += ['kernels']
 foreach name : language
   harness_sources += custom_target('language_' + name, input: 'language' / name + '.lua',
     output: 'language_' + name + '.c', capture: true,

@@ -45,17 +45,22 @@ static int64_t peak_of(const ls_trace *trace, int rank) {
     return peak;
 }
 
+bool ls_record_verdict(ls_session *session, const ls_run_label *label, const ls_verdict *verdict,
+                       ls_error *error) {
+    session->digest = ls_hash_word(session->digest, label->digest);
+    json_t *record = json_pack(
+        "{so ss ss so so}", "source", ls_json_text(label->source ? label->source : ""), "precision",
+        label->precision, "plan", label->plan, "digest", json_sprintf("%016" PRIx64, label->digest),
+        "peak_bytes", label->peak_bytes < 0 ? json_null() : json_integer(label->peak_bytes));
+    const bool whole = json_object_update_new(record, ls_verdict_json(verdict)) == 0;
+    return (json_array_append_new(session->runs, record) == 0 && whole) || ls_out_of_memory(error);
+}
+
 static bool record_run(ls_session *session, const ls_run *run, const char *precision,
                        const char *plan, ls_error *error) {
-    const uint64_t digest = ls_trace_digest(run->trace);
-    session->digest = ls_hash_word(session->digest, digest);
-    const int64_t peak = peak_of(run->trace, -1);
-    json_t *record = json_pack(
-        "{so ss ss so so}", "source", ls_json_text(run->job->source ? run->job->source : ""),
-        "precision", precision, "plan", plan, "digest", json_sprintf("%016" PRIx64, digest),
-        "peak_bytes", peak < 0 ? json_null() : json_integer(peak));
-    const bool whole = json_object_update_new(record, ls_verdict_json(&run->verdict)) == 0;
-    return (json_array_append_new(session->runs, record) == 0 && whole) || ls_out_of_memory(error);
+    const ls_run_label label = {run->job->source, precision, plan, ls_trace_digest(run->trace),
+                                peak_of(run->trace, -1)};
+    return ls_record_verdict(session, &label, &run->verdict, error);
 }
 
 /* run(job, slow, precision, plan): the run, and its judges' failure or nil. */

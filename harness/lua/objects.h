@@ -21,4 +21,15 @@ unsigned ls_lua_to_allowed(lua_State *lua, int index);
  * and `detail` a userdata with all of the ls_failure. */
 void ls_lua_push_failure(lua_State *lua, const ls_failure *failure);
 
+/* What a report says of a run besides its verdict. */
+typedef struct {
+    const char *source, *precision, *plan;
+    uint64_t digest;
+    int64_t peak_bytes; /* -1 when unknown */
+} ls_run_label;
+
+/* Adds a run to the case's record and digest. */
+bool ls_record_verdict(ls_session *session, const ls_run_label *label, const ls_verdict *verdict,
+                       ls_error *error);
+
 #endif

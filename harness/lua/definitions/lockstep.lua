@@ -129,6 +129,24 @@
 ---@field rtol? number Relative to b. Default: 0.
 ---@field atol? number Absolute. Default: 0.
 
+---@class lockstep.Kernel
+---@field name? string An op, or a form of one: `cast to f16`, `all_reduce on 3 ranks`.
+---@field op? string As docs/ops.md lists them.
+---@field dtypes? ("f32"|"f16"|"bf16"|"f64"|"i64"|"u8")[] The types that it takes.
+---@field collective? boolean Whether it runs on a group of ranks.
+---@field unary? boolean Whether it applies a function of one number to each element.
+
+---@class lockstep.KernelOptions
+---@field draws? integer Sets of inputs for each call; all but the first hold special values. Default: 4.
+
+---@class lockstep.Probe
+---@field dtype "f32"|"f16"|"bf16"|"f64" Of the operands and the result.
+---@field m integer Rows of the result.
+---@field n integer Columns of the result.
+---@field k integer[]|integer Terms in each sum; a list tries each.
+---@field transpose_a? boolean The left operand is stored as [k, m]. Default: false.
+---@field transpose_b? boolean The right operand is stored as [n, k]. Default: false.
+
 ---@class lockstep.LinearOptions
 ---@field bias? boolean Whether there is a bias. Default: true.
 ---@field init? lockstep.Source The source of the weight. Default: `ls.xavier()`.
@@ -349,6 +367,10 @@ function Library.adam(settings) end
 ---@return lockstep.Optimizer
 function Library.adamw(settings) end
 
+--- Every kernel in the op table, for making a case of each.
+---@return lockstep.Kernel[]
+function Library.kernels() end
+
 --- Draws depend only on seed, name, step and index. They are made in f32, then converted.
 ---@class lockstep.Source
 local Source = {}
@@ -482,6 +504,21 @@ function Test:check(condition, message) end
 ---@param text string
 ---@param fn function
 function Test:raises(text, fn) end
+
+--- Audits a kernel on every call that the op table offers for it, and probes it if it is a matmul or a collective.
+---@param name string
+---@param dtype "f32"|"f16"|"bf16"|"f64"|"i64"|"u8"
+---@param options? lockstep.KernelOptions
+function Test:kernel(name, dtype, options) end
+
+--- Audits a unary kernel on every f16 or bf16 value; a cast from a wider type to 16 bits, on every tie and its two neighbours.
+---@param name string
+---@param dtype "f32"|"f16"|"bf16"|"f64"
+function Test:every_input(name, dtype) end
+
+--- A matmul is exact on numbers whose sums are exact in any order.
+---@param shape lockstep.Probe
+function Test:probe(shape) end
 
 --- A judged run. Its tensors are global, and assertions on it cover every step.
 ---@class lockstep.Run
