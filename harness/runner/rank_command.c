@@ -4,14 +4,16 @@
 
 int ls_rank_command(ls_invocation *invocation) {
     int64_t local = 0;
+    bool on_stdout = false;
     const ls_flag flags[] = {
         {"local", "N", "Start this many ranks here, without MPI", .integer = &local, .min = 1,
          .max = LS_MAX_RANKS},
+        {"stdout", NULL, "Answer on stdout, as if on another machine", .on = &on_stdout},
         {0},
     };
     if (!ls_parse_flags(invocation, flags))
         return invocation->status;
     ls_error error;
-    return ls_serve_as_rank((int)local, &error) ? LS_EXIT_PASSED
-                                                : ls_command_error(invocation, &error);
+    return ls_serve_as_rank((int)local, on_stdout, &error) ? LS_EXIT_PASSED
+                                                           : ls_command_error(invocation, &error);
 }

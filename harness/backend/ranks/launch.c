@@ -84,7 +84,10 @@ static void forget(ls_launch *launch) {
     close_stream(&launch->input);
     close_stream(&launch->output);
     close_stream(&launch->errors);
+    close_stream(&launch->shortcut[0]);
+    close_stream(&launch->shortcut[1]);
     ls_inbox_free(&launch->inbox);
+    ls_inbox_free(&launch->shortcut_inbox);
     *launch = (ls_launch){0};
 }
 
@@ -98,11 +101,13 @@ bool ls_start_launch(ls_launch *launch, const char *launcher, int n_ranks, doubl
     const char *const argv[] = {"/bin/sh", "-c", script, "sh", program, LS_RANK_COMMAND, NULL};
     char **variables = make_environment(&arena);
     /* stdin is a socket, since writing to a closed one need not raise SIGPIPE. */
-    int input[2] = {-1, -1}, output[2] = {-1, -1}, errors[2] = {-1, -1};
+    int input[2] = {-1, -1}, output[2] = {-1, -1}, errors[2] = {-1, -1}, shortcut[2] = {-1, -1};
     const bool connected = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, input) == 0 &&
-                           pipe2(output, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0;
+                           pipe2(output, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0 &&
+                           pipe2(shortcut, O_CLOEXEC) == 0;
     int theirs[] = {input[1], output[1], errors[1]};
-    *launch = (ls_launch){0, input[0], output[0], errors[0], .patience = patience};
+    *launch = (ls_launch){
+        0, input[0], output[0], errors[0], {shortcut[0], shortcut[1]}, .patience = patience};
     const int cause = !connected            ? errno
                       : script && variables ? spawn(&launch->process, argv, variables, theirs)
                                             : ENOMEM;
@@ -138,11 +143,12 @@ static void hear_some(ls_launch *launch) {
         close_stream(&launch->errors);
 }
 
-/* Waits a moment for the three streams, and moves what can be moved. */
+/* Waits a moment for the streams, and moves what can be moved. */
 static bool pump(ls_launch *launch, ls_error *error) {
     struct pollfd streams[] = {{launch->unsent.size > 0 ? launch->input : -1, POLLOUT},
                                {launch->output, POLLIN},
-                               {launch->errors, POLLIN}};
+                               {launch->errors, POLLIN},
+                               {launch->shortcut[0], POLLIN}};
     if (poll(streams, LS_LENGTH(streams), TICK_MILLISECONDS) <= 0)
         return true;
     if (streams[0].revents)
@@ -153,7 +159,8 @@ static bool pump(ls_launch *launch, ls_error *error) {
         return false;
     if (launch->inbox.ended)
         close_stream(&launch->output);
-    return true;
+    return !streams[3].revents ||
+           ls_inbox_read(&launch->shortcut_inbox, launch->shortcut[0], error);
 }
 
 static bool has_ended(const ls_launch *launch) {
@@ -182,6 +189,8 @@ bool ls_await_answer(ls_launch *launch, double deadline, ls_buffer *message, ls_
         if (!ls_inbox_take(&launch->inbox, message, &skipped, error))
             return false;
         ls_roster_add_output(&launch->roster, skipped.data, skipped.size);
+        if (!message->data && !ls_inbox_take(&launch->shortcut_inbox, message, &skipped, error))
+            return false;
         if (message->data)
             return true;
         if (find_trouble(launch, deadline, error) || !pump(launch, error))
@@ -202,8 +211,10 @@ static bool await_end(ls_launch *launch, double seconds) {
     const double deadline = ls_clock_seconds() + seconds;
     ls_error ignored;
     launch->unsent.size = 0;
-    while (!has_ended(launch) && ls_clock_seconds() < deadline && pump(launch, &ignored))
+    while (!has_ended(launch) && ls_clock_seconds() < deadline && pump(launch, &ignored)) {
         launch->inbox.used = launch->inbox.size;
+        launch->shortcut_inbox.used = launch->shortcut_inbox.size;
+    }
     return has_ended(launch);
 }
 

@@ -10,8 +10,9 @@
 typedef struct {
     pid_t process;             /* leads a process group */
     int input, output, errors; /* its stdin, stdout and stderr; each is -1 once closed */
+    int shortcut[2]; /* both ends of the pipe that rank 0 may answer on instead of stdout */
     ls_buffer unsent;
-    ls_inbox inbox;
+    ls_inbox inbox, shortcut_inbox;
     ls_roster roster;
     double patience; /* with a rank that has fallen silent, in seconds */
     bool aborted;

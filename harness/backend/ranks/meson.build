@@ -1,5 +1,5 @@
 harness_sources += files('backend.c', 'frame.c', 'launch.c', 'local.c', 'rank.c', 'rank_device.c',
-  'remote_device.c', 'roster.c', 'status.c', 'team.c')
+  'remote_device.c', 'roster.c', 'shortcut.c', 'status.c', 'team.c')
 
 mpi = dependency('mpi', language: 'c', required: false, include_type: 'system')
 if mpi.found()

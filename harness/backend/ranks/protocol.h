@@ -5,6 +5,7 @@
 #define LS_RANKS_PROTOCOL_H
 
 #include "harness/backend/backend.h"
+#include "harness/backend/ranks/shortcut.h"
 
 #include <limits.h>
 
@@ -23,6 +24,7 @@ typedef struct {
     ls_order_kind kind;
     int n_ranks;              /* ranks [0, n_ranks) carry it out */
     double timeout_seconds;   /* LS_ORDER_OPEN */
+    ls_shortcut shortcut;     /* LS_ORDER_OPEN */
     ls_inspection inspection; /* LS_ORDER_INSPECT, without its pointer */
     char evidence[PATH_MAX];
 } ls_rank_order;

@@ -22,7 +22,8 @@
 
 typedef struct {
     ls_fabric *fabric;
-    int output; /* the real stdout */
+    int output; /* the real stdout, or the shortcut */
+    bool keeps_to_stdout;
     ls_inbox inbox;
     ls_arena settings; /* holds what the device was opened with */
     ls_rank_device device;
@@ -53,6 +54,10 @@ static bool open_device(rank_process *self, const ls_rank_order *order, ls_buffe
         options[config.n_options++] = (ls_property){key, value};
         key = strchr(value, '\0') + 1;
     }
+    const int shortcut =
+        self->fabric->rank > 0 || self->keeps_to_stdout ? -1 : ls_take_shortcut(&order->shortcut);
+    if (shortcut >= 0)
+        self->output = shortcut; /* stdout stays open, since a launcher may watch it */
     self->backend = ls_open_rank_device(&self->device, self->fabric, &config, error);
     return self->backend;
 }
@@ -234,9 +239,9 @@ static bool serve(rank_process *self, ls_error *error) {
     return ok;
 }
 
-bool ls_serve_as_rank(int local_count, ls_error *error) {
+bool ls_serve_as_rank(int local_count, bool keep_to_stdout, ls_error *error) {
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* the local launcher does not outlive the program */
-    rank_process self = {0};
+    rank_process self = {.keeps_to_stdout = keep_to_stdout};
     if (local_count && !(self.fabric = ls_fork_local_ranks(local_count, error)))
         return error->status == LS_OK;
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* nor does a rank its launcher, even if it is stopped */

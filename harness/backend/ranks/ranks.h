@@ -9,6 +9,6 @@ ls_backend *ls_open_launched_backend(const ls_backend_config *config, ls_error *
 
 /* The life of a rank process: it carries out orders until stdin ends. With a `local_count`, this
  * process is the launcher of that many ranks; with 0, it joins the others through MPI. */
-bool ls_serve_as_rank(int local_count, ls_error *error);
+bool ls_serve_as_rank(int local_count, bool keep_to_stdout, ls_error *error);
 
 #endif

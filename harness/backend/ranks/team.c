@@ -117,15 +117,18 @@ static bool pack_settings(const ls_backend_config *config, ls_buffer *body, ls_a
 static bool launch_team(ls_team *team, int n_ranks, ls_error *error) {
     const ls_backend_config *config = &team->config;
     ls_end_launch(&team->launch);
+    team->size = 0;
     const double patience = fmin(fmax(config->timeout_seconds / 4, LEAST_PATIENCE), MOST_PATIENCE);
     const double deadline =
         team->case_deadline ? team->case_deadline
                             : fmax(next_deadline(team), ls_clock_seconds() + LEAST_START_SECONDS);
-    const ls_rank_order order = {LS_ORDER_OPEN, n_ranks, config->timeout_seconds};
+    if (!ls_start_launch(&team->launch, config->launcher, n_ranks, patience, error))
+        return false;
+    const ls_rank_order order = {LS_ORDER_OPEN, n_ranks, config->timeout_seconds,
+                                 ls_offer_shortcut(team->launch.shortcut[1])};
     ls_arena arena = {0};
     ls_buffer body;
     const bool ok = pack_settings(config, &body, &arena, error) &&
-                    ls_start_launch(&team->launch, config->launcher, n_ranks, patience, error) &&
                     exchange(team, &order, body, deadline, NULL, error);
     ls_arena_free(&arena);
     team->size = ok ? team->size : 0;

@@ -154,6 +154,15 @@ START_TEST(a_fixed_number_of_ranks_limits_the_jobs) {
 }
 END_TEST
 
+START_TEST(answers_can_come_as_from_another_machine) {
+    write_plans();
+    write_file("far", "echo Welcome; mpirun \"$@\" --stdout");
+    shell(0, "lockstep run plans.lua --backend cpu --filter bf16 --launcher 'sh far -np {ranks}'");
+    assert_contains(shell(3, "lockstep run plans.lua --launcher 'sh far --tag-output -np {ranks}'"),
+                    "without labels");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     use_scratch_folders(tests);
     tcase_add_checked_fixture(tests, prepare, NULL);
@@ -163,6 +172,7 @@ void add_tests(TCase *tests) {
                         LS_LENGTH(troubles) + 2 * (LAUNCHERS - 1));
     tcase_add_test(tests, a_launcher_that_cannot_work_says_why);
     tcase_add_loop_test(tests, a_fixed_number_of_ranks_limits_the_jobs, 1, LAUNCHERS);
+    tcase_add_loop_test(tests, answers_can_come_as_from_another_machine, 1, LAUNCHERS);
     if (LAUNCHERS == 1)
         puts("skipped: the tests under mpirun, since MPI was not found");
 }

@@ -1,6 +1,7 @@
 /* Frames and status lines, as a launcher may deliver them: cut anywhere, among other text. */
 #include "harness/backend/ranks/frame.h"
 #include "harness/backend/ranks/roster.h"
+#include "harness/backend/ranks/shortcut.h"
 #include "reference/base/tests/suite.h"
 
 #include <string.h>
@@ -38,6 +39,21 @@ START_TEST(frames_survive_cuts_and_noise) {
               strstr(error.message, "changed"));
     ls_inbox_free(&inbox);
     ls_arena_free(&arena);
+}
+END_TEST
+
+START_TEST(only_the_offered_pipe_is_a_shortcut) {
+    int ends[2];
+    ck_assert_int_eq(pipe(ends), 0);
+    ls_shortcut shortcut = ls_offer_shortcut(ends[1]);
+    char byte = 0;
+    ck_assert(write(ls_take_shortcut(&shortcut), "x", 1) == 1 && read(ends[0], &byte, 1) == 1);
+    ck_assert_int_eq(byte, 'x');
+    shortcut.boot[0] ^= 1;
+    ck_assert_int_eq(ls_take_shortcut(&shortcut), -1);
+    shortcut.boot[0] ^= 1;
+    shortcut.inode++;
+    ck_assert_int_eq(ls_take_shortcut(&shortcut), -1);
 }
 END_TEST
 
@@ -103,6 +119,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, frames_survive_cuts_and_noise);
+    tcase_add_test(tests, only_the_offered_pipe_is_a_shortcut);
     tcase_add_test(tests, the_right_rank_is_blamed);
     tcase_add_test(tests, ranks_are_stranded_only_by_a_failure);
 }
