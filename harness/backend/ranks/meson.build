@@ -1,7 +1,7 @@
 harness_sources += files('backend.c', 'frame.c', 'launch.c', 'local.c', 'rank.c', 'rank_device.c',
   'remote_device.c', 'roster.c', 'shortcut.c', 'status.c', 'team.c')
 
-mpi = dependency('mpi', language: 'c', required: false, include_type: 'system')
+mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
 if mpi.found()
   program_modules += shared_module('lockstep-mpi', 'mpi_module.c',
     include_directories: includes, dependencies: mpi, gnu_symbol_visibility: 'hidden',

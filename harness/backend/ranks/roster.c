@@ -30,11 +30,7 @@ void ls_roster_add_output(ls_roster *roster, const char *bytes, size_t count) {
             length -= length / 8;
             memmove(output, output + sizeof roster->output - 1 - length, length);
         }
-        /* mpirun rules off its messages with long lines of dashes. */
-        const bool ruled =
-            bytes[at] == '-' && length >= 3 && !memcmp(output + length - 3, "---", 3);
-        if (!ruled)
-            output[length++] = bytes[at] ? bytes[at] : ' ';
+        output[length++] = bytes[at] ? bytes[at] : ' ';
     }
     output[length] = '\0';
 }
@@ -73,6 +69,8 @@ static void read_line(ls_roster *roster, double now) {
     const char *line = roster->line, *marker = strstr(line, LS_STATUS_MARKER);
     char *end = NULL;
     const long rank = marker ? strtol(marker + strlen(LS_STATUS_MARKER), &end, 10) : -1;
+    if (line[strspn(line, "-")] == '\0')
+        return; /* mpirun rules off its messages with long lines of dashes */
     if (rank < 0 || strlen(end) < 4 || end[0] != ' ' || end[2] != ' ') {
         ls_roster_add_output(roster, line, roster->line_length);
         ls_roster_add_output(roster, "\n", 1);

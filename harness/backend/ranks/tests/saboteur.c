@@ -1,5 +1,6 @@
 /* The cpu device as a module, with collectives of its own that rest on config.broadcast. When the
- * rank that the option `victim` names meets a tanh, it does what the option `deed` says. */
+ * rank that the option `victim` names meets a tanh, it does what the option `deed` says. The deed
+ * "missum" spoils its collectives instead. */
 #include "kernels/cpu/device.h"
 #include "reference/base/error.h"
 
@@ -10,6 +11,11 @@
 
 static ls_device honest;
 static ls_device_config settings;
+
+static void spoil(const ls_tensor *tensor) {
+    if (tensor->type.dtype == LS_F32)
+        *(float *)tensor->data += 0x1p-12F;
+}
 
 static bool sabotage(const char *deed, const ls_call *call, ls_error *error) {
     if (strcmp(deed, "kill") == 0)
@@ -22,10 +28,10 @@ static bool sabotage(const char *deed, const ls_call *call, ls_error *error) {
         return ls_fail(error, LS_FAILED, "the card fell off the bus");
     if (strcmp(deed, "refuse") == 0)
         return ls_fail(error, LS_UNSUPPORTED, "this card has no tanh");
-    while (strcmp(deed, "miscompute") != 0)
+    while (strcmp(deed, "hang") == 0)
         pause();
-    if (call->outputs[0].type.dtype == LS_F32)
-        *(float *)call->outputs[0].data += 0x1p-12F;
+    if (strcmp(deed, "miscompute") == 0)
+        spoil(&call->outputs[0]);
     return true;
 }
 
@@ -51,6 +57,9 @@ static bool collective(ls_device *device, const ls_collective *call, ls_error *e
                                 bytes, error);
     }
     ok = ok && honest.collective(device, &whole, error);
+    const int victim = settings.options[0].value[0] - '0';
+    if (ok && strcmp(settings.options[1].value, "missum") == 0 && call->outputs[victim].data)
+        spoil(&call->outputs[victim]);
     free(all);
     return ok;
 }

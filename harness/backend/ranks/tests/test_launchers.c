@@ -90,6 +90,34 @@ START_TEST(the_reference_gives_the_bits_of_one_process) {
 }
 END_TEST
 
+/* The first case has a tanh, and the second has none. */
+static const char *sabotage(int status, const char *launcher, int timeout, int victim,
+                            const char *deed) {
+    write_cases("trouble.lua",
+                "local job = require 'model'\n"
+                "for name, activation in ipairs{ls.tanh, ls.gelu} do\n"
+                "  ls.case('case ' .. name, function(t)\n"
+                "    t:check(t:train(job(activation, {parallel = {tp = 2}})) ~= nil, 'ran')\n"
+                "  end)\n"
+                "end");
+    return shell(status,
+                 "lockstep run trouble.lua --launcher '%s' --timeout %d --out out "
+                 "--backend \"$LOCKSTEP_BUILD/harness/backend/ranks/saboteur.so\" "
+                 "--option victim=%d --option deed=%s",
+                 launcher, timeout, victim, deed);
+}
+
+START_TEST(each_rank_audits_its_own_ops_and_collectives) {
+    sabotage(1, "local", 60, 1, _i ? "missum" : "miscompute");
+    const json_t *record = report_in("out");
+    ck_assert_str_eq(column(record, "status"), _i ? "fail fail" : "fail pass");
+    const json_t *failure = json_object_get(result_at(record, 0), "failure");
+    ck_assert_str_eq(ls_text_at(failure, "judge"), "audit");
+    ck_assert_str_eq(ls_text_at(failure, "op"), _i ? "all_reduce" : "tanh");
+    ck_assert_int_eq(ls_integer_at(failure, "rank"), 1);
+}
+END_TEST
+
 static const struct {
     const char *deed;
     int victim;
@@ -108,19 +136,9 @@ static const struct {
 START_TEST(trouble_names_the_rank_and_costs_one_case) {
     const int launcher = _i >= LS_LENGTH(troubles), index = _i % LS_LENGTH(troubles);
     const bool hangs = strcmp(troubles[index].deed, "hang") == 0;
-    write_cases("trouble.lua",
-                "local job = require 'model'\n"
-                "for name, activation in ipairs{ls.tanh, ls.gelu} do\n"
-                "  ls.case('case ' .. name, function(t)\n"
-                "    t:check(t:train(job(activation, {parallel = {tp = 2}})) ~= nil, 'ran')\n"
-                "  end)\n"
-                "end");
     const bool fails = troubles[index].statuses[0] == 'e';
-    const char *output = shell(
-        fails,
-        "lockstep run trouble.lua --launcher '%s' --timeout %d --out out --backend "
-        "\"$LOCKSTEP_BUILD/harness/backend/ranks/saboteur.so\" --option victim=%d --option deed=%s",
-        launchers[launcher], hangs ? 6 : 15, troubles[index].victim, troubles[index].deed);
+    const char *output = sabotage(fails, launchers[launcher], hangs ? 6 : 15,
+                                  troubles[index].victim, troubles[index].deed);
     ck_assert_str_eq(column(report_in("out"), "status"), troubles[index].statuses);
     assert_contains(output, troubles[index].message);
     if (fails) {
@@ -170,6 +188,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_reference_gives_the_bits_of_one_process, 0, LAUNCHERS);
     tcase_add_loop_test(tests, trouble_names_the_rank_and_costs_one_case, 0,
                         LS_LENGTH(troubles) + 2 * (LAUNCHERS - 1));
+    tcase_add_loop_test(tests, each_rank_audits_its_own_ops_and_collectives, 0, 2);
     tcase_add_test(tests, a_launcher_that_cannot_work_says_why);
     tcase_add_loop_test(tests, a_fixed_number_of_ranks_limits_the_jobs, 1, LAUNCHERS);
     tcase_add_loop_test(tests, answers_can_come_as_from_another_machine, 1, LAUNCHERS);
