@@ -37,7 +37,8 @@ static const char *const preface[] = {
     "| `tf32` | To f32 matmuls, `2^-9 * sum(abs(a * b))`. |\n"
     "| `half_split_k` | To 16-bit matmuls, up to 32 roundings of partial sums to T. |\n"
     "| `half_accumulator` | To 16-bit matmuls, a rounding to T of each product and each sum. |\n"
-    "| `truncating_matmul` | Those roundings may be toward zero, and a subnormal operand counts as "
+    "| `truncating_matmul` | A matmul may round its sums toward zero; a subnormal operand counts "
+    "as "
     "the smallest normal one. |\n"
     "| `flushes_subnormals` | A subnormal result may be 0. A call may read all of its subnormal "
     "inputs as 0, or all but the f16 ones. |",

@@ -253,9 +253,7 @@ static void contract_cross_entropy(ls_builder *builder, ls_op *op, const ls_args
     lse = LS_EMIT(builder, "all_gather", group, lse);
     lse = LS_EMIT(builder, "transpose", (&(ls_args){.attrs.ints = {0, shards.ndim}}), lse);
     lse = LS_EMIT(builder, "logsumexp", NULL, ls_emit_reshape(builder, lse, &shards));
-    ls_value **inputs = LS_NEW(builder->program->arena, ls_value *, 3);
-    if (!inputs)
-        ls_builder_fail(builder, LS_FAILED, "out of memory");
+    ls_value **inputs = ls_builder_alloc(builder, 3, sizeof(ls_value *));
     if (!inputs || !ls_builder_ok(builder))
         return;
     inputs[0] = logits;

@@ -39,8 +39,8 @@ LS_VECTORISED static void perturb_tile(uint64_t salt, ls_dtype dtype, int64_t co
                                        const double *values, const double *slack, double *to) {
     static const double no_slack[LS_TILE];
     const double *widths = slack ? slack : no_slack;
-    const ls_format format = ls_format_of(dtype);
-    const int64_t is_narrow = dtype != LS_F64;
+    const int64_t is_narrow = dtype != LS_F64; /* else the rounding is worked out and not used */
+    const ls_format format = ls_format_of(is_narrow ? dtype : LS_F32);
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
         uint64_t hash = ls_hash_word(salt, (uint64_t)ls_bits(values[i]));
