@@ -23,7 +23,7 @@ bool ls_bundled_cases(char path[PATH_MAX], ls_error *error) {
         return false;
     const char *rest = getcwd(current, sizeof current) ? ls_after_prefix(path, current) : NULL;
     if (rest && *rest == '/')
-        memmove(path, rest + 1, strlen(rest));
+        memmove(path, rest + 1, strlen(rest + 1) + 1);
     return true;
 }
 
