@@ -51,8 +51,10 @@ static inline float f64_to_odd(double value) {
 static float i64_to_odd(int64_t value) {
     uint64_t size = value < 0 ? 0 - (uint64_t)value : (uint64_t)value;
     float scale = value < 0 ? -1.0F : 1.0F;
-    for (; size >> 24; scale *= 2)
+    while (size >> 24) {
         size = size >> 1 | (size & 1U);
+        scale *= 2;
+    }
     return (float)size * scale;
 }
 

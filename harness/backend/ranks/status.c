@@ -56,7 +56,7 @@ bool ls_start_heartbeat(ls_heartbeat *heartbeat, int rank, ls_error *error) {
 
 void ls_stop_heartbeat(ls_heartbeat *heartbeat) {
     heartbeat->stopping = true;
-    pthread_kill(heartbeat->thread,
-                 SIGTERM); // NOLINT(bugprone-bad-signal-to-kill-thread): it waits for it
+    // NOLINTNEXTLINE(bugprone-bad-signal-to-kill-thread): it waits for it
+    pthread_kill(heartbeat->thread, SIGTERM);
     pthread_join(heartbeat->thread, NULL);
 }

@@ -8,7 +8,7 @@ static ls_buffer file_of(ls_arena *arena, const char *header, const void *data, 
     const uint64_t length = strlen(header);
     char *bytes = LS_NEW(arena, char, 8 + length + size);
     memcpy(bytes, &length, 8);
-    memcpy(bytes + 8, header, length);
+    memcpy(bytes + 8, header, length); // NOLINT(bugprone-not-null-terminated-result)
     memcpy(bytes + 8 + length, data, size);
     return (ls_buffer){bytes, 8 + length + size};
 }

@@ -3,6 +3,7 @@
 
 enum { OTHER_VERSION, SILENT, INCOMPLETE };
 
+// NOLINTBEGIN(misc-redundant-expression): BROKEN is one of those names
 static ls_device *open_device(const ls_device_config *config, ls_error *error) {
     (void)config, (void)error;
     static ls_device incomplete = {.name = "incomplete"};
@@ -10,3 +11,4 @@ static ls_device *open_device(const ls_device_config *config, ls_error *error) {
 }
 
 const ls_module lockstep_module = {LS_DEVICE_VERSION + (BROKEN == OTHER_VERSION), open_device};
+// NOLINTEND(misc-redundant-expression)
