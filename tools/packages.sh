@@ -12,6 +12,7 @@ packages_of() {
     test) echo check libmpfr-dev g++ libopenmpi-dev openmpi-bin python3-jsonschema cmark-gfm ;;
     lint) echo git:git clang-format:clang-format clang-tidy:clang-tidy libomp-dev \
         lua-check:luacheck shellcheck:shellcheck ;;
+    bundle) echo binutils:strip patchelf:patchelf ;;
     browser) echo chromium:chromium ;; # Ubuntu has it only as a snap
     frameworks) echo python3-venv ;;
     *) echo "tools/packages.sh: unknown group '$1'" >&2 && return 2 ;;

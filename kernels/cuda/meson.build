@@ -63,6 +63,8 @@ cuda_module = shared_module('lockstep-cuda', 'module.c', cuda_host_sources, cuda
   install: true, install_dir: get_option('libdir') / 'lockstep',
   install_rpath: ':'.join(cuda_library_dirs))
 
+program_modules += cuda_module
+
 kernel_timer = executable('time-kernels', 'time_kernels.c',
   include_directories: includes, dependencies: libdl,
   install: true, install_dir: get_option('libdir') / 'lockstep')
