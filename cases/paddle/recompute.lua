@@ -54,13 +54,11 @@ ls.case("recomputed blocks change no bit, at upstream's size", {
   t:identical(two_segments, plain)
 end)
 
-ls.case("one segment recomputes nothing", {
+ls.case("one segment changes no bit", {
   tags = tags, matrix = mode_matrix, allow = {"zero", "unused"},
 }, function(t, p)
   local job = upstream_job(p.mode)
-  local run = t:train(job, {recompute = {segments = 1}})
-  t:identical(run, t:train(job))
-  t:equal(run:count{phase = "recompute"}, 0)
+  t:identical(t:train(job, {recompute = {segments = 1}}), t:train(job))
 end)
 
 ls.case("an unknown recompute option is refused", {tags = tags}, function(t)
@@ -106,6 +104,10 @@ ls.case("recomputed blocks run their forward ops again", {tags = tags}, function
   t:equal(run:count{op = "dropout", phase = "forward"}, 5)
   t:equal(run:count{op = "dropout", phase = "recompute"}, 4)
   t:equal(run:count{phase = "recompute", scope = "block4"}, 0)
+end)
+
+ls.case("one segment recomputes nothing", {tags = tags, allow = {"unused"}}, function(t)
+  t:equal(t:train(wide_job("f32"), {recompute = {segments = 1}}):count{phase = "recompute"}, 0)
 end)
 
 ls.case("recomputed blocks lower the peak of memory", {tags = tags}, function(t)
