@@ -17,3 +17,5 @@ write_options = executable('write_options', write_options_source, dependencies: 
   build_by_default: false)
 run_target('update-options', command: [write_options, written_options])
 test('options_are_current', write_options, args: ['--check', written_options], suite: 'harness')
+
+subdir('tests')

@@ -22,6 +22,12 @@ configure() {
     return 1
 }
 
+# configure_sanitized FOLDER: the same, for ASan and UBSan.
+configure_sanitized() {
+    configure "$1" -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 \
+        -Dc_args=-fno-sanitize-recover=all
+}
+
 # step NAME COMMAND...: runs a check and goes on whatever happens. It counts as one, unless it
 # prints lines that start "N passed, N failed"; then the last of them counts.
 step() {

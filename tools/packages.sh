@@ -14,6 +14,8 @@ packages_of() {
         lua-check:luacheck shellcheck:shellcheck ;;
     bundle) echo binutils:strip patchelf:patchelf ;;
     browser) echo chromium:chromium ;; # Ubuntu has it only as a snap
+    clang) echo clang:clang libomp-dev libclang-rt-dev ;;
+    aarch64) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
     frameworks) echo python3-venv ;;
     *) echo "tools/packages.sh: unknown group '$1'" >&2 && return 2 ;;
     esac

@@ -1,0 +1,8 @@
+wrapped_allocators = declare_dependency(link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc')
+unit_tests += {'harness': unit_tests['harness'] + [{'name': 'allocation',
+  'sources': files('test_allocation.c'), 'dependencies': wrapped_allocators}]}
+
+if cc.get_id() == 'clang'
+  executable('fuzz_readers', 'fuzz_readers.c', sample_job, dependencies: [harness, check],
+    link_args: '-fsanitize=fuzzer', build_by_default: false)
+endif
