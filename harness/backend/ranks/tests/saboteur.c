@@ -28,7 +28,7 @@ static bool sabotage(const char *deed, const ls_call *call, ls_error *error) {
         return ls_fail(error, LS_FAILED, "the card fell off the bus");
     if (strcmp(deed, "refuse") == 0)
         return ls_fail(error, LS_UNSUPPORTED, "this card has no tanh");
-    while (strcmp(deed, "hang") == 0)
+    while (strcmp(deed, "hang") == 0 || strcmp(deed, "terminate") == 0)
         pause();
     if (strcmp(deed, "miscompute") == 0)
         spoil(&call->outputs[0]);
