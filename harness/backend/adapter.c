@@ -38,6 +38,7 @@ static const ls_member policy_members[] = {
     LS_MEMBER(ls_policy, scale_has_no_floor, BOOL),
     LS_MEMBER(ls_policy, rounds_dropout_factor, BOOL),
     LS_MEMBER(ls_policy, masters_after_rounding, BOOL),
+    LS_MEMBER(ls_policy, f32_attributes, BOOL),
     {NULL},
 };
 

@@ -57,8 +57,9 @@ static bool pack_trace(const ls_trace *trace, ls_archive *archive, ls_arena *are
         for (int i = 0; i < trace->steps[step].n_pieces; i++)
             pieces = ls_json_plus(
                 pieces, piece_json(&trace->steps[step].pieces[i], step, archive, arena, error));
-        steps = ls_json_plus(
-            steps, json_pack("{s:o, s:o}", "pieces", pieces, "census", census_json(trace, step)));
+        steps = ls_json_plus(steps, json_pack("{s:o, s:o, s:b}", "pieces", pieces, "census",
+                                              census_json(trace, step), "model_only",
+                                              trace->steps[step].census.model_only));
     }
     json_t *json = json_pack("{s:s, s:i, s:i, s:o, s:o}", "format", format, "version",
                              LS_TRACE_VERSION, "ranks", trace->n_ranks, "peak_bytes",
@@ -168,7 +169,10 @@ static bool read_step(const trace_reader *in, int step, const json_t *json) {
     for (size_t i = 0; i < json_array_size(pieces); i++)
         if (!read_piece(in, step, json_array_get(pieces, i)))
             return false;
-    return read_census(in, step, json_object_get(json, "census"));
+    if (!read_census(in, step, json_object_get(json, "census")))
+        return false;
+    in->trace->steps[step].census.model_only = json_is_true(json_object_get(json, "model_only"));
+    return true;
 }
 
 static bool read_peaks(const json_t *peaks, ls_trace *trace, ls_error *error) {

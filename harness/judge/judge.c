@@ -151,6 +151,11 @@ ls_run *ls_run_job(ls_backend *backend, const ls_job *job, const ls_judging *jud
     run->trace = checked(run_and_inspect(run, error), job, error);
     if (run->trace && judge_run(run, error))
         return run;
+    ls_failure broken = {0};
+    if (error->status == LS_FAILED && backend->keep && judging->evidence)
+        backend->keep(backend, job, judging->evidence, &broken);
+    if (broken.saved[0])
+        ls_error_set(error, LS_FAILED, "%s\nthe job is saved in %s", error->message, broken.saved);
     ls_run_free(run);
     return NULL;
 }

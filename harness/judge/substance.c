@@ -71,7 +71,7 @@ static const char *unused_feature(const ls_run *run) {
         return "recompute, but no op was recomputed";
     if (job->amp.level != LS_NO_AMP && !half)
         return "AMP, but no op ran in 16 bits";
-    if (leaves_result_split(run))
+    if (census->model_only || leaves_result_split(run))
         return NULL;
     if (job->parallel.dp > 1 && !talked[LS_MESH_DP])
         return "data parallelism, but no collective ran for it";

@@ -4,6 +4,7 @@
 #include "harness/lua/objects.h"
 #include "reference/base/glob.h"
 #include "reference/number/random.h"
+#include "reference/ops/op.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -158,6 +159,15 @@ static int64_t count_entries(lua_State *lua, const ls_census *census) {
     return count;
 }
 
+/* Whether the filter on top of the stack selects only ops that the model itself calls. */
+static bool selects_model_ops(lua_State *lua) {
+    const char *op = ls_get_text(lua, "op"), *phase = ls_get_text(lua, "phase");
+    const ls_op_def *def = op ? ls_find_op(op) : NULL;
+    const bool own = !op || (def && def->flags & LS_OP_PUBLIC && strcmp(op, "cast") != 0 &&
+                             strcmp(op, "fill") != 0);
+    return own && phase && (strcmp(phase, "forward") == 0 || strcmp(phase, "recompute") == 0);
+}
+
 /* count_run(run, filter) */
 static int count_run(lua_State *lua) {
     const ls_view view = ls_lua_to_view(lua, 1);
@@ -167,6 +177,9 @@ static int count_run(lua_State *lua) {
         const ls_census *census = &view.run->trace->steps[step].census;
         if (!census->entries)
             return unsupported(lua, "run:count: this backend does not record its ops");
+        if (census->model_only && !selects_model_ops(lua))
+            return unsupported(lua, "run:count: this backend records only the model's own ops, in "
+                                    "the forward and recompute phases");
         count += count_entries(lua, census);
     }
     lua_pushinteger(lua, count);

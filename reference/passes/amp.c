@@ -127,10 +127,20 @@ static ls_value *convert(ls_builder *builder, value_facts *facts, ls_value *x, l
     return converted;
 }
 
+static void narrow_attributes(ls_op *op) {
+    double *first = &op->args.attrs.reals[0];
+    if (ls_op_is(op, "layer_norm"))
+        *first = (float)*first;
+    else if (ls_op_is(op, "dropout"))
+        *first = 1 - (double)(1 - (float)*first);
+}
+
 static void type_op(ls_compilation *compilation, value_facts *facts, ls_op *op) {
     const ls_amp *amp = &compilation->job->amp;
     ls_builder *builder = &compilation->builder;
     ls_emit_before(builder, op);
+    if (compilation->policy->f32_attributes)
+        narrow_attributes(op);
     if (op->n_outputs && is_param(op->outputs[0])) {
         if (amp->level != LS_NO_AMP && amp->cast_params && op->args.result.dtype == LS_F32 &&
             !facts[op->outputs[0]->id].normalises)

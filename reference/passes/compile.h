@@ -14,6 +14,7 @@ typedef struct {
     bool scale_has_no_floor;     /* a dynamic scale may shrink below 1 */
     bool rounds_dropout_factor;  /* 1 / (1 - p) is rounded to the tensor's dtype */
     bool masters_after_rounding; /* masters start as the widened 16-bit parameters */
+    bool f32_attributes; /* layer_norm's eps and dropout's 1 - p are f32 numbers, even in f64 */
 } ls_policy;
 
 typedef struct ls_step ls_step;

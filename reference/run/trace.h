@@ -26,6 +26,8 @@ typedef struct {
 typedef struct {
     const ls_census_entry *entries; /* NULL when the backend cannot tell */
     int count;
+    /* Only the graph's own ops are listed, as the forward and recompute phases ran them. */
+    bool model_only;
 } ls_census;
 
 typedef struct ls_step {

@@ -18,6 +18,7 @@ class ChildFailed(Exception):
 
 
 def _be_child(
+    who: str,
     function: Callable[[], object],
     pipe: int,
     lifeline: int,
@@ -30,7 +31,7 @@ def _be_child(
             outcome = error
         except Exception as error:
             traceback.print_exc()
-            outcome = ChildFailed(f"{type(error).__name__}: {str(error).strip()}")
+            outcome = ChildFailed(f"{who} raised {type(error).__name__}: {str(error).strip()}")
         sys.stderr.flush()
         with open(pipe, "wb") as file:
             pickle.dump(outcome, file, pickle.HIGHEST_PROTOCOL)
@@ -49,6 +50,8 @@ def run_in_children(
     functions: Sequence[Callable[[], Result]], passed_on: tuple[type[Exception], ...]
 ) -> list[Result]:
     """Runs all at once. The first failure ends them all; errors in `passed_on` keep their type."""
+    count = len(functions)
+    names = [f"rank {rank}" for rank in range(count)] if count > 1 else ["the framework"]
     lifeline, our_end = os.pipe()
     children: dict[int, int] = {}  # process ids, by index
     pipes: dict[int, int] = {}  # indices, by descriptor
@@ -60,24 +63,21 @@ def run_in_children(
             child = os.fork()
             if child == 0:
                 os.close(our_end)
-                _be_child(function, writer, lifeline, passed_on)
+                _be_child(names[index], function, writer, lifeline, passed_on)
             children[index] = child
             os.close(writer)
         while pipes:
             reader = select.select(list(pipes), [], [])[0][0]
             index = pipes.pop(reader)
-            who = f"rank {index}" if len(functions) > 1 else "the framework"
             with open(reader, "rb") as file:
                 try:
                     outcome = results[index] = pickle.load(file)
                 except (EOFError, pickle.UnpicklingError):
                     status = os.waitpid(children.pop(index), 0)[1]
-                    raise ChildFailed(f"{who} {_describe_end(status)}") from None
-            if isinstance(outcome, ChildFailed):
-                raise ChildFailed(f"{who} raised {outcome}")
+                    raise ChildFailed(f"{names[index]} {_describe_end(status)}") from None
             if isinstance(outcome, Exception):
                 raise outcome
-        return [results[index] for index in range(len(functions))]
+        return [results[index] for index in range(count)]
     finally:
         for child in children.values():
             with suppress(ProcessLookupError):

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 from .tensor_file import Array, read_tensors
 
 VERSION = 1
+HALVES = ("f16", "bf16")
+FLOATS = ("f64", "f32", *HALVES)
 Record = TypeVar("Record")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .job import Job, Leaf, Op, Unsupported, Value
+from .job import FLOATS, HALVES, Job, Leaf, Op, Unsupported, Value
 from .structure import Call, Custom, Region, Structure
 from .tensor_file import Array
 from .trace import Part, Recording
@@ -15,9 +15,6 @@ Values = dict[int, Tensor]
 # inputs -> (output, saved), and (dy, saved) -> a gradient or None for each input
 Forward = Callable[[Sequence[Tensor]], tuple[Tensor, list[Tensor]]]
 Backward = Callable[[Tensor, Sequence[Tensor]], list[Tensor | None]]
-
-HALVES = ("f16", "bf16")
-FLOATS = ("f64", "f32", *HALVES)
 
 
 class Ops(ABC):
@@ -159,6 +156,9 @@ class Pass:
                 self.record(op.name, inputs[0], self._structure.values[op.inputs[0]])
             return
         output = op.outputs[0]
+        if op.phase == "forward":
+            phase = "forward" if first else "recompute"
+            self._recording.calls.append((self._recording.step, op, phase))
         if first and op.op == "dropout":
             if output.shape == output.global_shape and sum(map(len, self._job.parts)) > 1:
                 raise Unsupported("each part of the batch would draw its own mask for one tensor")

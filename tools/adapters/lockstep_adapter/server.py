@@ -1,6 +1,7 @@
 """The adapter's end of the protocol: a greeting, then one answer for each folder named."""
 
 import argparse
+import gc
 import importlib
 import json
 import os
@@ -55,6 +56,7 @@ def main() -> None:
     framework, answer = _open(arguments.backend, arguments.option)
     print(json.dumps(answer), file=answers)
     if framework and answer["status"] == "ok":
+        gc.freeze()  # or each child's collector would touch, and so copy, the whole heap
         lines = (os.fsdecode(line.removesuffix(b"\n")) for line in sys.stdin.buffer)
         for folder in arguments.folders or lines:
             answer = framework.answer(Path(folder))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .job import HALVES, Op
 from .tensor_file import Array, narrow, widen, write_tensors
 
 VERSION = 1
@@ -44,7 +45,8 @@ class Recording:
     step: int = 0
     micro: int = 0
     pieces: list[Piece] = field(default_factory=list)
-    types: dict[int, str] = field(default_factory=dict)
+    types: dict[int, str] = field(default_factory=dict)  # of the ops' outputs, by node
+    calls: list[tuple[int, Op, str]] = field(default_factory=list)  # with step and phase
 
     def add(self, name: str, part: Part, summand_over: Sequence[str] = ()) -> None:
         self.pieces.append(Piece(name, self.step, self.rank, self.micro, part, summand_over))
@@ -72,8 +74,25 @@ def _add_up(pieces: Sequence[Piece]) -> list[Piece]:
     return result
 
 
+def _census(recording: Recording, steps: int) -> list[list[dict[str, Any]]]:
+    census: list[list[dict[str, Any]]] = [[] for _ in range(steps + 1)]
+    for step, op, phase in recording.calls:
+        dtype = recording.types[op.node]
+        entry = {"op": op.op, "scope": op.scope, "phase": phase, "dtype": dtype}
+        census[step].append(entry | {"half": dtype in HALVES})
+    return census
+
+
 def write_trace(path: Path, steps: int, recordings: Sequence[Recording]) -> None:
-    index: list[dict[str, Any]] = [{"pieces": []} for _ in range(steps + 1)]
+    census = _census(recordings[0], steps)
+    index: list[dict[str, Any]] = [
+        {
+            "pieces": [],
+            "census": "same" if step and ops == census[step - 1] else ops,
+            "model_only": True,
+        }
+        for step, ops in enumerate(census)
+    ]
     tensors: dict[str, Array] = {}
     for piece in _add_up([piece for recording in recordings for piece in recording.pieces]):
         key = f"{piece.step}/{piece.rank}/{piece.name}#{len(tensors)}"

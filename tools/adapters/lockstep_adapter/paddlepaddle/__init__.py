@@ -8,7 +8,7 @@ from typing import Any
 
 import paddle
 
-from ..children import run_in_children
+from ..children import ChildFailed, run_in_children
 from ..framework import Framework, Unavailable
 from ..job import Job, Unsupported, refuse
 from ..trace import Recording
@@ -42,7 +42,11 @@ class Paddle(Framework):
                 "tf32": paddle.base.core.get_cublas_switch()
                 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0",
             }
-        policy = {"scale_has_no_floor": True, "masters_after_rounding": True}
+        policy = {
+            "scale_has_no_floor": True,
+            "masters_after_rounding": True,
+            "f32_attributes": True,
+        }
         return {"properties": properties, "policy": policy, "liberties": liberties}
 
     def check(self, job: Job) -> None:
@@ -76,7 +80,7 @@ class Paddle(Framework):
     def run_ranks(self, job: Job) -> list[Recording]:
         if job.ranks == 1:
             return super().run_ranks(job)
-        return run_in_children([lambda: self._run_connected(job)], (Unsupported,))[0]
+        return run_in_children([lambda: self._run_connected(job)], (Unsupported, ChildFailed))[0]
 
     def _run_connected(self, job: Job) -> list[Recording]:
         """Paddle's ranks meet at a TCP store that listens on every interface and asks for no

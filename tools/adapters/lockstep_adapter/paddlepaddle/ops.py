@@ -182,4 +182,4 @@ class MeshOps(PaddleOps):
             return super().part(x)
         with paddle.no_grad():
             whole = dist.reshard(x, self.mesh, [dist.Replicate()] * len(self.axes))
-        return super().part(whole._local_value())
+        return Part.whole(np.array(whole._local_value().numpy()).reshape(x.shape))

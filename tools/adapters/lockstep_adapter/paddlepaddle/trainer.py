@@ -8,8 +8,8 @@ from typing import Any
 import paddle
 from paddle.distributed.fleet.utils.hybrid_parallel_util import fused_allreduce_gradients
 
-from ..job import Job
-from ..model import HALVES, Tensor
+from ..job import HALVES, Job
+from ..model import Tensor
 from ..trainer import Trainer
 from .ops import AMP_NAMES, DTYPES, MeshOps, PaddleOps
 
