@@ -11,8 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The worst published error of these functions in glibc is tanh's, a little over 2 ULPs. */
-#define LIBM_ULPS 3
+/* glibc's limit for its vector functions; its scalar ones do better. */
+#define LIBM_ULPS 4
 
 typedef struct {
     ls_device device;

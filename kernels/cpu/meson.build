@@ -1,5 +1,9 @@
 # Without traps the compiler may turn branches into selects, and so vectorise. No value changes.
 cpu_args = ['-fno-trapping-math']
+# On x86-64, glibc's -lm also brings in its vector library.
+if cc.has_function('_ZGVdN8v_expf', dependencies: libm)
+  cpu_args += '-DLS_HAVE_LIBMVEC'
+endif
 cpu_options = get_option('optimization') == '2' ? ['optimization=3'] : []
 
 # The kernels that compute are written once, on the type `real`, and built for f32 and for f64.
@@ -11,7 +15,8 @@ foreach bits : ['32', '64']
 endforeach
 
 kernels_objects += static_library('cpu',
-  files('collectives.c', 'convert.c', 'device.c', 'layout.c', 'tensor_core.c', 'walk.c'),
+  files('collectives.c', 'convert.c', 'device.c', 'exp.c', 'layout.c',
+    'tensor_core.c', 'walk.c'),
   c_args: cpu_args, override_options: cpu_options,
   dependencies: reference).extract_all_objects(recursive: false)
 

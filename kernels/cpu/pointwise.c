@@ -69,15 +69,16 @@ static inline real normal_density(real x) {
     return root_two_over_pi / 2 * MATH(exp)(-x * x / 2);
 }
 
-static inline real gelu_tanh_of(real x) {
-    return MATH(tanh)(root_two_over_pi * (x + gelu_cubic * x * x * x));
+/* (1 + tanh(z)) / 2 is logistic(2z), which is quicker and does not cancel. */
+static inline real gelu_tanh_gate(real x) {
+    return logistic(2 * root_two_over_pi * (x + gelu_cubic * x * x * x));
 }
 
 static inline real gelu_tanh_slope(real x) {
-    const real t = gelu_tanh_of(x), bell = 1 - t * t;
-    /* Where tanh has saturated, the inner slope may have overflowed. */
+    const real gate = gelu_tanh_gate(x), bell = 2 * gate * (1 - gate);
+    /* Where the gate has saturated, the inner slope may have overflowed. */
     const real inner_slope = bell == 0 ? 0 : root_two_over_pi * (1 + 3 * gelu_cubic * x * x);
-    return (1 + t + x * bell * inner_slope) / 2;
+    return gate + x * bell * inner_slope;
 }
 
 UNARY(negate, -x)
@@ -89,7 +90,7 @@ UNARY(relu, x <= 0 ? 0 : x)
 UNARY(hyperbolic_tangent, MATH(tanh)(x))
 UNARY(sigmoid, logistic(x))
 UNARY(gelu_erf, normal_cdf(x) * x)
-UNARY(gelu_tanh, (1 + gelu_tanh_of(x)) / 2 * x)
+UNARY(gelu_tanh, gelu_tanh_gate(x) * x)
 
 BINARY(add, a, b, a + b)
 BINARY(subtract, a, b, a - b)

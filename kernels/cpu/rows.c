@@ -1,5 +1,6 @@
 /* Ops that normalise along the last axis. An output row holds the terms of a sum until its own
  * values are known. */
+#include "kernels/cpu/exp.h"
 #include "kernels/cpu/real.h"
 
 real TYPED(ls_cpu_largest)(const real *x, int64_t n) {
@@ -11,8 +12,7 @@ real TYPED(ls_cpu_largest)(const real *x, int64_t n) {
 }
 
 real TYPED(ls_cpu_sum_exp)(real *terms, const real *x, real shift, int64_t n) {
-    for (int64_t i = 0; i < n; i++)
-        terms[i] = MATH(exp)(x[i] - shift);
+    TYPED(ls_cpu_exp)(terms, x, shift, n);
     return TYPED(ls_cpu_sum)(terms, n);
 }
 

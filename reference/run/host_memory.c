@@ -36,7 +36,7 @@ static bool finish(ls_device *device, ls_error *error) {
  * back to the kernel, and every reuse then pays a fault per page. This holds for the process. */
 static void keep_freed_memory(void) {
 #ifdef __GLIBC__
-    mallopt(M_MMAP_THRESHOLD, 32 << 20); /* the most that it accepts */
+    mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, 512 << 20);
 #endif
 }
