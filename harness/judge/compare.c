@@ -51,7 +51,7 @@ bool ls_view_tensor(const ls_view *view, int step, const char *name, ls_tensor *
 /* One selected tensor at one step, on both sides. */
 typedef struct {
     const char *name;
-    int step; /* a's */
+    int step, rank; /* a's; the rank is -1 for a global tensor */
     ls_tensor a, b;
 } tensor_pair;
 
@@ -95,11 +95,11 @@ static void name_tensor(const walk *w, const char *name) {
     snprintf(w->failure->tensor, sizeof w->failure->tensor, "%s", name);
 }
 
-static bool visit_name(walk *w, const char *name, int step_a, int step_b) {
+static bool visit_pair(walk *w, const char *name, ls_view a, ls_view b) {
     const ls_comparison *c = w->comparison;
-    tensor_pair pair = {.name = name, .step = step_a};
-    if (!ls_view_tensor(&c->a, step_a, name, &pair.a, &w->step_arena, w->error) ||
-        !ls_view_tensor(&c->b, step_b, name, &pair.b, &w->step_arena, w->error))
+    tensor_pair pair = {.name = name, .step = a.step, .rank = a.rank};
+    if (!ls_view_tensor(&a, a.step, name, &pair.a, &w->step_arena, w->error) ||
+        !ls_view_tensor(&b, b.step, name, &pair.b, &w->step_arena, w->error))
         return false;
     if (has_substance(&pair.a, c->allowed) || has_substance(&pair.b, c->allowed))
         mark(w, name, w->substantial);
@@ -108,9 +108,26 @@ static bool visit_name(walk *w, const char *name, int step_a, int step_b) {
     if (ls_same_shape(&pair.a.type, &pair.b.type))
         return w->visit(w, &pair);
     *w->failure =
-        ls_new_failure(w->assertion, step_a, "%s is %s in the first run, but %s in the second",
+        ls_new_failure(w->assertion, a.step, "%s is %s in the first run, but %s in the second",
                        name, ls_type_text(&pair.a.type).text, ls_type_text(&pair.b.type).text);
     name_tensor(w, name);
+    return true;
+}
+
+/* Local gradients make up no global tensor, so runs of one plan are compared rank by rank. */
+static bool visit_name(walk *w, const char *name, int step_a, int step_b) {
+    ls_view a = w->comparison->a, b = w->comparison->b;
+    a.step = step_a;
+    b.step = step_b;
+    const ls_parallel *plan = &a.run->job->parallel, *other = &b.run->job->parallel;
+    if (!ls_after_prefix(name, "local_grad/") || a.rank >= 0 || b.rank >= 0 ||
+        plan->dp != other->dp || plan->tp != other->tp)
+        return visit_pair(w, name, a, b);
+    for (int rank = 0; rank < a.run->trace->n_ranks && !w->failure->failed; rank++) {
+        a.rank = b.rank = rank;
+        if (!visit_pair(w, name, a, b))
+            return false;
+    }
     return true;
 }
 
@@ -204,8 +221,8 @@ static bool fail_at(walk *w, const tensor_pair *pair, int64_t index, double boun
     const ls_view *view = &w->comparison->a;
     *w->failure = ls_new_failure(w->assertion, pair->step, "%s %s at step %d", pair->name, problem,
                                  pair->step);
-    w->failure->rank = view->rank >= 0
-                           ? view->rank
+    w->failure->rank = pair->rank >= 0
+                           ? pair->rank
                            : ls_step_owner(&view->run->trace->steps[pair->step], pair->name, index);
     ls_failure_at_element(w->failure, pair->name, &pair->a.type, a, b, index, bound);
     return true;

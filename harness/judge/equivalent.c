@@ -9,6 +9,8 @@
 
 #include <math.h>
 
+enum { MAX_VARIANTS = 16 };
+
 typedef struct {
     const ls_run *run;
     ls_job job;    /* plain and wide */
@@ -112,18 +114,38 @@ static bool share_masks(comparison *sides) {
     return true;
 }
 
-static bool take_step(comparison *sides, side *one) {
+/* Variant 0 rounds to nearest. The others err as correct f64 kernels may. */
+static ls_trace *take_step(comparison *sides, const side *one, int variant) {
     const ls_policy *policy = &one->run->backend->policy;
+    *ls_reference_evaluation(sides->device) =
+        (ls_evaluation){.mode = variant ? LS_PERTURBED : LS_NEAREST,
+                        .liberties = &(ls_liberties){0},
+                        .variant = (uint64_t)variant};
     ls_plan plan;
     if (!ls_compile(&one->job, &(ls_compile_options){policy, NULL, &one->masks}, &plan,
                     &sides->arena, sides->error))
-        return false;
+        return NULL;
     const ls_step *from = &sides->a.run->trace->steps[sides->step - 1];
     const ls_execution execution = {&one->job,           &plan,        sides->device,
                                     .step = sides->step, .from = from, .masks = &one->masks,
                                     .from_masters = true};
-    one->result = ls_execute(&execution, sides->error);
-    return one->result;
+    return ls_execute(&execution, sides->error);
+}
+
+/* How far rounding alone moves a's tensor, which cancellation can make more than its own size.
+ * Stops once it has found `enough`. */
+static double rounding_error(comparison *sides, const ls_values *x, double enough) {
+    double largest = 0;
+    for (int variant = 1; variant <= MAX_VARIANTS && largest < enough; variant++) {
+        ls_trace *trace = take_step(sides, &sides->a, variant);
+        if (!trace)
+            break;
+        const ls_values y = ls_read_values(&trace->steps[1], x->name, &trace->arena, sides->error);
+        if (y.x)
+            largest = fmax(largest, ls_measure(y.x, x->x, x->count).error);
+        ls_trace_free(trace);
+    }
+    return largest;
 }
 
 /* Over all parameters: the norm of a's gradients, their distance from b's, and a's update. */
@@ -178,11 +200,24 @@ static bool is_selected(const ls_selection *selection, const char *name) {
     return false;
 }
 
-/* Returns how many tensors were compared. */
-static int compare_results(comparison *sides) {
+/* The runs may have tensors that no f64 step has, such as `scale`. They must not pass unseen. */
+static void check_selection(comparison *sides) {
+    const ls_step *a = &sides->a.result->steps[1];
+    const ls_names *globs = &sides->selection->globs;
+    for (int i = 0; i < globs->count && !sides->failure->failed; i++) {
+        bool matched = false;
+        for (int j = 0; j < a->n_pieces && !matched; j++)
+            matched = ls_glob_matches(globs->items[i], a->pieces[j].name);
+        if (!matched)
+            *sides->failure =
+                ls_new_failure("equivalent", sides->step,
+                               "the glob \"%s\" matches nothing in an f64 step", globs->items[i]);
+    }
+}
+
+static void compare_results(comparison *sides) {
     const ls_step *a = &sides->a.result->steps[1], *b = &sides->b.result->steps[1];
     const norms all = measure_step(sides);
-    int compared = 0;
     for (int i = 0; i < a->n_pieces + b->n_pieces && !sides->failure->failed; i++) {
         const char *name = (i < a->n_pieces ? a->pieces[i] : b->pieces[i - a->n_pieces]).name;
         const bool in_both = ls_step_find(a, name) && ls_step_find(b, name);
@@ -201,21 +236,23 @@ static int compare_results(comparison *sides) {
             break;
         }
         const ls_distance distance = ls_measure(x.x, y.x, x.count);
-        const double bound = bound_for(sides, name, distance.norm, &all);
+        double bound = bound_for(sides, name, distance.norm, &all);
+        const double excess = (distance.error - bound) / LS_ENVELOPE_FACTOR;
+        bound += LS_ENVELOPE_FACTOR * rounding_error(sides, &x, excess);
         if (distance.mismatch >= 0 || !(distance.error <= bound))
             differ(sides, &x, &y, bound, ", after one f64 step of each from the same state");
-        compared++;
     }
-    return compared;
+    check_selection(sides);
 }
 
 static bool compare_step(comparison *sides) {
     bool ok = share_leaves(sides, (ls_leaf *)sides->b.job.leaves);
     if (ok && !sides->failure->failed) {
-        ok = share_masks(sides) && take_step(sides, &sides->a) && take_step(sides, &sides->b);
-        if (ok && compare_results(sides) == 0 && !sides->failure->failed)
-            *sides->failure = ls_new_failure("equivalent", sides->step,
-                                             "none of the selected tensors exists in an f64 step");
+        sides->a.result = share_masks(sides) ? take_step(sides, &sides->a, 0) : NULL;
+        sides->b.result = sides->a.result ? take_step(sides, &sides->b, 0) : NULL;
+        ok = sides->b.result;
+        if (ok)
+            compare_results(sides);
     }
     ls_trace_free(sides->a.result);
     ls_trace_free(sides->b.result);

@@ -132,3 +132,16 @@ ls.case("pass: each rule can be waived", {allow = {"zero", "nonfinite", "unused"
   t:identical(t:train{model = dot{inf}}, t:train{model = dot{inf}})
   t:identical(t:train(job, {recompute = {segments = 1}}), t:train(job))
 end)
+
+ls.case('fail: the glob "scale" matches nothing in an f64 step', function(t)
+  local a, b = t:train(job, {amp = {loss_scale = 2}}), t:train(job, {amp = {loss_scale = 4}})
+  t:equivalent(a, b, {"loss", "scale"}) -- here
+end)
+
+ls.case("fail: local_grad/w is not identical", function(t)
+  local function with_rows(rows)
+    local function model(m) return ls.sum(m:param("w", {1}, {1}) * m:input("x", {2}, rows)) end
+    return t:train{model = model, parallel = {dp = 2}}
+  end
+  t:identical(with_rows{1, 2}, with_rows{1, 3}, "local_grad/*") -- here
+end)
