@@ -23,6 +23,7 @@ typedef struct {
     double nearest;       /* the error of reference 0 */
     bool comparable;      /* some reference was finite wherever the twin is */
     bool may_mismatch;    /* some reference was not, or came near overflowing */
+    bool undefined;       /* a correct run may give anything, so a miss is only inconclusive */
 } subject;
 
 typedef struct {
@@ -35,9 +36,17 @@ static double bound_of(const subject *item) {
     return item->floor + LS_ENVELOPE_FACTOR * item->spread;
 }
 
+static bool is_within(const subject *item) {
+    return item->distance.mismatch < 0 && item->distance.error <= bound_of(item);
+}
+
+static bool is_excused(const subject *item) {
+    return !is_within(item) &&
+           (item->undefined || (item->distance.mismatch >= 0 && item->may_mismatch));
+}
+
 static bool holds(const subject *item) {
-    return item->distance.mismatch >= 0 ? item->may_mismatch
-                                        : item->distance.error <= bound_of(item);
+    return is_within(item) || is_excused(item);
 }
 
 /* The name under which a piece of the twin is judged, or NULL. Parameters' gradients are taken in
@@ -88,9 +97,11 @@ static bool list_subjects(ls_trial *trial, const ls_step *twin, hearing *all) {
             gradient_norm = hypot(gradient_norm, item->distance.norm);
         all->count++;
     }
-    for (subject *item = all->items; item < all->items + all->count; item++)
-        item->floor = LS_F64_AGREEMENT * (item->is_gradient ? gradient_norm : item->distance.norm);
     all->kinks = ls_find_kinks(trial, twin);
+    for (subject *item = all->items; item < all->items + all->count; item++) {
+        item->floor = LS_F64_AGREEMENT * (item->is_gradient ? gradient_norm : item->distance.norm);
+        item->undefined = item->is_gradient && all->kinks.meets_nan;
+    }
     check_surplus_gradients(trial, twin);
     return trial->error->status == LS_OK;
 }
@@ -106,19 +117,23 @@ static void check_dtype(ls_trial *trial, const subject *item, ls_dtype dtype) {
 }
 
 static bool add_reference(ls_trial *trial, ls_references *references, int variant, hearing *all) {
-    double peak = 0;
-    ls_trace *trace = ls_run_reference(references, variant, &peak);
+    ls_peaks peaks;
+    ls_trace *trace = ls_run_reference(references, variant, &peaks);
     if (!trace)
         return false;
-    /* Whether a value overflows cannot be foretold exactly; half the largest number is close. */
-    const bool near_overflow = peak > 0.5;
     for (subject *item = all->items; item < all->items + all->count; item++) {
         const ls_values values =
             ls_read_values(&trace->steps[1], item->got.name, &trace->arena, trial->error);
         if (!values.x)
             break;
         const ls_distance distance = ls_measure(values.x, item->want.x, values.count);
-        item->may_mismatch |= near_overflow || distance.mismatch >= 0;
+        /* Overflow cannot be foretold exactly; half the largest number is close. A loss scale keeps
+         * the backward pass near it all the time, which is no excuse for the forward pass. */
+        const double peak = item->is_gradient ? peaks.step : peaks.forward;
+        item->may_mismatch |= peak > 0.5 || distance.mismatch >= 0;
+        item->undefined |= isinf(peak) != 0;
+        if (!item->is_gradient && is_excused(item))
+            all->kinks.count = 0; /* after an overflow in the forward pass, a unit may go any way */
         if (distance.mismatch < 0) {
             item->comparable = true;
             item->spread = fmax(item->spread, distance.error);
@@ -199,7 +214,8 @@ static ls_step_record sum_up(const ls_trial *trial, const hearing *all, ls_step_
     record.share = 0;
     record.conclusive = true;
     for (const subject *item = all->items; item < all->items + all->count; item++) {
-        const bool measured = item->distance.mismatch < 0 && (item->comparable || holds(item));
+        const bool measured =
+            item->distance.mismatch < 0 && !is_excused(item) && (item->comparable || holds(item));
         if (measured && item->distance.error > 0)
             record.share = fmax(record.share, item->distance.error / bound_of(item));
         if (trial->job->forward_only ? strcmp(item->got.name, "out") != 0 : !item->is_gradient)

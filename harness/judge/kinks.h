@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     ls_kink *items;
     int count;
+    bool meets_nan; /* some ReLU's input is NaN, where frameworks differ over the gradient */
 } ls_kinks;
 
 ls_kinks ls_find_kinks(ls_trial *trial, const ls_step *twin);

@@ -4,6 +4,22 @@
 #include "reference/run/executor.h"
 #include "reference/run/reference_device.h"
 
+#include <math.h>
+
+typedef struct {
+    ls_watcher watcher;
+    ls_peaks peaks;
+} peak_watcher;
+
+static void take_peak(ls_watcher *watcher, ls_device *device, const ls_op *op) {
+    ls_peaks *peaks = &((peak_watcher *)watcher)->peaks;
+    ls_evaluation *evaluation = ls_reference_evaluation(device);
+    peaks->step = fmax(peaks->step, evaluation->peak);
+    if (op->site.phase == LS_FORWARD)
+        peaks->forward = fmax(peaks->forward, evaluation->peak);
+    evaluation->peak = 0;
+}
+
 /* The cast of a weight or an input is the same on every correct device. The twin and all
  * references round it to nearest, which keeps its error out of the bound. */
 static bool casts_leaf(const ls_op *op) {
@@ -13,14 +29,15 @@ static bool casts_leaf(const ls_op *op) {
 
 static bool run_op(ls_watcher *watcher, ls_device *device, const ls_point *point,
                    const ls_call *call, ls_error *error) {
-    (void)watcher;
-    if (!casts_leaf(point->op))
-        return device->run(device, point->rank, call, error);
+    const bool is_common = casts_leaf(point->op);
     ls_evaluation *evaluation = ls_reference_evaluation(device);
     const ls_mode mode = evaluation->mode;
-    evaluation->mode = LS_NEAREST;
+    evaluation->mode = is_common ? LS_NEAREST : mode;
     const bool ok = device->run(device, point->rank, call, error);
     evaluation->mode = mode;
+    take_peak(watcher, device, point->op);
+    if (!is_common)
+        return ok;
 
     const ls_tensor *y = &call->outputs[0];
     const ls_dtype meant = point->op->args.result.dtype;
@@ -31,8 +48,9 @@ static bool run_op(ls_watcher *watcher, ls_device *device, const ls_point *point
 
 static bool run_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
                            const ls_collective *collective, ls_error *error) {
-    (void)watcher, (void)point;
-    return device->collective(device, collective, error);
+    const bool ok = device->collective(device, collective, error);
+    take_peak(watcher, device, point->op);
+    return ok;
 }
 
 /* Unlike a widened job, this keeps the loss scale, and each cast's memory of its target. */
@@ -70,8 +88,9 @@ void ls_close_references(ls_references *references) {
 }
 
 static ls_trace *run_step(ls_references *references, const ls_job *job, const ls_plan *plan,
-                          int variant) {
+                          int variant, ls_peaks *peaks) {
     const ls_trial *trial = references->trial;
+    peak_watcher watching = {{run_op, run_collective}};
     *ls_reference_evaluation(references->device) =
         (ls_evaluation){.mode = variant ? LS_PERTURBED : LS_NEAREST,
                         .liberties = &trial->backend->liberties,
@@ -79,20 +98,19 @@ static ls_trace *run_step(ls_references *references, const ls_job *job, const ls
     const ls_execution execution = {.job = job,
                                     .plan = plan,
                                     .device = references->device,
-                                    .watcher = &(ls_watcher){run_op, run_collective},
+                                    .watcher = &watching.watcher,
                                     .step = trial->step,
                                     .from = &trial->trace->steps[trial->step - 1],
                                     .masks = &trial->trace->steps[trial->step]};
-    return ls_execute(&execution, trial->error);
+    ls_trace *trace = ls_execute(&execution, trial->error);
+    *peaks = watching.peaks;
+    return trace;
 }
 
 ls_trace *ls_run_twin(ls_references *references) {
-    return run_step(references, &references->plain, &references->twin_plan, 0);
+    return run_step(references, &references->plain, &references->twin_plan, 0, &(ls_peaks){0});
 }
 
-ls_trace *ls_run_reference(ls_references *references, int variant, double *peak) {
-    ls_trace *trace =
-        run_step(references, &references->rounded, &references->rounded_plan, variant);
-    *peak = ls_reference_evaluation(references->device)->peak;
-    return trace;
+ls_trace *ls_run_reference(ls_references *references, int variant, ls_peaks *peaks) {
+    return run_step(references, &references->rounded, &references->rounded_plan, variant, peaks);
 }

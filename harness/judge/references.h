@@ -13,13 +13,19 @@ typedef struct {
     ls_arena arena;
 } ls_references;
 
+/* The largest value seen, over its dtype's largest. At least 1 where an op may overflow inside, and
+ * infinite where that could leave any number behind, as in a variance. */
+typedef struct {
+    double forward, step;
+} ls_peaks;
+
 /* Close them even when opening fails. */
 bool ls_open_references(ls_references *references, const ls_trial *trial);
 void ls_close_references(ls_references *references);
 
 /* Each runs the trial's current step, which is step 1 of the new trace that it returns. */
 ls_trace *ls_run_twin(ls_references *references);
-/* Variant 0 rounds to nearest. `peak` is the largest value seen, over its dtype's largest. */
-ls_trace *ls_run_reference(ls_references *references, int variant, double *peak);
+/* Variant 0 rounds to nearest. */
+ls_trace *ls_run_reference(ls_references *references, int variant, ls_peaks *peaks);
 
 #endif

@@ -1,6 +1,7 @@
 /* The update judge, from the gradients that the optimizer takes to the new weights. With u the unit
  * roundoff of the arithmetic, each result may be off by 8u times the size of its terms. */
 #include "harness/judge/update.h"
+#include "reference/number/round.h"
 
 #include <math.h>
 
@@ -26,15 +27,15 @@ static double gradient_size(const param_step *step, int64_t i) {
            (step->decay != 0 ? step->decay * fabs(step->weight.x[i]) : 0);
 }
 
-/* Checks state' = keep * state + take * g, or g squared. Returns the run's own state'. */
-static const double *check_moment(const param_step *step, const char *slot, double keep,
-                                  double take, bool squared) {
+/* Checks state' = keep * state + take * g, or g squared. `got.x` is NULL if the run lacks it. */
+static ls_expected check_moment(const param_step *step, const char *slot, double keep, double take,
+                                bool squared) {
     ls_trial *trial = step->updating->trial;
     const char *name = state_name(trial, step->leaf, slot);
     const ls_values before = ls_read_traced(trial, trial->step - 1, name, &step->leaf->type);
     ls_expected after;
     if (!before.x || !ls_expect(step->updating, name, &step->leaf->type, &after))
-        return NULL;
+        return (ls_expected){0};
     const double weight = fmax(keep, 1);
     for (int64_t i = 0; i < before.count; i++) {
         const double g = gradient_at(step, i), size = gradient_size(step, i);
@@ -43,7 +44,7 @@ static const double *check_moment(const param_step *step, const char *slot, doub
             8 * step->u * (weight * fabs(before.x[i]) + (squared ? size * size : size));
     }
     ls_check_expected(step->updating, &after, "what the optimizer makes of its state and gradient");
-    return after.got.x;
+    return after;
 }
 
 static void check_power(const param_step *step, const char *slot, double beta) {
@@ -57,11 +58,17 @@ static void check_power(const param_step *step, const char *slot, double beta) {
                         "its last value times beta");
 }
 
+/* A moment that has left its type's normal range may have been used before it was stored. */
+static double before_storing(const ls_expected *moment, int64_t i) {
+    const double x = moment->got.x[i];
+    return isinf(x) || fabs(x) < ls_smallest_normal(moment->got.type.dtype) ? moment->want[i] : x;
+}
+
 static bool expect_adam(const param_step *step, const ls_expected *weight) {
     const ls_optimizer *adam = step->optimizer;
-    const double *m = check_moment(step, "m", adam->beta1, 1 - adam->beta1, false);
-    const double *v = check_moment(step, "v", adam->beta2, 1 - adam->beta2, true);
-    if (!m || !v)
+    const ls_expected m = check_moment(step, "m", adam->beta1, 1 - adam->beta1, false);
+    const ls_expected v = check_moment(step, "v", adam->beta2, 1 - adam->beta2, true);
+    if (!m.got.x || !v.got.x)
         return false;
     check_power(step, "beta1_power", adam->beta1);
     check_power(step, "beta2_power", adam->beta2);
@@ -73,8 +80,16 @@ static bool expect_adam(const param_step *step, const ls_expected *weight) {
     /* 1 - beta^t magnifies the rounding of beta. */
     const double roundings = 16 + 2 / (1 - adam->beta1) + 2 / (1 - adam->beta2);
     for (int64_t i = 0; i < weight->got.count; i++) {
-        const double change = rate * m[i] / (sqrt(v[i]) / root + adam->eps);
-        weight->want[i] = step->weight.x[i] * kept - change;
+        const double start = step->weight.x[i] * kept, moved = start - weight->got.x[i];
+        double change = rate * m.got.x[i] / (sqrt(v.got.x[i]) / root + adam->eps);
+        if (!isnormal((float)m.got.x[i]) || !isnormal((float)v.got.x[i])) {
+            const double other =
+                rate * before_storing(&m, i) / (sqrt(before_storing(&v, i)) / root + adam->eps);
+            if (isfinite(moved) && isfinite(other) &&
+                !(fabs(moved - change) <= fabs(moved - other)))
+                change = other;
+        }
+        weight->want[i] = start - change;
         weight->slack[i] = step->u * (8 * fabs(step->weight.x[i]) + roundings * fabs(change));
     }
     return true;
@@ -83,7 +98,7 @@ static bool expect_adam(const param_step *step, const ls_expected *weight) {
 static bool expect_descent(const param_step *step, const ls_expected *weight) {
     const double *velocity = NULL;
     if (step->optimizer->kind == LS_MOMENTUM) {
-        velocity = check_moment(step, "velocity", step->optimizer->momentum, 1, false);
+        velocity = check_moment(step, "velocity", step->optimizer->momentum, 1, false).got.x;
         if (!velocity)
             return false;
     }

@@ -53,6 +53,17 @@ LS_VECTORISED static void perturb_tile(uint64_t salt, ls_dtype dtype, int64_t co
     }
 }
 
+/* A negative slack tells of an intermediate that may overflow, though no result shows its size. */
+LS_VECTORISED static double peak_within(const double *slack, int64_t count) {
+    int64_t overflows = 0, unbounded = 0;
+#pragma omp simd reduction(| : overflows, unbounded)
+    for (int64_t i = 0; i < count; i++) {
+        overflows |= slack[i] < 0;
+        unbounded |= slack[i] == LS_UNBOUNDED;
+    }
+    return unbounded ? INFINITY : (double)overflows;
+}
+
 static bool is_flushed(const ls_kernel *kernel, ls_dtype dtype, double got, double size) {
     return got == 0 && kernel->liberties.flushes_subnormals && size < ls_smallest_normal(dtype);
 }
@@ -175,6 +186,8 @@ void ls_store(ls_task *task, int output, int64_t first, int64_t count, const dou
         if (kernel->mode == LS_PERTURBED) {
             perturb_tile(kernel->salt, dtype, length, part, part_slack, perturbed);
             part = perturbed;
+            if (slack)
+                task->tally.peak = fmax(task->tally.peak, peak_within(part_slack, length));
         }
         ls_encode(ls_address(tensor, first + done), dtype, part, length);
     }

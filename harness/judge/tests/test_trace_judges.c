@@ -138,6 +138,20 @@ START_TEST(a_forged_tensor_is_named) {
 }
 END_TEST
 
+START_TEST(an_overflow_in_the_backward_pass_is_no_excuse_for_the_loss) {
+    const forgery change = {LS_JUDGE_ENVELOPE, "loss", 1, -1, NAN};
+    forger backend = open_forger(&change);
+    test_model *model = full_job();
+    model->job.amp.scaler.init = 0x1p40;
+    ls_run *run = judged(&backend.backend, &model->job, ~(1U << LS_JUDGE_ENVELOPE));
+    ck_assert(run->verdict.steps[1].skipped);
+    ck_assert_str_eq(run->verdict.failure.tensor, "loss");
+    ls_run_free(run);
+    model_free(model);
+    backend.honest->close(backend.honest);
+}
+END_TEST
+
 static void drop_masters(ls_job *job) {
     job->amp.master_weights = false;
 }
@@ -227,6 +241,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_true_run_passes_every_judge);
     tcase_add_loop_test(tests, a_forged_tensor_is_named, 0, LS_LENGTH(forgeries));
     tcase_add_loop_test(tests, a_backend_that_runs_another_job_fails, 0, LS_LENGTH(misreadings));
+    tcase_add_test(tests, an_overflow_in_the_backward_pass_is_no_excuse_for_the_loss);
     tcase_add_test(tests, a_relu_that_is_off_far_from_zero_fails);
     tcase_add_loop_test(tests, equivalence_sees_through_plans_but_not_through_changes_of_meaning, 0,
                         5);

@@ -55,7 +55,8 @@ static bool ends_as_named(const char *name, const json_t *result, const char *pa
            (!mistake || ls_after_prefix(message, source));
 }
 
-static const char *const files[] = {"assertions", "endings", "jobs", "mistakes", "ops", "sandbox"};
+static const char *const files[] = {"assertions", "awkward", "endings", "jobs",
+                                    "mistakes",   "ops",     "sandbox"};
 
 START_TEST(cases_end_as_their_names_say) {
     ls_arena arena = {0};
