@@ -58,6 +58,7 @@ int ls_command_error(const ls_invocation *invocation, const ls_error *error);
 
 int ls_run_command(ls_invocation *invocation);
 int ls_list_command(ls_invocation *invocation);
+int ls_explain_command(ls_invocation *invocation);
 int ls_new_command(ls_invocation *invocation);
 int ls_report_command(ls_invocation *invocation);
 int ls_diff_command(ls_invocation *invocation);
