@@ -24,15 +24,16 @@ static const char *describe_work(const ls_work *work, ls_arena *arena) {
                                                  : text;
 }
 
-/* "transpose_a=0 transpose_b=1" */
+/* "transpose_b=1". Integers that are 0 are left out. */
 static const char *describe_attrs(const ls_work *work, ls_arena *arena) {
     const ls_op_def *def = work->def;
     const char *text = "";
     if (ls_is_collective(work))
         return text;
     for (int i = 0; text && i < LS_INT_ATTRS && def->ints[i]; i++)
-        text = ls_arena_format(arena, "%s%s%s=%" PRId64, text, *text ? " " : "", def->ints[i],
-                               work->attrs.ints[i]);
+        if (work->attrs.ints[i] != 0)
+            text = ls_arena_format(arena, "%s%s%s=%" PRId64, text, *text ? " " : "", def->ints[i],
+                                   work->attrs.ints[i]);
     for (int i = 0; text && i < LS_REAL_ATTRS && def->reals[i]; i++)
         text = ls_arena_format(arena, "%s%s%s=%.17g", text, *text ? " " : "", def->reals[i],
                                work->attrs.reals[i]);
@@ -83,8 +84,9 @@ bool ls_blame(ls_bench *bench, const ls_work *seen, const ls_finding *site, cons
     const double *want = got ? ls_tensor_doubles(site->want, arena, bench->error) : NULL;
     if (!what || !attrs || !tensor || (site->got && !want))
         return ls_out_of_memory(bench->error);
-    *failure = ls_new_failure(ls_judge_name(bench->judge), -1, "%s%s%s%s %s", what,
-                              *attrs ? " (" : "", attrs, *attrs ? ")" : "", problem);
+    const char *judge = bench->assertion ? bench->assertion : ls_judge_name(bench->judge);
+    *failure = ls_new_failure(judge, -1, "%s%s%s%s %s", what, *attrs ? " (" : "", attrs,
+                              *attrs ? ")" : "", problem);
     failure->rank = ls_rank_of(seen, site->number);
     snprintf(failure->op, sizeof failure->op, "%s", seen->def->name);
     snprintf(failure->tensor, sizeof failure->tensor, "%s", tensor);

@@ -1,5 +1,6 @@
 #include "harness/judge/compare.h"
 
+#include "harness/judge/divergence.h"
 #include "reference/base/glob.h"
 
 #include <math.h>
@@ -230,7 +231,12 @@ static bool fail_at(walk *w, const tensor_pair *pair, int64_t index, double boun
 
 static bool visit_identical(walk *w, const tensor_pair *pair) {
     const int64_t index = ls_first_difference(&pair->a, &pair->b);
-    return index < 0 || fail_at(w, pair, index, 0, "is not identical: it differs between the runs");
+    if (index < 0)
+        return true;
+    if (!fail_at(w, pair, index, 0, "is not identical: it differs between the runs"))
+        return false;
+    ls_find_divergence(&w->comparison->a, &w->comparison->b, w->failure);
+    return true;
 }
 
 /* A backend that does not record its ops may have run any of them. */

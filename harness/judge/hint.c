@@ -130,6 +130,6 @@ static const char *find_pattern(inquiry *self) {
 
 const char *ls_find_hint(const ls_bench *bench, const ls_work *seen, const ls_finding *site) {
     ls_error ignored;
-    inquiry self = {{bench->device, NULL, bench->judge, &ignored}, seen, site};
+    inquiry self = {{bench->device, NULL, bench->judge, .error = &ignored}, seen, site};
     return find_pattern(&self);
 }

@@ -4,4 +4,6 @@ harness_sources += files('envelope.c', 'equivalent.c', 'judge.c', 'kinks.c', 're
 harness_tests += {'name': 'verdict', 'sources': files('tests/test_verdict.c')}
 harness_tests += {'name': 'trace_judges', 'sources': [files('tests/test_trace_judges.c'), test_model]}
 harness_sources += files('audit.c', 'blame.c', 'hint.c', 'inspect.c', 'kernels.c', 'probe.c',
-  'replay.c', 'work.c')
+  'divergence.c', 'replay.c', 'work.c')
+harness_tests += {'name': 'op_judges', 'sources': [test_model,
+  files('tests/test_op_judges.c', 'tests/broken_device.c', '../lua/tests/support.c')]}

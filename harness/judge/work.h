@@ -24,6 +24,7 @@ typedef struct {
     ls_device *device;
     const char *evidence; /* a folder for a failing op's tensors, or NULL */
     ls_judge judge;
+    const char *assertion; /* if set, failures bear this name and not the judge's */
     ls_error *error;
     ls_arena arena; /* for host copies; the owner frees it between ops */
     ls_failure failure;

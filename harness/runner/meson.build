@@ -5,6 +5,7 @@ harness_sources += files('agenda.c', 'case_worker.c', 'child.c', 'command.c', 'd
 harness_sources += custom_target('ls_new_case', input: 'new_case.lua', output: 'ls_new_case.c',
   capture: true, command: [embed_text, 'ls_new_case', '@INPUT@'])
 harness_sources += files('doctor.c', 'rank_command.c')
+harness_sources += files('explain.c')
 harness_dependencies += threads
 
 scratch_sources = files('tests/scratch.c')
@@ -18,3 +19,5 @@ foreach name : ['commands', 'isolation']
   harness_tests += {'name': name, 'sources': [files('tests/test_' + name + '.c'), scratch_sources],
     'runs_program': true, 'depends': [troubled_device]}
 endforeach
+harness_tests += {'name': 'explain', 'sources': [files('tests/test_explain.c'), scratch_sources],
+  'runs_program': true, 'depends': example_modules}
