@@ -51,12 +51,14 @@ foreach family : cuda_families
     command: [nvcc, nvcc_args, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
 endforeach
 
-cuda_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
+# The runtime starts threads and exit handlers, so the module must stay mapped.
+cuda_link_args = ['-Wl,-z,nodelete',
+  '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map']
 if get_option('b_sanitize') == 'none'
   cuda_link_args += '-Wl,-z,defs'
 endif
 cuda_module = shared_module('lockstep-cuda', 'module.c', cuda_host_sources, cuda_objects,
-  dependencies: [cuda_headers, cudart, cublas, libm, libdl, dependency('threads'),
+  dependencies: [cuda_headers, cudart, cublas, libm, libdl, threads,
     cc.find_library('rt', required: false)],
   link_args: cuda_link_args,
   link_depends: 'exports.map',

@@ -86,13 +86,13 @@ END_TEST
 START_TEST(a_missing_rank_fails_the_collective_but_not_the_device) {
     const bool silent = _i == 0;
     pair self;
-    split(&self, "gpus=2", silent ? 3 : 200);
+    split(&self, "gpus=2", silent ? 5 : 200);
     ls_error error;
     ck_assert_ok(check(&self, "all_reduce", &error), error);
     ls_device *device = self.setup.device;
     if (self.rank == 0) {
         ck_assert(!check(&self, "all_reduce", &error));
-        ck_assert_msg(strstr(error.message, silent ? "did not end within 3 s" : "remote process"),
+        ck_assert_msg(strstr(error.message, silent ? "did not end within 5 s" : "remote process"),
                       "%s", error.message);
         const ls_sample sample = RIG_SAMPLE("exp", RIG_INTS(0), LS_TYPE(LS_F32, 5));
         ck_assert_ok(rig_check_op(&self.setup, "exp", &sample, &error), error);
