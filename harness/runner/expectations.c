@@ -15,6 +15,7 @@ enum { MAX_FILE_BYTES = 4 << 20 };
 typedef struct {
     const char *backend, *reason, *from, *before, *status, *judge, *message;
     json_t *cases, *where;
+    int sometimes;
 } expectation;
 
 static unsigned long next_number(const char **version) {
@@ -37,11 +38,11 @@ int ls_compare_versions(const char *a, const char *b) {
 
 static bool unpack(json_t *json, expectation *it, json_error_t *problem) {
     *it = (expectation){.status = "fail"};
-    return json_unpack_ex(json, problem, JSON_STRICT,
-                          "{s:s, s?{s?s, s?s}, s?o, s:o, s?s, s?s, s?s, s:s}", "backend",
-                          &it->backend, "versions", "from", &it->from, "before", &it->before,
-                          "where", &it->where, "cases", &it->cases, "status", &it->status, "judge",
-                          &it->judge, "message", &it->message, "reason", &it->reason) == 0;
+    return json_unpack_ex(
+               json, problem, JSON_STRICT, "{s:s, s?{s?s, s?s}, s?o, s:o, s?s, s?s, s?s, s?b, s:s}",
+               "backend", &it->backend, "versions", "from", &it->from, "before", &it->before,
+               "where", &it->where, "cases", &it->cases, "status", &it->status, "judge", &it->judge,
+               "message", &it->message, "sometimes", &it->sometimes, "reason", &it->reason) == 0;
 }
 
 static bool check_version(const char *version, ls_error *error) {
@@ -181,7 +182,7 @@ bool ls_apply_expectations(const json_t *all, const json_t *backend, json_t *res
         expectation it;
         if (!unpack(json_array_get(all, i), &it, NULL))
             return false;
-        if (!covers_backend(&it, backend) || !covers_case(&it, result))
+        if (!covers_backend(&it, backend) || !covers_case(&it, result) || (passed && it.sometimes))
             continue;
         if (passed || (field_matches(it.status, result, "status") &&
                        field_matches(it.judge, failure, "judge") &&

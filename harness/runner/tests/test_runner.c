@@ -42,6 +42,8 @@ static const struct {
 } verdicts[] = {
     {"", "'status': 'fail'", "xfail"},
     {"", "'status': 'pass'", "xpass"},
+    {", 'sometimes': true", "'status': 'fail'", "xfail"},
+    {", 'sometimes': true", "'status': 'pass'", "pass"},
     {"", "'status': 'error'", "error"},
     {"", "'status': 'unsupported'", "unsupported"},
     {"", "'status': 'fail', 'id': 'a.lua::one[n=2]'", "fail"},

@@ -46,6 +46,7 @@ class Framework(ABC):
             [declared] = run_in_children([self.declare], (Unavailable,))
         except (Unavailable, ChildFailed) as error:
             return {"status": "unavailable", "message": str(error)}
+        declared["properties"] |= {key: str(on).lower() for key, on in self.switches.items()}
         greeting = {"status": "ok", "format": "lockstep-adapter", "version": VERSION}
         return greeting | {"gpu": self.cuda} | declared
 

@@ -27,8 +27,8 @@ class Value:
     summand_over: list[str]
 
     def part_of(self, whole: Array) -> Array:
-        ranges = (slice(at, at + n) for at, n in zip(self.origin, self.shape, strict=True))
-        return whole[(*ranges, ...)]
+        ranges = tuple(slice(at, at + n) for at, n in zip(self.origin, self.shape, strict=True))
+        return whole[ranges] if ranges else whole
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,10 +35,6 @@ class Trainer(ABC):
     def with_gradients(self) -> list[Tensor]:
         return [param for param in self.params.values() if param.grad is not None]
 
-    def clipped_together(self) -> list[list[Tensor]]:
-        params = self.with_gradients()
-        return [params] if self.job.clip.kind == "global_norm" else [[param] for param in params]
-
     def master(self, name: str) -> Tensor:
         """The tensor that the optimizer updates."""
         return self.params[name]

@@ -10,7 +10,7 @@ import paddle.distributed as dist
 import paddle.nn.functional as F
 from paddle.distributed.fleet.utils import recompute
 
-from ..job import Job, Leaf, Op
+from ..job import Job, Leaf, Op, Unsupported
 from ..model import Backward, Forward, Ops, Tensor, share_of
 from ..tensor_file import Array
 from ..trace import Part
@@ -160,13 +160,12 @@ class PaddleOps(Ops):
 class MeshOps(PaddleOps):
     """Leaves are placed as the job says, and Paddle's SPMD rules propagate the rest."""
 
-    def __init__(self, job: Job, rank: int) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__(job)
         sizes = {"dp": job.parallel.dp, "tp": job.parallel.tp}
         self.axes = [axis for axis, size in sizes.items() if size > 1]
         shape = [sizes[axis] for axis in self.axes]
         self.mesh = dist.ProcessMesh(np.arange(job.ranks).reshape(shape), dim_names=self.axes)
-        self.coordinates = [int(index) for index in np.unravel_index(rank, shape)]
 
     def place(self, x: Tensor, leaf: Leaf | None) -> Tensor:
         placements = {"dp": dist.Replicate(), "tp": dist.Replicate()}
@@ -175,7 +174,22 @@ class MeshOps(PaddleOps):
         if leaf and leaf.tp_axis >= 0:
             placements["tp"] = dist.Shard(leaf.tp_axis)
         chosen = [placements[axis] for axis in self.axes]
+        for size, placement in zip(self.mesh.shape, chosen, strict=True):
+            if placement.is_shard() and x.shape[placement.get_dim()] % size:
+                raise Unsupported("Paddle's distributed tensors need shards of equal size")
         return dist.shard_tensor(x, self.mesh, chosen, stop_gradient=x.stop_gradient)
+
+    def apply(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
+        """With sequence parallelism, activations are split along axis 1 between linear layers."""
+        if not self.job.parallel.sequence or op.op != "matmul" or inputs[1].ndim != 2:
+            return super().apply(op, inputs)
+        x, weight = inputs
+        if x.ndim > 2 and x.placements[-1].is_shard(1):
+            x = dist.reshard(x, self.mesh, [*x.placements[:-1], dist.Replicate()])
+        y = super().apply(op, [x, weight])
+        if y.ndim > 2 and y.placements[-1].is_partial():
+            y = dist.reshard(y, self.mesh, [*y.placements[:-1], dist.Shard(1)])
+        return y
 
     def part(self, x: Tensor) -> Part:
         if not x.is_dist():

@@ -47,7 +47,7 @@ class PaddleTrainer(Trainer):
     def __init__(self, job: Job, rank: int) -> None:
         super().__init__(job, rank)
         self.placed = job.ranks > 1 and job.replicas == 1
-        self.ops = MeshOps(job, rank) if self.placed else PaddleOps(job)
+        self.ops = MeshOps(job) if self.placed else PaddleOps(job)
         self.stepped = False
 
     def seed(self, seed: int) -> None:
@@ -160,7 +160,12 @@ class PaddleTrainer(Trainer):
         kind = paddle.nn.ClipGradByGlobalNorm if by_global_norm else paddle.nn.ClipGradByNorm
         pairs = [(param, param.grad) for param in self.with_gradients()]
         for param, gradient in kind(self.job.clip.limit)(pairs):
-            param.grad = gradient
+            old = param.grad
+            param.grad = (
+                paddle.distributed.reshard(gradient, old.process_mesh, old.placements)
+                if self.placed
+                else gradient
+            )
 
     def update(self) -> bool:
         self.stepped = False

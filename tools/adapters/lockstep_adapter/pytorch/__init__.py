@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from ..framework import Framework, Unavailable
 from ..job import Job, Unsupported, refuse
-from .ops import AUTOCAST
+from .ops import AUTOCAST, elementwise_mse
 from .trainer import TorchTrainer
 
 # PyTorch imports these on first use, which would cost every job seconds.
@@ -25,6 +25,7 @@ class Torch(Framework):
 
     def __init__(self, cuda: bool) -> None:
         super().__init__(cuda)
+        self.switches["elementwise_mse"] = False
         for name in _LATE_IMPORTS:
             importlib.import_module(name)
 
@@ -72,6 +73,8 @@ class Torch(Framework):
                 "PyTorch has no 16-bit parameters with masters": amp.level != "none"
                 and (amp.cast_params or amp.master_weights or amp.master_grad),
                 "GradScaler shrinks after every overflow": dynamic and scaler.shrink_after != 1,
+                "the manual all-reduce takes no bucket size": parallel.bucket_bytes
+                and parallel.sync == "manual",
                 "GradScaler needs grow > 1 and shrink < 1": dynamic
                 and not scaler.shrink < 1 < scaler.grow,
                 "DistributedDataParallel does not take DTensor parameters": parallel.tp > 1
@@ -101,7 +104,10 @@ class Torch(Framework):
             store = dist.FileStore(str(scratch / "store"), job.ranks)
             backend = "nccl" if self.cuda else "gloo"
             dist.init_process_group(backend, store=store, rank=rank, world_size=job.ranks)
-        return TorchTrainer(job, rank, device)
+        trainer = TorchTrainer(job, rank, device)
+        if self.switches["elementwise_mse"]:
+            trainer.ops.kernels = {**trainer.ops.kernels, "mse": elementwise_mse}
+        return trainer
 
 
 FRAMEWORK = Torch

@@ -60,6 +60,10 @@ def _cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(rows, labels.flatten(), reduction="none").reshape(labels.shape)
 
 
+def elementwise_mse(op: Op, x: Tensor, y: Tensor) -> Tensor:
+    return share_of(op, x.numel(), F.mse_loss(x, y, reduction="none").mean())
+
+
 def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda op, *inputs: function(*inputs)
 
@@ -204,6 +208,9 @@ class MeshOps(TorchOps):
         y = super().apply(op, inputs)
         if self.axes[-1] == "tp" and y.placements[-1].is_partial():
             y = _with_last_placement(y, Shard(1) if sequence and y.ndim > 2 else Replicate())
+            # RowwiseParallel hands on a local tensor, so the gradient comes back placed like y.
+            layout = {"shape": y.shape, "stride": y.stride()}
+            y = DTensor.from_local(y.to_local(), self.mesh, y.placements, **layout)
         if self.axes[0] == "dp" and y.placements[0].is_partial():
             y = y.redistribute(placements=[Replicate(), *y.placements[1:]])
         return y

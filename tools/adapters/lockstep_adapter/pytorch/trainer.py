@@ -42,7 +42,7 @@ class _NoUpdate(torch.optim.Optimizer):
     def __init__(self, params: Any, lr: float) -> None:
         super().__init__(params, {"lr": lr})
 
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+    def step(self, closure: Any = None) -> None:
         pass
 
 
@@ -165,7 +165,8 @@ class TorchTrainer(Trainer):
         self.scaler.unscale_(self.optimizer)
 
     def clip(self) -> None:
-        for group in self.clipped_together():
+        params = self.with_gradients()
+        for group in [params] if self.job.clip.kind == "global_norm" else params:
             torch.nn.utils.clip_grad_norm_(group, self.job.clip.limit)
 
     def update(self) -> bool:

@@ -1,0 +1,26 @@
+"""PyTorch: on a sharded DTensor, mse_loss's gradient is too large by the number of ranks."""
+
+import os
+import tempfile
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
+from torch.nn.functional import mse_loss
+
+
+def run(rank: int, store: str) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
+    mesh = init_device_mesh("cpu", (2,))
+    x, y = torch.arange(4.0, requires_grad=True), torch.zeros(4)
+    sharded_x = distribute_tensor(x.detach(), mesh, [Shard(0)]).requires_grad_()
+    mse_loss(x, y).backward()
+    mse_loss(sharded_x, distribute_tensor(y, mesh, [Shard(0)])).backward()
+    torch.testing.assert_close(sharded_x.grad.full_tensor(), x.grad)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(run, (f"{folder}/store",), nprocs=2)
