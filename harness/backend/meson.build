@@ -20,3 +20,5 @@ harness_tests += [
   {'name': 'formats', 'sources': files('tests/test_formats.c') + sample_job},
   {'name': 'adapter', 'sources': files('tests/test_adapter.c') + sample_job},
 ]
+harness_tests += {'name': 'devices', 'runs_program': true, 'depends': example_modules,
+  'sources': files('tests/test_devices.c', '../runner/tests/scratch.c')}
