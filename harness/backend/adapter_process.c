@@ -1,5 +1,7 @@
 #include "harness/backend/adapter_process.h"
 
+#include "harness/clock.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -10,7 +12,6 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { STDERR_TAIL = 1200, MAX_LINE = 64 << 20, CHUNK = 1 << 16, POLL_MILLISECONDS = 100 };
@@ -133,12 +134,6 @@ void ls_adapter_add_stderr(const ls_adapter_process *process, ls_error *error) {
                      start ? "..." : "", (int)length, tail);
 }
 
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 /* If the adapter has ended, says how. It stays unreaped, for ls_adapter_stop. */
 static bool has_ended(const ls_adapter_process *process, ls_error *error) {
     siginfo_t end = {0};
@@ -157,11 +152,11 @@ static bool has_ended(const ls_adapter_process *process, ls_error *error) {
 /* Reads until what has come ends a line. The caller frees *text. */
 static bool read_line(const ls_adapter_process *process, double seconds, char **text,
                       size_t *length, ls_error *error) {
-    const double deadline = now() + seconds;
+    const double deadline = ls_clock_seconds() + seconds;
     /* The adapter's children may hold the channel open, so its end is looked for separately. */
     struct pollfd channel = {.fd = process->channel, .events = POLLIN};
     while (*length == 0 || (*text)[*length - 1] != '\n') {
-        if (now() > deadline)
+        if (ls_clock_seconds() > deadline)
             return ls_fail(error, LS_FAILED, "the adapter gave no answer within %g s", seconds);
         if (*length > MAX_LINE)
             return ls_fail(error, LS_FAILED, "the adapter's answer passes %d bytes", MAX_LINE);

@@ -1,6 +1,7 @@
 #include "harness/runner/child.h"
 
-#include "harness/runner/location.h"
+#include "harness/clock.h"
+#include "harness/location.h"
 #include "harness/runner/machine.h"
 #include "harness/runner/signals.h"
 #include "reference/base/glob.h"

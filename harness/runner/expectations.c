@@ -1,6 +1,6 @@
 #include "harness/runner/expectations.h"
 
-#include "harness/runner/location.h"
+#include "harness/location.h"
 #include "reference/base/glob.h"
 
 #include <ctype.h>

@@ -11,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
-#include <time.h>
 #include <unistd.h>
 
 /* Copies what follows `prefix` on the first line of a file that starts with it. */
@@ -86,12 +85,6 @@ void ls_unpin_thread(void) {
     }
     if (CPU_COUNT(&cores) > 0)
         sched_setaffinity(0, sizeof cores, &cores);
-}
-
-double ls_clock_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 json_t *ls_describe_host(void) {

@@ -13,8 +13,6 @@ int64_t ls_resident_bytes(pid_t process);
 /* Undoes the pinning to one core that OMP_PROC_BIND causes at start-up, and children inherit. */
 void ls_unpin_thread(void);
 
-/* Seconds since some fixed moment. */
-double ls_clock_seconds(void);
 /* The `host` object of a report. */
 json_t *ls_describe_host(void);
 

@@ -1,5 +1,6 @@
 #include "harness/runner/pool.h"
 
+#include "harness/clock.h"
 #include "harness/runner/child.h"
 #include "harness/runner/machine.h"
 #include "harness/runner/progress.h"

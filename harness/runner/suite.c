@@ -2,6 +2,7 @@
 
 #include "build_config.h"
 #include "harness/backend/record.h"
+#include "harness/clock.h"
 #include "harness/report/record.h"
 #include "harness/runner/description.h"
 #include "harness/runner/expectations.h"

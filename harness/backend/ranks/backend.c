@@ -3,8 +3,8 @@
 #include "harness/backend/ranks/ranks.h"
 #include "harness/backend/ranks/remote_device.h"
 #include "harness/backend/trace_file.h"
+#include "harness/clock.h"
 #include "harness/json.h"
-#include "harness/runner/machine.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 #include "harness/backend/ranks/launch.h"
 
 #include "harness/backend/ranks/protocol.h"
-#include "harness/runner/location.h"
-#include "harness/runner/machine.h"
+#include "harness/clock.h"
+#include "harness/location.h"
 
 #include <errno.h>
 #include <fcntl.h>

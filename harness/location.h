@@ -1,6 +1,6 @@
 /* Where the program and the files that come with it are. */
-#ifndef LS_RUNNER_LOCATION_H
-#define LS_RUNNER_LOCATION_H
+#ifndef LS_HARNESS_LOCATION_H
+#define LS_HARNESS_LOCATION_H
 
 #include <limits.h>
 #include <lockstep/device.h>

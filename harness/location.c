@@ -1,4 +1,4 @@
-#include "harness/runner/location.h"
+#include "harness/location.h"
 
 #include "build_config.h"
 #include "reference/base/error.h"
