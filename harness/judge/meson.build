@@ -7,3 +7,5 @@ harness_sources += files('audit.c', 'blame.c', 'hint.c', 'inspect.c', 'kernels.c
   'divergence.c', 'replay.c', 'work.c')
 harness_tests += {'name': 'op_judges', 'sources': [test_model,
   files('tests/test_op_judges.c', 'tests/broken_device.c', '../lua/tests/support.c')]}
+harness_tests += {'name': 'peers',
+  'sources': [test_model, files('tests/test_peers.c', 'tests/broken_device.c')]}
