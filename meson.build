@@ -65,6 +65,7 @@ lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, insta
   build_rpath: openblas_folder, install_rpath: openblas_folder)
 alias_target('program', lockstep, program_modules, get_variable('cuda_module', []))
 subdir('harness/report/tests')
+subdir('kernels/cuda/tests/cases')
 
 foreach folder : ['cases', 'results/expectations', 'tools/adapters']
   if fs.is_dir(folder)
