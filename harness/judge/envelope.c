@@ -5,6 +5,7 @@
  *
  * For a gradient the last norm is that of all gradients, since one of them may truly be zero. In
  * an f64 run that last term is nearly the whole bound, and so this is the twin judge too. */
+#include "harness/judge/dropout.h"
 #include "harness/judge/kinks.h"
 #include "harness/judge/references.h"
 #include "reference/base/glob.h"
@@ -250,6 +251,7 @@ static void give_verdict(ls_trial *trial, const ls_references *references, const
 }
 
 static void judge_step(ls_trial *trial, ls_references *references) {
+    ls_check_dropout_masks(trial);
     ls_trace *twin = ls_run_twin(references);
     hearing all = {0};
     bool ok = twin && list_subjects(trial, &twin->steps[1], &all);

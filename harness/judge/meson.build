@@ -9,3 +9,6 @@ harness_tests += {'name': 'op_judges', 'sources': [test_model,
   files('tests/test_op_judges.c', 'tests/broken_device.c', '../lua/tests/support.c')]}
 harness_tests += {'name': 'peers',
   'sources': [test_model, files('tests/test_peers.c', 'tests/broken_device.c')]}
+harness_sources += files('dropout.c')
+harness_tests += {'name': 'dropout_masks',
+  'sources': [files('tests/test_dropout_masks.c'), test_model]}

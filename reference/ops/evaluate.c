@@ -12,6 +12,7 @@ static void describe_arithmetic(ls_kernel *kernel, const ls_evaluation *evaluati
     if (evaluation->liberties)
         kernel->liberties = *evaluation->liberties;
     kernel->salt = ls_hash_text(ls_hash_word(0, evaluation->variant), kernel->def->name);
+    kernel->overflows = evaluation->variant % 8 == 7;
     kernel->unit = ls_unit_roundoff(kernel->compute);
     /* An ULP is up to two units, and no function does better than half of one. */
     kernel->function_error = 2 * fmax(kernel->liberties.ulps, 0.5) * kernel->unit;

@@ -64,6 +64,14 @@ LS_VECTORISED static double peak_within(const double *slack, int64_t count) {
     return unbounded ? INFINITY : (double)overflows;
 }
 
+static void overflow_within(ls_task *task, int64_t count, const double *slack, double *values) {
+    const double peak = peak_within(slack, count);
+    task->tally.peak = fmax(task->tally.peak, peak);
+    for (int64_t i = 0; peak > 0 && task->kernel->overflows && i < count; i++)
+        if (slack[i] < 0 && isfinite(values[i]))
+            values[i] = copysign(INFINITY, values[i]);
+}
+
 static bool is_flushed(const ls_kernel *kernel, ls_dtype dtype, double got, double size) {
     return got == 0 && kernel->liberties.flushes_subnormals && size < ls_smallest_normal(dtype);
 }
@@ -187,7 +195,7 @@ void ls_store(ls_task *task, int output, int64_t first, int64_t count, const dou
             perturb_tile(kernel->salt, dtype, length, part, part_slack, perturbed);
             part = perturbed;
             if (slack)
-                task->tally.peak = fmax(task->tally.peak, peak_within(part_slack, length));
+                overflow_within(task, length, part_slack, perturbed);
         }
         ls_encode(ls_address(tensor, first + done), dtype, part, length);
     }

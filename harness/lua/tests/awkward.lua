@@ -41,3 +41,10 @@ ls.case("pass: two forms of a loss that cancels are equivalent", {allow = waived
   end
   t:equivalent(centred_by(ls.mean), centred_by(function(w) return ls.sum(w) * 0.1 / 0.7 end))
 end)
+
+ls.case("pass: such an overflow leaves a number behind", {allow = waived}, function(t)
+  local run = t:eval(function(m)
+    return ls.nn.rms_norm(m, "norm", m:input("x", {1, 16}, ls.fill(2 ^ 62)))
+  end)
+  t:equal(run:values("out")[1], 0)
+end)
