@@ -66,6 +66,7 @@ lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, insta
 alias_target('program', lockstep, program_modules, get_variable('cuda_module', []))
 subdir('harness/report/tests')
 subdir('kernels/cuda/tests/cases')
+subdir('tools/benches')
 
 foreach folder : ['cases', 'results/expectations', 'tools/adapters']
   if fs.is_dir(folder)
