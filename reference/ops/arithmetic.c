@@ -101,7 +101,7 @@ static bool infer_binary(const ls_signature *signature, ls_outputs *outputs, ls_
 }
 
 #define BINARY_KERNEL(name, operator)                                                              \
-    static void name##_values(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {                  \
+    LS_VECTORISED static void name##_values(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {    \
         _Pragma("omp simd") for (int64_t i = 0; i < tile->count; i++) tile->y[i] =                 \
             tile->x[0][i] operator tile->x[1][i];                                                  \
     }                                                                                              \

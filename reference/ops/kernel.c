@@ -124,6 +124,13 @@ void ls_scale(const ls_kernel *kernel, double *to, const double *x, double facto
     }
 }
 
+LS_VECTORISED static void repeat_first(double *x, int64_t count) {
+    double first = x[0];
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++)
+        x[i] = first;
+}
+
 /* Loads the elements of an input that broadcast to [first, first + count) of the first output.
  * Works in runs: the longest tail of axes along which the input is either dense or constant. */
 static void load_broadcast(const ls_kernel *kernel, int input, int64_t first, int64_t count,
@@ -141,8 +148,8 @@ static void load_broadcast(const ls_kernel *kernel, int input, int64_t first, in
         int64_t at = first + done, source = ls_broadcast_index(from, shape, at);
         int64_t length = ls_block_length(count, done, run - at % run);
         ls_load(kernel, input, source, own_run == 1 ? 1 : length, to + done);
-        for (int64_t i = 1; own_run == 1 && i < length; i++)
-            to[done + i] = to[done];
+        if (own_run == 1)
+            repeat_first(to + done, length);
         done += length;
     }
 }

@@ -8,6 +8,7 @@
 #define LS_OPS_KERNEL_H
 
 #include "reference/number/round.h"
+#include "reference/number/vector.h"
 #include "reference/ops/evaluate.h"
 
 #include <math.h>

@@ -8,7 +8,8 @@
 enum {
     TRANSPOSE_A,
     TRANSPOSE_B,
-    BLOCK_ROWS = 256,
+    MOST_BLOCK_ROWS = 512,
+    CACHED_ELEMENTS = 1 << 15,
     MAX_SPLITS = 32, /* roundings that half_split_k is allowed in the worst case */
 };
 
@@ -225,7 +226,11 @@ static void multiply_block(ls_task *task, int64_t item) {
     part.slack = part.y + rows * n;
     int64_t in_a = ls_broadcast_index(&plan->batch_a, &plan->batch, matrix);
     int64_t in_b = ls_broadcast_index(&plan->batch_b, &plan->batch, matrix);
-    ls_load(kernel, 0, (in_a * m + row) * k, rows * k, part.a);
+    if (plan->shape.transpose_a && rows < m)
+        for (int64_t i = 0; i < k; i++)
+            ls_load(kernel, 0, (in_a * k + i) * m + row, rows, part.a + i * rows);
+    else
+        ls_load(kernel, 0, (in_a * m + row) * k, rows * k, part.a);
     ls_load(kernel, 1, in_b * k * n, k * n, part.b);
     /* The audit's slack dwarfs dgemm's error, so it needs no correct rounding. */
     ls_dtype dtype = kernel->mode == LS_AUDIT ? LS_F64 : kernel->outputs[0].type.dtype;
@@ -234,6 +239,14 @@ static void multiply_block(ls_task *task, int64_t item) {
                    (kernel->mode == LS_PERTURBED && !usual_slack(kernel, &part, task->error));
     if (!task->failed)
         ls_store(task, 0, (matrix * m + row) * n, rows * n, part.y, part.slack);
+}
+
+/* A block should stay in the cache, but also be large beside b, which each block loads anew. */
+static int64_t rows_in_block(const ls_gemm *shape) {
+    int64_t wanted = CACHED_ELEMENTS + 2 * shape->k * shape->n, rows = 64;
+    while (rows < MOST_BLOCK_ROWS && 2 * rows * (shape->k + shape->n) <= wanted)
+        rows *= 2;
+    return rows < shape->m ? rows : shape->m;
 }
 
 static bool matmul_kernel(ls_kernel *kernel, ls_error *error) {
@@ -252,8 +265,7 @@ static bool matmul_kernel(ls_kernel *kernel, ls_error *error) {
         shape->m = ls_rows(y); /* one tall matrix */
         plan.batch.ndim = plan.batch_a.ndim = plan.batch_b.ndim = 0;
     }
-    /* A transposed operand's rows are not adjacent in memory. */
-    plan.block_rows = shape->transpose_a || shape->m < BLOCK_ROWS ? shape->m : BLOCK_ROWS;
+    plan.block_rows = rows_in_block(shape);
     int64_t operands = (plan.block_rows + shape->n) * shape->k,
             results = plan.block_rows * shape->n;
     ls_loop loop = {multiply_block, ls_elements(&plan.batch) * ls_blocks(shape->m, plan.block_rows),

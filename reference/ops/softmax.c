@@ -3,7 +3,7 @@
 
 #include "reference/ops/functions.h"
 
-enum { FIRST };
+enum { FIRST, LANES = 8 };
 
 /* The row's log-sum-exp is shift + log_sum. */
 typedef struct {
@@ -11,7 +11,7 @@ typedef struct {
 } exponentials;
 
 /* e = exp(x - shift). Shifting by the row's maximum keeps exp in range. */
-static exponentials exponentiate(double *e, const double *x, int64_t n, double shift) {
+LS_VECTORISED static exponentials exponentiate(double *e, const double *x, int64_t n, double shift) {
 #pragma omp simd
     for (int64_t i = 0; i < n; i++)
         e[i] = x[i] - shift;
@@ -22,16 +22,25 @@ static exponentials exponentiate(double *e, const double *x, int64_t n, double s
 }
 
 /* NaNs are passed over; they reach the result through the sum. */
-static double maximum(const double *x, int64_t n) {
-    double largest = -INFINITY;
-    for (int64_t i = 0; i < n; i++)
+LS_VECTORISED static double row_maximum(const double *x, int64_t n) {
+    double lanes[LANES], largest = -INFINITY;
+    for (int lane = 0; lane < LANES; lane++)
+        lanes[lane] = -INFINITY;
+    int64_t i = 0;
+    for (; i + LANES <= n; i += LANES)
+#pragma omp simd
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] = x[i + lane] > lanes[lane] ? x[i + lane] : lanes[lane];
+    for (int lane = 0; lane < LANES; lane++)
+        largest = lanes[lane] > largest ? lanes[lane] : largest;
+    for (; i < n; i++)
         largest = x[i] > largest ? x[i] : largest;
     return largest;
 }
 
 /* An infinite maximum is the log-sum-exp itself, which shifting by it would turn into NaN. */
 static double finite_shift(const double *x, int64_t n) {
-    double shift = maximum(x, n);
+    double shift = row_maximum(x, n);
     return isinf(shift) ? 0 : shift;
 }
 
@@ -54,12 +63,12 @@ static bool run_rows(ls_kernel *kernel, int input, void (*body)(ls_task *task, i
     return ls_run_loop(kernel, &loop, error);
 }
 
-static void softmax_row(ls_task *task, int64_t index) {
+LS_VECTORISED static void softmax_row(ls_task *task, int64_t index) {
     const ls_kernel *kernel = task->kernel;
     int64_t n = ls_row_length(&kernel->inputs[0].type);
     double *x = task->scratch, *y = x + n, *slack = y + n;
     ls_load(kernel, 0, index * n, n, x);
-    exponentials row = exponentiate(y, x, n, maximum(x, n));
+    exponentials row = exponentiate(y, x, n, row_maximum(x, n));
     double scale = 1 / row.sum;
 #pragma omp simd
     for (int64_t i = 0; i < n; i++)
@@ -67,13 +76,14 @@ static void softmax_row(ls_task *task, int64_t index) {
     if (kernel->wants_slack) {
         double unit = ls_roundings(kernel, 2);
         double error = sum_error(kernel, n) + kernel->function_error + unit;
+#pragma omp simd
         for (int64_t i = 0; i < n; i++)
             slack[i] = y[i] * (error + unit * (row.shift - x[i]));
     }
     ls_store(task, 0, index * n, n, y, slack);
 }
 
-static void softmax_grad_row(ls_task *task, int64_t index) {
+LS_VECTORISED static void softmax_grad_row(ls_task *task, int64_t index) {
     const ls_kernel *kernel = task->kernel;
     int64_t n = ls_row_length(&kernel->inputs[0].type);
     double *dy = task->scratch, *y = dy + n, *dx = y + n, *slack = dy;
