@@ -67,14 +67,16 @@ class Page(ReportTest):
     def test_a_run_that_is_wrong_on_purpose_is_no_alarm(self) -> None:
         runs = [run(), run(share=40) | {"rejected": True}]
         self.open(record(case("a[dp=2]", runs=runs), case("b", "fail", runs=runs)))
-        self.assertEqual(self.browser.texts("#rows .meter"), ["40×", "20%"])
+        self.assertEqual(self.browser.texts("#rows .meter"), ["40\N{MULTIPLICATION SIGN}", "20%"])
         self.assertEqual(self.browser.texts("#rows .title"), ["amp/a.lua::b", "amp/a.lua::a[dp=2]"])
 
     def test_the_grid_counts_and_filters(self) -> None:
         split = [run("f16 O1", "dp2"), run("f16 O1", "dp2"), run()]
         self.open(record(case("a"), case("b", runs=split), case("c", "fail", runs=split[:1])))
         self.assertEqual(self.browser.texts(".grid th"), ["", "single", "dp2", "f32", "f16 O1"])
-        self.assertEqual(self.browser.texts(".grid td"), ["2 / 2", "–", "–", "1 / 2"])
+        self.assertEqual(
+            self.browser.texts(".grid td"), ["2 / 2", "\N{EN DASH}", "\N{EN DASH}", "1 / 2"]
+        )
         self.browser.click(".grid .fail")
         self.assertEqual(self.browser.texts("#rows .badge"), ["fail", "pass"])
         self.browser.click(".grid .fail")
