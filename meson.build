@@ -63,7 +63,7 @@ subdir('harness')
 
 lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, install: true,
   build_rpath: openblas_folder, install_rpath: openblas_folder)
-alias_target('program', lockstep, program_modules, get_variable('cuda_module', []))
+alias_target('program', lockstep, program_modules)
 subdir('harness/report/tests')
 subdir('kernels/cuda/tests/cases')
 subdir('tools/benches')

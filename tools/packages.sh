@@ -8,7 +8,8 @@ set -eu
 packages_of() {
     case $1 in
     build) echo gcc libc6-dev meson:meson ninja-build:ninja pkg-config:pkg-config liblua5.4-dev \
-        libopenblas-openmp-dev libsleef-dev librandom123-dev libjansson-dev ;;
+        libopenblas-openmp-dev libsleef-dev librandom123-dev libjansson-dev
+        if has nvcc || has /usr/local/cuda/bin/nvcc; then echo g++; fi ;; # nvcc compiles with it
     test) echo check libmpfr-dev g++ libopenmpi-dev openmpi-bin python3-jsonschema cmark-gfm ;;
     lint) echo git:git clang-format:clang-format clang-tidy:clang-tidy libomp-dev \
         lua-check:luacheck shellcheck:shellcheck ;;
