@@ -46,10 +46,14 @@ static void show_note(const json_t *backend) {
     }
 }
 
-void ls_show_start(const ls_progress *progress, const json_t *backend) {
+void ls_show_start(const ls_progress *progress, const json_t *backend,
+                   const ls_names *skipped_judges) {
     printf("Running %d case%s on ", progress->total, progress->total == 1 ? "" : "s");
     ls_print_text(stdout, ls_text_at(backend, "name"));
-    puts(ls_flag_at(backend, "simulated") ? " (simulated)" : "");
+    fputs(ls_flag_at(backend, "simulated") ? " (simulated)" : "", stdout);
+    for (int i = 0; i < skipped_judges->count; i++)
+        printf("%s%s", i ? ", " : ", with these judges turned off: ", skipped_judges->items[i]);
+    putchar('\n');
     show_count(progress);
 }
 

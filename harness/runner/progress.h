@@ -3,8 +3,9 @@
 #ifndef LS_RUNNER_PROGRESS_H
 #define LS_RUNNER_PROGRESS_H
 
+#include "harness/runner/names.h"
+
 #include <jansson.h>
-#include <stdbool.h>
 #include <stdio.h>
 
 typedef struct {
@@ -14,7 +15,8 @@ typedef struct {
 } ls_progress;
 
 ls_progress ls_new_progress(int total, bool strict, bool seeds);
-void ls_show_start(const ls_progress *progress, const json_t *backend);
+void ls_show_start(const ls_progress *progress, const json_t *backend,
+                   const ls_names *skipped_judges);
 void ls_show_result(ls_progress *progress, const json_t *result, const char *output);
 /* Every failure in full, in the record's order, then the counts. */
 void ls_show_end(const ls_progress *progress, const json_t *record);

@@ -117,7 +117,8 @@ static json_t *run_agenda(run_command *run, const char *evidence, ls_error *erro
     json_t *record = NULL;
     if (suite && check_same_backend(run, suite, error)) {
         if (agenda->count)
-            ls_show_start(&run->progress, ls_suite_backend(suite));
+            ls_show_start(&run->progress, ls_suite_backend(suite),
+                          &run->settings.worker.skipped_judges);
         else
             ls_explain_empty_agenda(agenda);
         const ls_suite_options options = {evidence, on_result, run};

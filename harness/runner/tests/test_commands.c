@@ -206,7 +206,7 @@ START_TEST(the_reference_gives_the_same_bits_however_it_is_run) {
         "end)");
     const char *run = "lockstep run a.lua --backend reference --out out "
                       "--skip-judges audit,probe,replay,envelope,twin";
-    shell(0, "OMP_NUM_THREADS=1 %s --jobs 1", run);
+    assert_contains(shell(0, "OMP_NUM_THREADS=1 %s --jobs 1", run), "turned off: audit, probe");
     const char *digests = column(report_in("out"), "digest");
     static const char *const ways[][2] = {
         {"", "--jobs 3"},
