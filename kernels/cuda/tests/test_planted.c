@@ -2,8 +2,8 @@
  * device with one bug planted by meson.build, and must fail a check that the real one passes. */
 #include "kernels/cuda/tests/rig.h"
 
-#include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static bool check_transposition(ls_device *device, ls_error *error) {
@@ -56,24 +56,25 @@ START_TEST(a_planted_bug_is_caught) {
 }
 END_TEST
 
-enum { FAULTED = 42 };
-
-static void exit_faulted(int signal) {
-    (void)signal;
-    _exit(FAULTED);
-}
-
-/* A sanitizer would turn the signal into an exit status like any other. */
+/* The read ends the process: by a signal, or by a sanitizer's report, which is not wanted here. */
 START_TEST(a_host_read_of_device_memory_faults) {
     ls_device *device = rig_open("tests/libhost-read.so", "");
-    signal(SIGSEGV, exit_faulted);
-    signal(SIGBUS, exit_faulted);
-    ls_error error;
-    (void)check_transposition(device, &error);
+    const pid_t child = fork();
+    ck_assert_int_ge(child, 0);
+    if (child == 0) {
+        ls_error error;
+        close(STDERR_FILENO);
+        (void)check_transposition(device, &error);
+        _exit(0);
+    }
+    int status;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert_int_ne(status, 0);
+    device->close(device);
 }
 END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_planted_bug_is_caught, 0, LS_LENGTH(bugs));
-    tcase_add_exit_test(tests, a_host_read_of_device_memory_faults, FAULTED);
+    tcase_add_test(tests, a_host_read_of_device_memory_faults);
 }

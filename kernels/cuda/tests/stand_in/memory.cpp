@@ -38,10 +38,12 @@ static cudaError_t allocate(void **address, size_t bytes, int owner) {
 
 static cudaError_t release(void *address, int owner) {
     const auto found = allocations.find(reinterpret_cast<uintptr_t>(address));
-    if (found == allocations.end() || found->second.owner != owner)
-        return refuse("%p was freed, but is no allocation of the current GPU", address);
+    if (found == allocations.end())
+        return refuse("%p was freed, but is no allocation", address);
+    if (found->second.owner != owner)
+        refuse("%p was freed by another GPU than its own", address);
     drain(current_gpu());
-    bytes_held[owner] -= found->second.bytes;
+    bytes_held[found->second.owner] -= found->second.bytes;
     free(found->second.memory);
     allocations.erase(found);
     return health();
