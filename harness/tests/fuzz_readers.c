@@ -1,12 +1,12 @@
-/* libFuzzer's entry to the readers that we wrote. LOCKSTEP_READER names one. With LOCKSTEP_SEEDS,
+/* libFuzzer's entry to the readers that we wrote. LOCKSTEP_READER names one. With LOCKSTEP_SEED,
  * the program first writes a valid input for that reader to that file.
  *
  * A safetensors file starts with the length of its JSON header, which nearly every mutation would
  * make wrong. So the job and trace readers take the header, a NUL and the data, and the length is
  * put back here. */
 #include "harness/backend/job_file.h"
-#include "harness/backend/tests/sample_job.h"
 #include "harness/backend/trace_file.h"
+#include "harness/lua/case_file.h"
 #include "harness/report/compare.h"
 #include "harness/report/formats.h"
 #include "harness/report/record.h"
@@ -113,20 +113,19 @@ static reader *chosen_reader(void) {
     abort();
 }
 
-int LLVMFuzzerInitialize(const int *argc, char ***argv) {
-    (void)argc, (void)argv;
-    const char *path = getenv("LOCKSTEP_SEEDS");
-    if (!path)
-        return 0;
+static void write_seed(void *backend_pointer, const ls_job *job) {
+    ls_backend *backend = backend_pointer;
     ls_arena arena = {0};
     ls_error error;
     ls_buffer file;
-    ls_job job = ls_sample_job(&arena);
-    job.steps = 1;
-    ls_trace *trace = ls_sample_trace(&job);
-    FILE *out = fopen(path, "w");
-    if (!out || !(chosen_reader() == read_trace ? ls_trace_encode(trace, &file, &arena, &error)
-                                                : ls_job_encode(&job, &file, &arena, &error)))
+    ls_job small = ls_plain_job(job);
+    small.steps = 1;
+    small.parallel.tp = 2;
+    ls_trace *trace = backend->run(backend, &small, &error);
+    FILE *out = fopen(getenv("LOCKSTEP_SEED"), "w");
+    if (!trace || !out ||
+        !(chosen_reader() == read_trace ? ls_trace_encode(trace, &file, &arena, &error)
+                                        : ls_job_encode(job, &file, &arena, &error)))
         abort();
     uint64_t header = 0;
     memcpy(&header, file.data, LENGTH_BYTES);
@@ -137,6 +136,21 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv) {
     fclose(out);
     ls_trace_free(trace);
     ls_arena_free(&arena);
+}
+
+int LLVMFuzzerInitialize(const int *argc, char ***argv) {
+    (void)argc, (void)argv;
+    if (!getenv("LOCKSTEP_SEED"))
+        return 0;
+    ls_error error;
+    ls_backend *cpu = ls_open_backend(&(ls_backend_config){"cpu"}, &error);
+    ls_case_file *file = ls_load_case_file("harness/tests/everything.lua", "seed", "cases", &error);
+    if (!cpu || !file)
+        abort();
+    json_decref(
+        ls_run_case(file, 0, &(ls_case_context){cpu, .on_job = write_seed, .context = cpu}));
+    ls_close_case_file(file);
+    cpu->close(cpu);
     return 0;
 }
 

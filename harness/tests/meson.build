@@ -3,6 +3,6 @@ unit_tests += {'harness': unit_tests['harness'] + [{'name': 'allocation',
   'sources': files('test_allocation.c'), 'dependencies': wrapped_allocators}]}
 
 if cc.get_id() == 'clang'
-  executable('fuzz_readers', 'fuzz_readers.c', sample_job, dependencies: [harness, check],
+  executable('fuzz_readers', 'fuzz_readers.c', dependencies: harness,
     link_args: '-fsanitize=fuzzer', build_by_default: false)
 endif

@@ -64,8 +64,8 @@ static long stride_for(long count) {
 START_TEST(a_failed_allocation_is_an_error_and_never_a_verdict) {
     ls_error error;
     char path[4096];
-    snprintf(path, sizeof path, "%s/harness/tests/allocation.lua", getenv("LOCKSTEP_SOURCE"));
-    trial one = {ls_load_case_file(path, "allocation.lua", ".", &error)};
+    snprintf(path, sizeof path, "%s/harness/tests/everything.lua", getenv("LOCKSTEP_SOURCE"));
+    trial one = {ls_load_case_file(path, "everything.lua", ".", &error)};
     ck_assert_ok(one.file, error);
     json_set_alloc_funcs(__wrap_malloc, free);
     json_t *truth = attempt(&one, -1);
