@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The judges index the trace by the job's steps and ranks. */
 static ls_trace *checked(ls_trace *trace, const ls_job *job, ls_error *error) {
@@ -114,6 +115,19 @@ static double first_value(const ls_step *step, const char *name, double otherwis
     return piece && ls_elements(&piece->tensor.type) ? ls_tensor_get(&piece->tensor, 0) : otherwise;
 }
 
+/* What the twin rejects is the widened job, so that is the one to keep. */
+static bool keep_failed_job(ls_run *run, ls_error *error) {
+    ls_failure *failure = &run->verdict.failure;
+    ls_arena arena = {0};
+    ls_job job = *run->job;
+    const bool ok = strcmp(failure->judge, ls_judge_name(LS_JUDGE_TWIN)) != 0 ||
+                    ls_widen_job(run->job, &job, &arena, error);
+    if (ok)
+        run->backend->keep(run->backend, &job, run->judging.evidence, failure);
+    ls_arena_free(&arena);
+    return ok;
+}
+
 static bool judge_run(ls_run *run, ls_error *error) {
     ls_verdict *verdict = &run->verdict;
     verdict->n_steps = run->job->steps;
@@ -134,7 +148,7 @@ static bool judge_run(ls_run *run, ls_error *error) {
             return false;
     }
     if (verdict->failure.failed && run->backend->keep && run->judging.evidence)
-        run->backend->keep(run->backend, run->job, run->judging.evidence, &verdict->failure);
+        return keep_failed_job(run, error);
     return true;
 }
 

@@ -144,7 +144,8 @@ class Pass:
                 gradients.append(sum(terms[1:], terms[0]) if terms else None)
             return gradients
 
-        return self._ops.custom(forward, backward, [values[i] for i in inputs])
+        tensors = [values[i] if i in call.gradients else values[i].detach() for i in inputs]
+        return self._ops.custom(forward, backward, tensors)
 
     def _run_op(self, op: Op, values: Values) -> None:
         # Only the first execution is recorded: a recomputed one that differs must show as a fault.

@@ -12,7 +12,7 @@ from ..children import ChildFailed, run_in_children
 from ..framework import Framework, Unavailable
 from ..job import Job, Unsupported, refuse
 from ..trace import Recording
-from .network import enter_private_network
+from .network import enter_private_network, wait_for_port
 from .trainer import PaddleTrainer
 
 
@@ -116,6 +116,8 @@ class Paddle(Framework):
                 PADDLE_DISTRI_BACKEND="nccl" if self.cuda else "gloo",
                 FLAGS_selected_gpus=str(rank),
             )
+            if rank > 0:
+                wait_for_port(self.port)  # or Paddle would sleep for seconds before it tries again
             paddle.distributed.init_parallel_env()
         return PaddleTrainer(job, rank)
 

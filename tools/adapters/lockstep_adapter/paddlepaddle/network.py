@@ -1,10 +1,11 @@
-"""A network that holds only a loopback interface, for this process and its children."""
+"""The network on which Paddle's ranks meet."""
 
 import ctypes
 import fcntl
 import os
 import socket
 import struct
+import time
 from pathlib import Path
 
 _CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
@@ -12,7 +13,10 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 
 
 def enter_private_network() -> None:
-    """The process must have one thread. Raises OSError where the system forbids namespaces."""
+    """Leaves this process, which must have one thread, and its children only a loopback interface.
+
+    Raises OSError where the system forbids namespaces.
+    """
     user, group = os.geteuid(), os.getegid()
     unshare = ctypes.CDLL(None, use_errno=True).unshare
     if unshare(_CLONE_NEWNET) != 0:
@@ -24,3 +28,11 @@ def enter_private_network() -> None:
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     with socket.socket() as control:
         fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
+def wait_for_port(port: int) -> None:
+    while True:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.01)
