@@ -3,6 +3,7 @@
 #include "reference/base/error.h"
 
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,10 +14,10 @@
 
 void ls_roster_begin_order(ls_roster *roster, int n_working, double now) {
     roster->n_working = n_working;
+    roster->heard = now; /* nobody listened between orders */
     roster->failure.status = LS_OK;
     roster->output[0] = '\0';
     for (ls_rank_record *rank = roster->ranks; rank < roster->ranks + LS_MAX_RANKS; rank++) {
-        rank->heard = now; /* nobody listened between orders */
         rank->working = rank->waiting = rank->in_collective = false;
         rank->collectives = 0;
     }
@@ -35,10 +36,19 @@ void ls_roster_add_output(ls_roster *roster, const char *bytes, size_t count) {
     output[length] = '\0';
 }
 
+/* A gap in which nobody was heard counts for little: the launcher or this process was stalled, and
+ * the next rank to speak is merely the first. */
+static void count_silence(ls_roster *roster, double now) {
+    for (ls_rank_record *rank = roster->ranks; rank < roster->ranks + LS_MAX_RANKS; rank++)
+        rank->missed += fmin(now - roster->heard, 2 * LS_BEAT_SECONDS);
+    roster->heard = now;
+}
+
 static void note(ls_roster *roster, int number, ls_news news, long value, const char *text,
                  double now) {
     ls_rank_record *rank = &roster->ranks[number];
-    rank->heard = now;
+    count_silence(roster, now);
+    rank->missed = 0;
     if (news == LS_NEWS_ALIVE) {
         rank->process = value;
         snprintf(rank->host, sizeof rank->host, "%s", text);
@@ -94,13 +104,11 @@ void ls_roster_hear(ls_roster *roster, const char *bytes, size_t count, double n
     }
 }
 
-/* Judging by the other ranks, and not by the clock, makes a stalled launcher blame nobody. */
 unsigned ls_silent_ranks(const ls_roster *roster, double seconds) {
     unsigned silent = 0;
     for (int rank = 0; rank < LS_MAX_RANKS; rank++)
-        for (int other = 0; roster->ranks[rank].process && other < LS_MAX_RANKS; other++)
-            if (roster->ranks[other].heard - roster->ranks[rank].heard > seconds)
-                silent |= 1U << rank;
+        if (roster->ranks[rank].process && roster->ranks[rank].missed > seconds)
+            silent |= 1U << rank;
     return silent;
 }
 
@@ -167,7 +175,7 @@ static void list_ranks(const ls_roster *roster, ls_error *error) {
 void ls_explain_trouble(const ls_roster *roster, ls_trouble trouble, double now, ls_error *error) {
     unsigned silent = ls_silent_ranks(roster, MISSED_BEATS_SECONDS);
     if (!roster->ranks[1].process && roster->ranks[0].process &&
-        now - roster->ranks[0].heard > MISSED_BEATS_SECONDS)
+        now - roster->heard > MISSED_BEATS_SECONDS)
         silent = 1; /* there is no other rank to judge by */
     if (trouble == LS_LAUNCH_ENDED)
         blame(dead_ranks(roster), " died", "the launcher ended before any rank had started", error);

@@ -8,7 +8,7 @@
 typedef struct {
     long process; /* 0 until it has been heard from */
     char host[72];
-    double heard;
+    double missed;  /* for how long others have been heard, and it has not */
     int terminated; /* its place, from 1, among those that got SIGTERM; or 0 */
     /* Of the present order. */
     bool working, waiting, in_collective;
@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     ls_rank_record ranks[LS_MAX_RANKS];
     int n_terminated;
+    double heard;  /* when any rank last was */
     int n_working; /* the present order is for ranks [0, n_working) */
     /* The first rank that could not carry out the present order. */
     ls_error failure;
@@ -35,7 +36,7 @@ void ls_roster_begin_order(ls_roster *roster, int n_working, double now);
 void ls_roster_hear(ls_roster *roster, const char *bytes, size_t count, double now);
 void ls_roster_add_output(ls_roster *roster, const char *bytes, size_t count);
 
-/* The ranks, as bits, whose latest word is `seconds` older than some other rank's. */
+/* The ranks, as bits, that have said nothing while others were heard for `seconds`. */
 unsigned ls_silent_ranks(const ls_roster *roster, double seconds);
 /* Whether a rank has given up, and every one still working has since been waiting for `seconds`. */
 bool ls_ranks_are_stranded(const ls_roster *roster, double now, double seconds);

@@ -92,8 +92,12 @@ START_TEST(the_right_rank_is_blamed) {
     hear(&roster, "lockstep-rank 1 e 2 second\n", 1);
     assert_explained(&roster, LS_LAUNCH_OVERDUE, "ranks 0, 1, 2 did not finish");
 
-    hear(&roster, "lockstep-rank 0 a 10 east\nlockstep-rank 1 a 11 east\n", 8);
-    ck_assert(ls_silent_ranks(&roster, 5) == 4 && ls_silent_ranks(&roster, 10) == 0);
+    hear(&roster, "lockstep-rank 0 a 10 east\n", 5);
+    ck_assert_msg(ls_silent_ranks(&roster, 1) == 0, "a pause of everything is nobody's fault");
+    for (int beat = 0; beat <= 12; beat++)
+        hear(&roster, "lockstep-rank 0 a 10 east\nlockstep-rank 1 a 11 east\n",
+             5 + beat * LS_BEAT_SECONDS);
+    ck_assert(ls_silent_ranks(&roster, 3) == 4 && ls_silent_ranks(&roster, 10) == 0);
     assert_explained(&roster, LS_LAUNCH_OVERDUE, "rank 2 stopped responding");
 
     hear(&roster, "lockstep-rank 1 t 0 \nlockstep-rank 2 t 0 \n", 8);
