@@ -9,6 +9,7 @@
 #include "harness/judge/kinks.h"
 #include "harness/judge/references.h"
 #include "reference/base/glob.h"
+#include "reference/number/round.h"
 
 #include <math.h>
 #include <string.h>
@@ -22,7 +23,7 @@ typedef struct {
     ls_distance distance;
     double floor, spread; /* the bound is floor + 3 spread */
     double nearest;       /* the error of reference 0 */
-    bool comparable;      /* some reference was finite wherever the twin is */
+    int comparable;       /* how many references were finite wherever the twin is */
     bool may_mismatch;    /* some reference was not, or came near overflowing */
     bool undefined;       /* a correct run may give anything, so a miss is only inconclusive */
 } subject;
@@ -35,6 +36,11 @@ typedef struct {
 
 static double bound_of(const subject *item) {
     return item->floor + LS_ENVELOPE_FACTOR * item->spread;
+}
+
+/* Where most references overflowed and the run did not, the rest are too few to fail it. */
+static bool has_bound(const subject *item) {
+    return item->comparable >= MAX_REFERENCES / 2;
 }
 
 static bool is_within(const subject *item) {
@@ -78,6 +84,10 @@ static void check_surplus_gradients(ls_trial *trial, const ls_step *twin) {
     }
 }
 
+static double underflow_of(ls_dtype dtype) {
+    return ls_is_float(dtype) ? ls_smallest_normal(ls_compute_dtype(dtype)) : 0;
+}
+
 static bool list_subjects(ls_trial *trial, const ls_step *twin, hearing *all) {
     all->items = LS_NEW(&trial->arena, subject, twin->n_pieces);
     if (!all->items)
@@ -101,7 +111,9 @@ static bool list_subjects(ls_trial *trial, const ls_step *twin, hearing *all) {
     all->kinks = ls_find_kinks(trial, twin);
     for (subject *item = all->items; item < all->items + all->count; item++) {
         item->floor = LS_F64_AGREEMENT * (item->is_gradient ? gradient_norm : item->distance.norm);
-        item->undefined = item->is_gradient && all->kinks.meets_nan;
+        /* The references' noise is relative, and so leaves out the terms that underflow. */
+        item->floor += sqrt((double)item->got.count) * underflow_of(item->got.type.dtype);
+        item->undefined = item->is_gradient && all->kinks.nan_in_twin;
     }
     check_surplus_gradients(trial, twin);
     return trial->error->status == LS_OK;
@@ -115,6 +127,18 @@ static void check_dtype(ls_trial *trial, const subject *item, ls_dtype dtype) {
                                         ls_dtype_name(item->got.type.dtype), ls_dtype_name(dtype));
     snprintf(failure.tensor, sizeof failure.tensor, "%s", item->got.name);
     ls_verdict_fail(trial->verdict, &failure);
+}
+
+/* After a rightful overflow in the forward pass, a ReLU unit may go any way, or meet a NaN. */
+static void excuse_kinks(hearing *all) {
+    bool overflowed = false;
+    for (const subject *item = all->items; item < all->items + all->count; item++)
+        overflowed |= !item->is_gradient && is_excused(item);
+    if (!overflowed)
+        return;
+    all->kinks.count = 0;
+    for (subject *item = all->items; item < all->items + all->count; item++)
+        item->undefined |= item->is_gradient && all->kinks.nan_in_run;
 }
 
 static bool add_reference(ls_trial *trial, ls_references *references, int variant, hearing *all) {
@@ -133,16 +157,15 @@ static bool add_reference(ls_trial *trial, ls_references *references, int varian
         const double peak = item->is_gradient ? peaks.step : peaks.forward;
         item->may_mismatch |= peak > 0.5 || distance.mismatch >= 0;
         item->undefined |= isinf(peak) != 0;
-        if (!item->is_gradient && is_excused(item))
-            all->kinks.count = 0; /* after an overflow in the forward pass, a unit may go any way */
         if (distance.mismatch < 0) {
-            item->comparable = true;
+            item->comparable++;
             item->spread = fmax(item->spread, distance.error);
             item->nearest = variant == 0 ? distance.error : item->nearest;
         }
         if (variant == 0 && item->is_gradient)
             check_dtype(trial, item, values.type.dtype);
     }
+    excuse_kinks(all);
     ls_explain_kinks(trial, &all->kinks, &trace->steps[1]);
     ls_trace_free(trace);
     return trial->error->status == LS_OK;
@@ -216,7 +239,7 @@ static ls_step_record sum_up(const ls_trial *trial, const hearing *all, ls_step_
     record.conclusive = true;
     for (const subject *item = all->items; item < all->items + all->count; item++) {
         const bool measured =
-            item->distance.mismatch < 0 && !is_excused(item) && (item->comparable || holds(item));
+            item->distance.mismatch < 0 && !is_excused(item) && (has_bound(item) || holds(item));
         if (measured && item->distance.error > 0)
             record.share = fmax(record.share, item->distance.error / bound_of(item));
         if (trial->job->forward_only ? strcmp(item->got.name, "out") != 0 : !item->is_gradient)
@@ -236,8 +259,7 @@ static void give_verdict(ls_trial *trial, const ls_references *references, const
     if (all->kinks.count > 0)
         ls_reject_kink(trial, &all->kinks.items[0]);
     for (const subject *item = all->items; item < all->items + all->count; item++) {
-        /* Where every reference overflowed and the run did not, there is no bound to hold it to. */
-        if (!holds(item) && (item->comparable || item->distance.mismatch >= 0)) {
+        if (!holds(item) && (has_bound(item) || item->distance.mismatch >= 0)) {
             reject(trial, references, item);
             break;
         }

@@ -10,7 +10,8 @@ static void find_in(ls_trial *trial, ls_kinks *kinks, const ls_values *z, const 
     for (int64_t i = 0; i < z->count; i++)
         largest = isfinite(z->x[i]) && fabs(z->x[i]) > largest ? fabs(z->x[i]) : largest;
     for (int64_t i = 0; i < z->count; i++) {
-        kinks->meets_nan |= isnan(z->x[i]) != 0;
+        kinks->nan_in_twin |= isnan(z->x[i]) != 0;
+        kinks->nan_in_run |= isnan(mask->x[i]) != 0;
         if ((z->x[i] > 0) == (mask->x[i] != 0) || !(fabs(z->x[i]) > LS_F64_AGREEMENT * largest))
             continue;
         ls_kink *items = ls_arena_grow(&trial->arena, kinks->items, kinks->count, sizeof *items);

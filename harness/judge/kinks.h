@@ -15,7 +15,8 @@ typedef struct {
 typedef struct {
     ls_kink *items;
     int count;
-    bool meets_nan; /* some ReLU's input is NaN, where frameworks differ over the gradient */
+    /* Some ReLU met a NaN, where frameworks differ over the gradient. */
+    bool nan_in_twin, nan_in_run;
 } ls_kinks;
 
 ls_kinks ls_find_kinks(ls_trial *trial, const ls_step *twin);

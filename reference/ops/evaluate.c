@@ -13,6 +13,9 @@ static void describe_arithmetic(ls_kernel *kernel, const ls_evaluation *evaluati
         kernel->liberties = *evaluation->liberties;
     kernel->salt = ls_hash_text(ls_hash_word(0, evaluation->variant), kernel->def->name);
     kernel->overflows = evaluation->variant % 8 == 7;
+    if (kernel->mode == LS_PERTURBED && kernel->liberties.flushes_subnormals &&
+        evaluation->variant % 4 == 2)
+        kernel->flush = LS_FLUSH_ALL;
     kernel->unit = ls_unit_roundoff(kernel->compute);
     /* An ULP is up to two units, and no function does better than half of one. */
     kernel->function_error = 2 * fmax(kernel->liberties.ulps, 0.5) * kernel->unit;

@@ -10,7 +10,8 @@ typedef enum {
     /* Writes outputs that a correct device could have given: adds noise of the size of the op's
      * usual arithmetic error, then rounds stochastically. Both are hashed from the exact value's
      * bits, the op and `variant`, so equal values round alike on every rank. In every eighth
-     * variant, a result whose intermediates may overflow is infinite. */
+     * variant, a result whose intermediates may overflow is infinite. Given the liberty, every
+     * fourth flushes subnormals. */
     LS_PERTURBED,
     /* Reads the outputs, which a device wrote, and holds each element against the op's bound. */
     LS_AUDIT,

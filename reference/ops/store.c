@@ -72,6 +72,12 @@ static void overflow_within(ls_task *task, int64_t count, const double *slack, d
             values[i] = copysign(INFINITY, values[i]);
 }
 
+static void flush_tile(ls_dtype dtype, int64_t count, double *values) {
+    const double smallest = ls_is_float(dtype) ? ls_smallest_normal(dtype) : 0;
+    for (int64_t i = 0; i < count; i++)
+        values[i] = fabs(values[i]) < smallest ? copysign(0, values[i]) : values[i];
+}
+
 static bool is_flushed(const ls_kernel *kernel, ls_dtype dtype, double got, double size) {
     return got == 0 && kernel->liberties.flushes_subnormals && size < ls_smallest_normal(dtype);
 }
@@ -196,6 +202,8 @@ void ls_store(ls_task *task, int output, int64_t first, int64_t count, const dou
             part = perturbed;
             if (slack)
                 overflow_within(task, length, part_slack, perturbed);
+            if (kernel->flush == LS_FLUSH_ALL)
+                flush_tile(dtype, length, perturbed);
         }
         ls_encode(ls_address(tensor, first + done), dtype, part, length);
     }

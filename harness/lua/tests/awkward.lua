@@ -48,3 +48,11 @@ ls.case("pass: such an overflow leaves a number behind", {allow = waived}, funct
   end)
   t:equal(run:values("out")[1], 0)
 end)
+
+ls.case("pass: only the run's ReLU meets a NaN", {allow = waived}, function(t)
+  local run = t:train{dtype = "f16", model = function(m)
+    local huge = ls.exp(m:input("x", {1}, {20}))
+    return ls.sum(ls.relu(huge - huge + m:param("w", {1}, {1})))
+  end}
+  t:equal(run:values("grad/w"), {0})
+end)

@@ -120,6 +120,27 @@ START_TEST(a_perturbed_all_reduce_rounds_at_each_hop) {
 }
 END_TEST
 
+START_TEST(some_variants_flush_subnormals_given_the_liberty) {
+    ls_arena arena = {0};
+    trial call = TRIAL(&arena, "mul", NO_ARGS, {LS_TYPE(LS_F16, 2)}, {LS_TYPE(LS_F16, 2)});
+    const double a[] = {0x1p-10, 0x1p-20}, b[] = {0x1p-10, 0x1p10};
+    for (int i = 0; i < 2; i++) {
+        ls_tensor_set(&call.inputs[0], i, a[i]);
+        ls_tensor_set(&call.inputs[1], i, b[i]);
+    }
+    const ls_liberties flushing = {.flushes_subnormals = true};
+    for (uint64_t variant = 1; variant <= 4; variant++) {
+        for (int allowed = 0; allowed < 2; allowed++) {
+            evaluate(&call, LS_PERTURBED, allowed ? &flushing : &plain, variant);
+            for (int i = 0; i < 2; i++)
+                ck_assert_double_eq(ls_tensor_get(call.outputs, i),
+                                    allowed && variant == 2 ? 0 : a[i] * b[i]);
+        }
+    }
+    ls_arena_free(&arena);
+}
+END_TEST
+
 START_TEST(the_peak_sees_overflow_but_not_an_exact_infinity) {
     ls_arena arena = {0};
     trial call = TRIAL(&arena, "mul", NO_ARGS, {LS_TYPE(LS_F16, 2)}, {LS_TYPE(LS_F16, 1)});
@@ -181,6 +202,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, exact_ops_round_at_random_only_what_they_must);
     tcase_add_test(tests, only_a_truncating_matmul_drifts);
     tcase_add_test(tests, a_perturbed_all_reduce_rounds_at_each_hop);
+    tcase_add_test(tests, some_variants_flush_subnormals_given_the_liberty);
     tcase_add_test(tests, the_peak_sees_overflow_but_not_an_exact_infinity);
     tcase_add_loop_test(tests, threads_change_nothing, 0, LS_LENGTH(large_calls));
 }
