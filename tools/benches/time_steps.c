@@ -5,8 +5,8 @@
 #include "build_config.h"
 #include "harness/backend/device_backend.h"
 #include "harness/backend/safetensors.h"
+#include "harness/clock.h"
 #include "harness/lua/case_file.h"
-#include "harness/runner/machine.h"
 #include "reference/base/glob.h"
 #include "reference/ops/op.h"
 
