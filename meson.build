@@ -69,11 +69,9 @@ subdir('kernels/cuda/tests/cases')
 subdir('tools/benches')
 
 foreach folder : ['cases', 'results/expectations', 'tools/adapters']
-  if fs.is_dir(folder)
-    install_subdir(folder, install_dir: bundled / folder, strip_directory: true,
-      exclude_directories: ['tests', '__pycache__', '.mypy_cache', '.ruff_cache'],
-      exclude_files: ['test'])
-  endif
+  install_subdir(folder, install_dir: bundled / folder, strip_directory: true,
+    exclude_directories: ['tests', '__pycache__', '.mypy_cache', '.ruff_cache'],
+    exclude_files: ['test'])
 endforeach
 install_data('results/report.schema.json', install_dir: bundled / 'results')
 install_data('LICENSE', install_dir: get_option('datadir') / 'doc' / 'lockstep')
