@@ -14,11 +14,11 @@ int ls_view_last_step(const ls_view *view) {
     return view->step ? view->step : view->run->trace->n_steps;
 }
 
-static bool contains(const ls_names *names, const char *name) {
-    for (int i = names->count - 1; i >= 0; i--)
-        if (strcmp(names->items[i], name) == 0)
-            return true;
-    return false;
+static const ls_piece *first_in_view(const ls_view *view, int step, const char *name) {
+    LS_EACH_PIECE(piece, &view->run->trace->steps[step], name)
+        if (view->rank < 0 || piece->rank == view->rank)
+            return piece;
+    return NULL;
 }
 
 static bool names_at(const ls_view *view, int step, ls_names *names, ls_arena *arena,
@@ -31,8 +31,7 @@ static bool names_at(const ls_view *view, int step, ls_names *names, ls_arena *a
         const ls_piece *piece = &record->pieces[i];
         const bool is_mask =
             ls_after_prefix(piece->name, "relu/") || ls_after_prefix(piece->name, "dropout/");
-        if (!is_mask && (view->rank < 0 || piece->rank == view->rank) &&
-            !contains(names, piece->name))
+        if (!is_mask && first_in_view(view, step, piece->name) == piece)
             names->items[names->count++] = piece->name;
     }
     return true;
@@ -132,10 +131,11 @@ static bool visit_name(walk *w, const char *name, int step_a, int step_b) {
     return true;
 }
 
-static bool lacks_a_name(walk *w, const ls_names *has, const ls_names *lacks, const char *side,
+static bool lacks_a_name(walk *w, const ls_names *has, const ls_view *lacks, int its_step,
                          int step) {
+    const char *side = lacks == &w->comparison->a ? "first" : "second";
     for (int i = 0; i < has->count; i++) {
-        if (mark(w, has->items[i], NULL) && !contains(lacks, has->items[i])) {
+        if (mark(w, has->items[i], NULL) && !first_in_view(lacks, its_step, has->items[i])) {
             *w->failure =
                 ls_new_failure(w->assertion, step, "the %s run has no %s, which the other has",
                                side, has->items[i]);
@@ -151,8 +151,8 @@ static bool visit_step(walk *w, int step_a, int step_b) {
     if (!names_at(&w->comparison->a, step_a, &in_a, &w->step_arena, w->error) ||
         !names_at(&w->comparison->b, step_b, &in_b, &w->step_arena, w->error))
         return false;
-    if (lacks_a_name(w, &in_a, &in_b, "second", step_a) ||
-        lacks_a_name(w, &in_b, &in_a, "first", step_a))
+    if (lacks_a_name(w, &in_a, &w->comparison->b, step_b, step_a) ||
+        lacks_a_name(w, &in_b, &w->comparison->a, step_a, step_a))
         return true;
     for (int i = 0; i < in_a.count && !w->failure->failed; i++)
         if (mark(w, in_a.items[i], w->matched) && !visit_name(w, in_a.items[i], step_a, step_b))

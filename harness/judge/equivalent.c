@@ -72,15 +72,13 @@ static bool share_leaves(comparison *sides, ls_leaf *wide_leaves) {
     return true;
 }
 
+static bool is_dropout_mask(const char *name) {
+    return ls_after_prefix(name, "dropout/");
+}
+
 static bool collect_masks(comparison *sides, side *one) {
-    const ls_step *step = &one->run->trace->steps[sides->step];
-    one->masks = (ls_step){LS_NEW(&sides->arena, ls_piece, step->n_pieces)};
-    if (!one->masks.pieces)
-        return ls_out_of_memory(sides->error);
-    for (int i = 0; i < step->n_pieces; i++)
-        if (ls_after_prefix(step->pieces[i].name, "dropout/"))
-            one->masks.pieces[one->masks.n_pieces++] = step->pieces[i];
-    return true;
+    return ls_step_select(one->run->trace->steps[sides->step], is_dropout_mask, &one->masks,
+                          &sides->arena, sides->error);
 }
 
 static const ls_op *next_dropout(const ls_op *op) {

@@ -3,7 +3,7 @@
 #include "harness/judge/trial.h"
 #include "reference/base/glob.h"
 
-#include <string.h>
+#include <stdio.h>
 
 static void reject(ls_trial *trial, const ls_piece *first, const ls_piece *copy, int64_t index) {
     const double *got = ls_tensor_doubles(&copy->tensor, &trial->arena, trial->error);
@@ -22,9 +22,7 @@ static void reject(ls_trial *trial, const ls_piece *first, const ls_piece *copy,
 
 static void check_piece(ls_trial *trial, const ls_step *step, const ls_piece *piece) {
     unsigned holders = 0;
-    for (const ls_piece *other = step->pieces; other < step->pieces + step->n_pieces; other++) {
-        if (strcmp(other->name, piece->name) != 0)
-            continue;
+    LS_EACH_PIECE(other, step, piece->name) {
         holders |= 1U << other->rank;
         if (other->rank <= piece->rank || !ls_same_place(piece, other))
             continue;

@@ -45,6 +45,9 @@ static void read_leaves(lua_State *lua, ls_job *job, ls_arena *arena) {
         lua_pop(lua, 2);
     }
     job->leaves = leaves;
+    for (int i = 0; i < job->n_leaves; i++)
+        if (!ls_index_add(&job->leaf_places, leaves[i].name, i, arena))
+            luaL_error(lua, "out of memory");
 }
 
 static void read_optimizer(lua_State *lua, ls_job *job, ls_arena *arena) {

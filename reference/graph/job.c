@@ -36,6 +36,10 @@ const ls_state_slot *ls_optimizer_state(ls_optimizer_kind kind) {
 }
 
 const ls_leaf *ls_find_leaf(const ls_job *job, const char *name) {
+    if (job->leaf_places.count > 0) {
+        const int place = ls_index_find(&job->leaf_places, name);
+        return place < 0 ? NULL : &job->leaves[place];
+    }
     for (int i = 0; i < job->n_leaves; i++)
         if (strcmp(job->leaves[i].name, name) == 0)
             return &job->leaves[i];

@@ -2,6 +2,7 @@
 #ifndef LS_GRAPH_JOB_H
 #define LS_GRAPH_JOB_H
 
+#include "reference/base/index.h"
 #include "reference/graph/program.h"
 
 typedef enum { LS_NORMAL, LS_UNIFORM, LS_INTEGERS, LS_XAVIER, LS_FILL, LS_LIST } ls_source_kind;
@@ -106,7 +107,8 @@ typedef struct {
     const ls_program *graph;
     const ls_leaf *leaves;
     int n_leaves;
-    const char *source; /* FILE:LINE of the call that runs the job */
+    ls_index leaf_places; /* of all the leaves, for speed; or empty */
+    const char *source;   /* FILE:LINE of the call that runs the job */
 
     bool forward_only;
     int steps;

@@ -130,16 +130,12 @@ static bool run_once(executor_state *executor, ls_program *const *programs, int 
 
 static bool restart(executor_state *executor, int step, ls_error *error) {
     ls_storage *storage = executor->execution->storage;
-    const ls_step *all = &executor->trace->steps[step];
-    ls_step state = {LS_NEW(&executor->arena, ls_piece, all->n_pieces)};
+    ls_step state;
     if (!storage)
         return ls_fail(error, LS_UNSUPPORTED, "there is nowhere to save a checkpoint");
-    if (!state.pieces)
-        return ls_out_of_memory(error);
-    for (int i = 0; i < all->n_pieces; i++)
-        if (ls_is_state(all->pieces[i].name))
-            state.pieces[state.n_pieces++] = all->pieces[i];
-    if (!storage->save(storage, &state, error))
+    if (!ls_step_select(executor->trace->steps[step], ls_is_state, &state, &executor->arena,
+                        error) ||
+        !storage->save(storage, &state, error))
         return false;
     for (int rank = executor->first; rank < executor->beyond; rank++)
         ls_rank_release(&executor->ranks[rank]);

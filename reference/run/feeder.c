@@ -6,12 +6,6 @@
 #include <math.h>
 #include <string.h>
 
-struct ls_fed {
-    const char *name;
-    ls_tensor tensor;
-    struct ls_fed *next;
-};
-
 static bool filled(ls_tensor *tensor, const ls_type *type, double value, ls_arena *arena,
                    ls_error *error) {
     if (!ls_tensor_new(tensor, type, arena, error))
@@ -105,6 +99,23 @@ static bool make_global(ls_feeder *feeder, const char *name, const ls_type *type
     return ls_fail(error, LS_FAILED, "nothing feeds '%s'", name);
 }
 
+static bool find_global(ls_feeder *feeder, const char *name, const ls_type *type, ls_tensor *tensor,
+                        ls_error *error) {
+    const int place = ls_index_find(&feeder->places, name), count = (int)feeder->places.count;
+    if (place >= 0) {
+        *tensor = feeder->made[place];
+        return true;
+    }
+    if (!make_global(feeder, name, type, tensor, error))
+        return false;
+    ls_tensor *made = ls_arena_grow(&feeder->arena, feeder->made, count, sizeof *made);
+    if (!made || !ls_index_add(&feeder->places, name, count, &feeder->arena))
+        return ls_out_of_memory(error);
+    made[count] = *tensor;
+    feeder->made = made;
+    return true;
+}
+
 static bool overflows_here(const ls_feeder *feeder, const char *param, int rank) {
     const ls_job *job = feeder->execution->job;
     const int tp = job->parallel.tp;
@@ -139,23 +150,11 @@ bool ls_feed(ls_feeder *feeder, const ls_op *feed, int rank, ls_tensor *part, ls
         return saved_state(feeder, saved, rank, &value->type, part, error);
 
     const ls_type global = ls_global_type(&value->type, &value->region);
-    struct ls_fed *fed = feeder->made;
-    while (fed && strcmp(fed->name, name) != 0)
-        fed = fed->next;
-    if (!fed) {
-        fed = LS_NEW(&feeder->arena, struct ls_fed, 1);
-        if (!fed)
-            return ls_out_of_memory(error);
-        if (!make_global(feeder, name, &global, &fed->tensor, error))
-            return false;
-        fed->name = name;
-        fed->next = feeder->made;
-        feeder->made = fed;
-    }
-    if (!ls_same_shape(&fed->tensor.type, &global))
+    if (!find_global(feeder, name, &global, part, error))
+        return false;
+    if (!ls_same_shape(&part->type, &global))
         return ls_fail(error, LS_FAILED, "%s is %s where %s is needed", name,
-                       ls_type_text(&fed->tensor.type).text, ls_type_text(&global).text);
-    *part = fed->tensor;
+                       ls_type_text(&part->type).text, ls_type_text(&global).text);
     return converted(part, &value->type, &value->region, &feeder->arena, error);
 }
 

@@ -10,7 +10,8 @@ typedef struct {
     const ls_step *saved; /* what saved/NAME reads, while state is being restored */
     /* Global tensors are made once for all ranks and micro-batches, and live until `reset`. */
     ls_arena arena;
-    struct ls_fed *made;
+    ls_tensor *made;
+    ls_index places; /* in `made` */
 } ls_feeder;
 
 /* The rank's part of the feed's tensor, in the feed's dtype. It lives until `reset`. */

@@ -33,9 +33,10 @@ typedef struct {
 static bool list_pieces(const ls_step *step, const char *name, int from, int to, piece_list *list,
                         ls_arena *arena, ls_error *error) {
     *list = (piece_list){0};
+    const ls_piece *first = ls_step_find(step, name);
     for (int rank = from; rank < to; rank++) {
-        for (const ls_piece *piece = step->pieces; piece < step->pieces + step->n_pieces; piece++) {
-            if (piece->rank != rank || strcmp(piece->name, name) != 0)
+        for (const ls_piece *piece = first; piece; piece = ls_step_next(step, piece)) {
+            if (piece->rank != rank)
                 continue;
             const ls_type global = ls_global_type(&piece->tensor.type, &piece->region);
             if (list->count > 0 && !ls_same_type(&global, &list->global))

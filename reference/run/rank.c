@@ -3,7 +3,6 @@
 #include "reference/ops/op.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* Shared by views, and by slots. */
 struct ls_buffer {
@@ -50,10 +49,7 @@ static void *allocate(ls_rank *rank, const ls_value *value, ls_error *error) {
 
 static int find_slot(const ls_rank *rank, const ls_op *op) {
     const bool is_port = ls_op_is(op, "feed") || ls_op_is(op, "fetch");
-    for (int i = 0; is_port && i < rank->n_slots; i++)
-        if (strcmp(rank->slots[i].name, op->args.name) == 0)
-            return i;
-    return -1;
+    return is_port ? ls_index_find(&rank->slot_places, op->args.name) : -1;
 }
 
 bool ls_rank_init(ls_rank *rank, const ls_execution *execution, int number, ls_arena *arena,
@@ -63,7 +59,7 @@ bool ls_rank_init(ls_rank *rank, const ls_execution *execution, int number, ls_a
         if (!ls_op_is(op, "feed") || !ls_is_state(op->args.name) || find_slot(rank, op) >= 0)
             continue;
         ls_slot *slots = ls_arena_grow(arena, rank->slots, rank->n_slots, sizeof *slots);
-        if (!slots)
+        if (!slots || !ls_index_add(&rank->slot_places, op->args.name, rank->n_slots, arena))
             return ls_out_of_memory(error);
         rank->slots = slots;
         slots[rank->n_slots++] = (ls_slot){op->args.name};

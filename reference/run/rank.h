@@ -27,6 +27,7 @@ typedef struct {
     int rank;
     ls_slot *slots;
     int n_slots;
+    ls_index slot_places;
     int64_t live_bytes, peak_bytes;
 
     ls_schedule *schedule;

@@ -3,7 +3,6 @@
 #include "reference/number/random.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 ls_trace *ls_trace_new(int n_steps, int n_ranks, ls_error *error) {
     ls_trace *trace = calloc(1, sizeof *trace);
@@ -41,19 +40,30 @@ static bool check_piece(const ls_trace *trace, int step, const ls_piece *piece, 
     return true;
 }
 
+static bool append(ls_step *step, const ls_piece *piece, ls_arena *arena, ls_error *error) {
+    int last = ls_index_find(&step->firsts, piece->name);
+    ls_piece *pieces = ls_arena_grow(arena, step->pieces, step->n_pieces, sizeof *pieces);
+    if (!pieces || (last < 0 && !ls_index_add(&step->firsts, piece->name, step->n_pieces, arena)))
+        return ls_out_of_memory(error);
+    while (last >= 0 && pieces[last].namesake)
+        last = pieces[last].namesake;
+    if (last >= 0)
+        pieces[last].namesake = step->n_pieces;
+    pieces[step->n_pieces] = *piece;
+    pieces[step->n_pieces++].namesake = 0;
+    step->pieces = pieces;
+    return true;
+}
+
 static bool add_piece(ls_trace *trace, int step, ls_piece *piece, const char *name,
                       ls_error *error) {
     if (!check_piece(trace, step, piece, error))
         return ls_fail_within(error, "%s", name);
-    ls_step *to = &trace->steps[step];
-    ls_piece *pieces = ls_arena_grow(&trace->arena, to->pieces, to->n_pieces, sizeof *pieces);
     piece->name = ls_arena_format(&trace->arena, "%s", name);
     piece->tensor.data = ls_arena_alloc(&trace->arena, 1, ls_bytes(&piece->tensor.type));
-    if (!pieces || !piece->name || !piece->tensor.data)
+    if (!piece->name || !piece->tensor.data)
         return ls_out_of_memory(error);
-    to->pieces = pieces;
-    pieces[to->n_pieces++] = *piece;
-    return true;
+    return append(&trace->steps[step], piece, &trace->arena, error);
 }
 
 void *ls_trace_add(ls_trace *trace, int step, int rank, const char *name, const ls_type *type,
@@ -80,17 +90,27 @@ uint64_t ls_trace_digest(const ls_trace *trace) {
 }
 
 const ls_piece *ls_step_find(const ls_step *step, const char *name) {
-    for (int i = 0; i < step->n_pieces; i++)
-        if (strcmp(step->pieces[i].name, name) == 0)
-            return &step->pieces[i];
-    return NULL;
+    const int first = ls_index_find(&step->firsts, name);
+    return first < 0 ? NULL : &step->pieces[first];
+}
+
+const ls_piece *ls_step_next(const ls_step *step, const ls_piece *piece) {
+    return piece->namesake ? &step->pieces[piece->namesake] : NULL;
+}
+
+bool ls_step_select(ls_step step, bool (*wanted)(const char *name), ls_step *part, ls_arena *arena,
+                    ls_error *error) {
+    *part = (ls_step){0};
+    for (int i = 0; i < step.n_pieces; i++)
+        if (wanted(step.pieces[i].name) && !append(part, &step.pieces[i], arena, error))
+            return false;
+    return true;
 }
 
 int ls_step_owner(const ls_step *step, const char *name, int64_t index) {
     int owner = -1;
-    for (int i = 0; i < step->n_pieces; i++) {
-        const ls_piece *piece = &step->pieces[i];
-        bool inside = strcmp(piece->name, name) == 0 && ls_elements(&piece->tensor.type) > 0;
+    LS_EACH_PIECE(piece, step, name) {
+        bool inside = ls_elements(&piece->tensor.type) > 0;
         int64_t rest = index;
         for (int axis = piece->tensor.type.ndim - 1; axis >= 0 && inside; axis--) {
             const int64_t at = rest % piece->region.shape[axis] - piece->region.origin[axis];

@@ -3,6 +3,7 @@
 #ifndef LS_RUN_TRACE_H
 #define LS_RUN_TRACE_H
 
+#include "reference/base/index.h"
 #include "reference/graph/program.h"
 
 /* One rank's part of a tensor. A rank has several parts of one name when micro-batches split it. */
@@ -11,6 +12,7 @@ typedef struct {
     int rank;
     ls_region region;
     ls_tensor tensor;
+    int namesake; /* the place of the step's next piece with this name; 0 when there is none */
 } ls_piece;
 
 /* One op that ran, as Paddle's op statistics would describe it. */
@@ -34,6 +36,7 @@ typedef struct ls_step {
     ls_piece *pieces; /* each rank's in the order of their making */
     int n_pieces;
     ls_census census; /* of rank 0 */
+    ls_index firsts;  /* the place of each name's first piece */
 } ls_step;
 
 typedef struct {
@@ -56,6 +59,13 @@ uint64_t ls_trace_digest(const ls_trace *trace);
 bool ls_same_place(const ls_piece *a, const ls_piece *b);
 /* The first piece with this name, or NULL. */
 const ls_piece *ls_step_find(const ls_step *step, const char *name);
+/* The next piece with the name of this one, or NULL. */
+const ls_piece *ls_step_next(const ls_step *step, const ls_piece *piece);
+#define LS_EACH_PIECE(piece, step, name)                                                           \
+    for (const ls_piece *piece = ls_step_find(step, name); piece; piece = ls_step_next(step, piece))
+/* Makes a step of the pieces whose names are wanted. It shares their names and data. */
+bool ls_step_select(ls_step step, bool (*wanted)(const char *name), ls_step *part, ls_arena *arena,
+                    ls_error *error);
 /* The global tensor, put together from its pieces; where they overlap, the lowest rank's counts.
  * Its data is read-only, and lives in the trace or the arena. Fails if pieces are missing. */
 bool ls_step_gather(const ls_step *step, const char *name, ls_tensor *tensor, ls_arena *arena,

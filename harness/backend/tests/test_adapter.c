@@ -195,7 +195,7 @@ static const char *spoil(ls_trace *trace, int how) {
         ((ls_piece *)ls_step_find(step, "relu/4"))->tensor.type.shape[0] = 1;
         return "only a part of relu/4";
     default:
-        trace->steps[0].n_pieces = 0;
+        trace->steps[0] = (ls_step){0};
         return "step 0: rank 0 has no";
     }
 }

@@ -21,7 +21,12 @@ typedef struct {
     void (*misread)(ls_job *job);
 } forger;
 
-static void forge(const forgery *change, const ls_step *step) {
+static bool is_kept(const char *name) {
+    return strcmp(name, "dropped") != 0;
+}
+
+static void forge(const forgery *change, ls_trace *trace) {
+    ls_step *step = &trace->steps[change->step];
     for (ls_piece *piece = step->pieces; piece < step->pieces + step->n_pieces; piece++) {
         if (strcmp(piece->name, change->name) != 0 ||
             (change->rank >= 0 && piece->rank != change->rank))
@@ -31,6 +36,8 @@ static void forge(const forgery *change, const ls_step *step) {
         for (int64_t i = 0; i < ls_elements(&piece->tensor.type); i++)
             ls_tensor_set(&piece->tensor, i, ls_tensor_get(&piece->tensor, i) * change->factor);
     }
+    ls_error error;
+    ck_assert_ok(ls_step_select(*step, is_kept, step, &trace->arena, &error), error);
 }
 
 static ls_trace *run_forged(ls_backend *backend, const ls_job *job, ls_error *error) {
@@ -41,7 +48,7 @@ static ls_trace *run_forged(ls_backend *backend, const ls_job *job, ls_error *er
     ls_trace *trace = self->honest->run(self->honest, &misread, error);
     const bool wide = job->leaves[0].type.dtype == LS_F64;
     if (trace && self->forgery && self->forgery->when_wide == wide)
-        forge(self->forgery, &trace->steps[self->forgery->step]);
+        forge(self->forgery, trace);
     return trace;
 }
 

@@ -1,5 +1,6 @@
 #include "reference/base/arena.h"
 #include "reference/base/glob.h"
+#include "reference/base/index.h"
 #include "reference/base/tests/suite.h"
 
 START_TEST(a_grown_array_keeps_its_items) {
@@ -36,7 +37,22 @@ START_TEST(context_goes_in_front_of_an_error) {
 }
 END_TEST
 
+START_TEST(an_index_keeps_the_first_number_of_each_name) {
+    enum { NAMES = 1000 };
+    ls_arena arena = {0};
+    ls_index index = {0};
+    ck_assert_int_eq(ls_index_find(&index, ""), -1);
+    for (int i = 0; i < 2 * NAMES; i++)
+        ck_assert(ls_index_add(&index, ls_arena_format(&arena, "w%d", i % NAMES), i, &arena));
+    for (int i = 0; i < 2 * NAMES; i++)
+        ck_assert_int_eq(ls_index_find(&index, ls_arena_format(&arena, "w%d", i)),
+                         i < NAMES ? i : -1);
+    ls_arena_free(&arena);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, an_index_keeps_the_first_number_of_each_name);
     tcase_add_test(tests, a_grown_array_keeps_its_items);
     tcase_add_test(tests, globs_match_whole_names);
     tcase_add_test(tests, context_goes_in_front_of_an_error);
