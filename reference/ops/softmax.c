@@ -100,7 +100,8 @@ LS_VECTORISED static void softmax_grad_row(ls_task *task, int64_t index) {
     if (kernel->wants_slack) {
         double dot_slack = ls_sum_slack(kernel, &dot, 1), error = ls_roundings(kernel, 3);
         for (int64_t i = 0; i < n; i++) {
-            double terms = fabs(dy[i]) + fabs(dot.sum);
+            /* A sum that overflowed both ways is NaN, which must not hide its terms' sizes. */
+            double terms = fabs(dy[i]) + fmax(fabs(dot.sum), 0);
             slack[i] = ls_unless_overflow(kernel, fabs(y[i]) * (dot_slack + error * terms),
                                           ls_reach(y[i]) * (terms + dot.sizes));
         }
