@@ -15,6 +15,8 @@ static const ls_command commands[] = {
     {"run", ls_run_command, "[PATH...]", 0, -1, "Run cases on a backend, and write a report"},
     {"list", ls_list_command, "[PATH...]", 0, -1, "Print the ids of the cases that would run"},
     {"explain", ls_explain_command, "CASE", 1, 1, "Print the programs of a file or a case's id"},
+    {"faults", ls_faults_command, "[PATH...]", 0, -1,
+     "Plant known bugs, and see if the cases catch them"},
     {"new", ls_new_command, "NAME", 1, 1, "Write a working case to NAME.lua"},
     {"report", ls_report_command, "REPORT", 1, 1, "Write a report's files again from its JSON"},
     {"diff", ls_diff_command, "OLD NEW", 2, 2, "Show what changed between two reports"},

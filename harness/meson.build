@@ -2,6 +2,7 @@ harness_tests = []
 embed_text = find_program('embed')
 harness_sources += files('json.c', 'location.c')
 subdir('backend')
+subdir('fault')
 subdir('judge')
 subdir('lua')
 subdir('report')

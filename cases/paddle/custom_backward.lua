@@ -2,29 +2,9 @@
 -- does nothing, and a manual all-reduce that sums where it should average.
 local ls = require "lockstep"
 local precisions = require "models.precisions"
+local upstream = require "models.paddle.custom_backward"
 
-local function tanh_with(derivative)
-  return ls.custom{
-    forward = function(x)
-      local y = ls.tanh(x)
-      return y, y
-    end,
-    backward = function(dy, y) return dy * derivative(y) end,
-  }
-end
-
-local custom_tanh = tanh_with(function(y) return 1 - y * y end)
-
-local function model_with(tanh)
-  return function(m)
-    local x = m:input("x", {2, 5, 20}, ls.normal(0, 1), {grad = true})
-    local w = m:param("w", {20, 5}, ls.xavier())
-    return ls.mean(ls.nn.linear(m, "linear", ls.matmul(w, tanh(x)), 10))
-  end
-end
-
-local custom = {model = model_with(custom_tanh), parallel = {dp = 2, sync = "manual"}}
-local built_in = {model = model_with(ls.tanh), parallel = {dp = 2, sync = "buckets"}}
+local custom, built_in = upstream.custom, upstream.built_in
 local tags = {"paddle", "parallel", "custom"}
 
 ls.case("a manual all-reduce matches the automatic one", {tags = tags}, function(t)
@@ -54,7 +34,7 @@ ls.case("a custom tanh on two ranks matches the built-in one on one card", {
 end)
 
 ls.case("a wrong custom gradient is told from the built-in one", {tags = tags}, function(t)
-  local wrong = t:train(custom, {model = model_with(tanh_with(function(y) return 1 - y end))})
+  local wrong = t:train(custom, {model = upstream.with_derivative(function(y) return 1 - y end)})
   local right = t:train(built_in)
   t:raises("grad/x", function() t:equivalent(wrong, right) end)
 end)

@@ -3,23 +3,7 @@
 local ls = require "lockstep"
 local gpt = require "models.gpt"
 local precisions = require "models.precisions"
-
-local upstream_amp = {
-  level = "O1", dtype = "f16", promote = "activations",
-  white = {"softmax", "layer_norm", "gelu"}, black = {"cross_entropy"},
-  loss_scale = {init = 32768, grow_after = 1000, shrink = 0.8, shrink_after = 2},
-}
-
-local function upstream_job(batch, length, positions, steps)
-  return {
-    model = gpt{
-      batch = batch, length = length, positions = positions,
-      vocabulary = 1000, width = 64, heads = 8,
-    },
-    steps = steps, optimizer = ls.adam{lr = 1e-5}, clip = {tensor_norm = 1},
-    parallel = {tp = 2}, amp = upstream_amp,
-  }
-end
+local upstream = require "models.paddle.gpt_amp"
 
 -- Upstream's assertion passes even with no update at all, so one card is compared too.
 local function check_upstream_job(t, job)
@@ -36,15 +20,15 @@ local tags = {"paddle", "parallel", "amp"}
 ls.case("a sharded GPT in f16 follows f32, at upstream's size", {
   tags = {"paddle", "parallel", "amp", "slow"}, timeout = 3600,
 }, function(t)
-  check_upstream_job(t, upstream_job(8, 512, 1024, 10))
+  check_upstream_job(t, upstream.job(8, 512, 1024, 10))
 end)
 
 ls.case("a sharded GPT in f16 follows f32", {tags = tags}, function(t)
-  check_upstream_job(t, upstream_job(2, 32, 32, 2))
+  check_upstream_job(t, upstream.job(2, 32, 32, 2))
 end)
 
 ls.case("the custom lists decide which ops run in f16", {tags = tags}, function(t)
-  local job = {model = gpt(), parallel = {tp = 2}, amp = upstream_amp}
+  local job = {model = gpt(), parallel = {tp = 2}, amp = upstream.amp}
   local listed = t:train(job)
   local default = t:train(job, {amp = {promote = "activations", loss_scale = 1024}})
   local function count(run, op, dtype)

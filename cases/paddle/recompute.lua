@@ -2,44 +2,18 @@
 -- in another precision, loses a block's gradients, or never happens.
 local ls = require "lockstep"
 local precisions = require "models.precisions"
-
-local function five_blocks(batch, width)
-  return function(m)
-    local function linear(name, x, out) return ls.nn.linear(m, name, x, out, {bias = false}) end
-    local x = m:input("x", {batch, width}, ls.normal(0, 1))
-    for index = 0, 4 do
-      x = m:block("block" .. index, function()
-        local h = ls.relu(ls.dropout(linear("fc0", x, width), 0.5))
-        return linear("fc2", ls.relu(linear("fc1", h, width)), index == 4 and 1 or width)
-      end)
-    end
-    return ls.mean(x)
-  end
-end
+local upstream = require "models.paddle.recompute"
 
 local tags = {"paddle", "recompute"}
 
--- Upstream's autocast is always on, and its weights stay in f32 even at O2.
-local upstream_modes = {
-  ["O1"] = {level = "O1"},
-  ["O1 scaled"] = {level = "O1", loss_scale = {init = 4096}},
-  ["O2 scaled"] = {level = "O2", loss_scale = {init = 4096}, cast_params = false},
-}
 local mode_matrix = {mode = {"O1", "O1 scaled", "O2 scaled"}}
-
-local function upstream_job(mode)
-  return {
-    model = five_blocks(1, 10), steps = 10, optimizer = ls.sgd{lr = 0.01},
-    amp = upstream_modes[mode],
-  }
-end
 
 -- With one sample, a quarter of the steps lose every activation to dropout and ReLU. A seed may
 -- lose them all, so the cases at upstream's size allow zeros; the wider ones below do not.
 ls.case("recomputed blocks change no bit, at upstream's size", {
   tags = tags, matrix = mode_matrix, allow = {"zero"},
 }, function(t, p)
-  local job = upstream_job(p.mode)
+  local job = upstream.job(p.mode)
   local plain = t:train(job)
   for _, recompute in ipairs{
     {blocks = {"block1"}},
@@ -57,19 +31,19 @@ end)
 ls.case("one segment changes no bit", {
   tags = tags, matrix = mode_matrix, allow = {"zero", "unused"},
 }, function(t, p)
-  local job = upstream_job(p.mode)
+  local job = upstream.job(p.mode)
   t:identical(t:train(job, {recompute = {segments = 1}}), t:train(job))
 end)
 
 ls.case("an unknown recompute option is refused", {tags = tags}, function(t)
   t:raises('no key "is_test"', function()
-    t:train(upstream_job("O1"), {recompute = {blocks = {"block2"}, is_test = false}})
+    t:train(upstream.job("O1"), {recompute = {blocks = {"block2"}, is_test = false}})
   end)
 end)
 
 local function wide_job(precision)
   return {
-    model = five_blocks(16, 16), steps = 2, optimizer = ls.sgd{lr = 0.01},
+    model = upstream.model(16, 16), steps = 2, optimizer = ls.sgd{lr = 0.01},
     amp = precisions.amp[precision],
   }
 end
@@ -96,7 +70,7 @@ ls.case("recomputing without the saved random state is caught", {
   t:differs(wrong, t:train(job), {"grad/block1.*"})
 end)
 
-local large_batch = {model = five_blocks(256, 16)}
+local large_batch = {model = upstream.model(256, 16)}
 local four_blocks = {recompute = {blocks = {"block0", "block1", "block2", "block3"}}}
 
 ls.case("recomputed blocks run their forward ops again", {tags = tags}, function(t)

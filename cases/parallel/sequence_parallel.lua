@@ -4,10 +4,11 @@ local ls = require "lockstep"
 
 local tags = {"parallel", "sequence"}
 
+-- The norm is wide enough for the envelope to see if its gradients have passed through 16 bits.
 local function model(m)
-  local x = m:input("x", {2, 6, 8}, ls.normal(0, 1))
+  local x = m:input("x", {2, 6, 80}, ls.normal(0, 1))
   local h = ls.gelu(ls.nn.linear(m, "up", x, 12, {tp = "column"}))
-  h = x + ls.dropout(ls.nn.linear(m, "down", h, 8, {tp = "row"}), 0.5)
+  h = x + ls.dropout(ls.nn.linear(m, "down", h, 80, {tp = "row"}), 0.5)
   h = ls.nn.linear(m, "head", ls.nn.layer_norm(m, "norm", h), 8, {tp = "column"})
   return ls.mse(h, m:input("y", {2, 6, 8}, ls.normal(0, 1)))
 end
@@ -22,10 +23,12 @@ ls.case("a split sequence matches one card", {
   t:equivalent(run, t:train(job))
 end)
 
-ls.case("every sum of gradients runs in reduce_dtype", {tags = tags}, function(t)
+ls.case("every sum of gradients runs in reduce_dtype", {
+  tags = tags, matrix = {dp = {1, 2}},
+}, function(t, p)
   local run = t:train{
     model = model, amp = {level = "O2", dtype = "bf16"},
-    parallel = {dp = 2, tp = 2, sequence = true, reduce_dtype = "f32"},
+    parallel = {dp = p.dp, tp = 2, sequence = true, reduce_dtype = "f32"},
   }
   local sums = run:count{op = "all_reduce", phase = "backward"}
   t:check(sums > 0, "no gradient was summed")

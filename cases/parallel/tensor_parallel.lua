@@ -28,3 +28,14 @@ ls.case("a split vocabulary matches one card", {
   local job = {model = gpt{layers = 1, heads = 4, vocabulary = p.plan.uneven and 30 or 32}}
   t:equivalent(t:train(job, {parallel = p.plan}), t:train(job))
 end)
+
+ls.case("label smoothing averages over the whole vocabulary", {tags = tags}, function(t)
+  local function model(m)
+    local x, labels = m:input("x", {4, 6}, ls.normal(0, 1)), m:input("y", {4}, ls.integers(0, 8))
+    local logits = ls.nn.linear(m, "head", x, 8, {tp = "column"})
+    local picked = ls.cross_entropy(logits, labels, {reduction = "none"})
+    local uniform = ls.log(ls.sum(ls.exp(logits), -1)) - ls.mean(logits, -1)
+    return ls.mean(0.9 * picked + 0.1 * uniform)
+  end
+  t:equivalent(t:train{model = model, parallel = {tp = 2}}, t:train{model = model})
+end)

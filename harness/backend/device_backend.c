@@ -97,7 +97,10 @@ ls_trace *ls_run_watched(ls_backend *backend, const ls_job *job, ls_watcher *wat
         ls_close_checkpoint(&checkpoint);
     }
     ls_arena_free(&arena);
-    return trace;
+    if (!trace || !hook || !hook->amend || hook->amend(hook, job, trace, error))
+        return trace;
+    ls_trace_free(trace);
+    return NULL;
 }
 
 static ls_trace *run(ls_backend *backend, const ls_job *job, ls_error *error) {
@@ -114,8 +117,12 @@ ls_peers *ls_backend_peers(const ls_backend *backend) {
     return ((const device_backend *)backend)->peers;
 }
 
+bool ls_takes_hooks(const ls_backend *backend) {
+    return backend->run == run;
+}
+
 bool ls_set_hook(ls_backend *backend, ls_hook *hook, ls_error *error) {
-    if (backend->run != run)
+    if (!ls_takes_hooks(backend))
         return ls_fail(error, LS_UNSUPPORTED, "this backend runs its jobs in other processes");
     device_backend *self = (device_backend *)backend;
     ls_device *device = hook && hook->wrap ? hook->wrap(hook, self->device, error) : self->device;

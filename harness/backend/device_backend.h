@@ -10,6 +10,8 @@ typedef struct ls_hook ls_hook;
 struct ls_hook {
     /* Called once a run, on the fresh plan. New ops go into the plan's arena. */
     bool (*rewrite)(ls_hook *hook, const ls_job *job, ls_plan *plan, ls_error *error);
+    /* Called once a run, on its finished trace. */
+    bool (*amend)(ls_hook *hook, const ls_job *job, ls_trace *trace, ls_error *error);
     /* Called when the hook is set. Returns a device, which the hook owns, to use in its place. */
     ls_device *(*wrap)(ls_hook *hook, ls_device *device, ls_error *error);
     /* Tells the op for which the device's next calls stand; NULL when that op is over. */
@@ -31,6 +33,8 @@ ls_backend *ls_open_device_backend(const ls_backend_config *config, ls_error *er
 /* Takes the device over, even on failure. With `peers`, jobs run that one rank alone. */
 ls_backend *ls_new_device_backend(ls_device *device, ls_peers *peers, ls_error *error);
 
+/* Whether the backend was made here. */
+bool ls_takes_hooks(const ls_backend *backend);
 /* `hook` must outlive its use; NULL removes it. LS_UNSUPPORTED for any other kind of backend. */
 bool ls_set_hook(ls_backend *backend, ls_hook *hook, ls_error *error);
 

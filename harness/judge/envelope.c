@@ -7,6 +7,7 @@
  * an f64 run that last term is nearly the whole bound, and so this is the twin judge too. */
 #include "harness/judge/dropout.h"
 #include "harness/judge/kinks.h"
+#include "harness/judge/narrowness.h"
 #include "harness/judge/references.h"
 #include "reference/base/glob.h"
 #include "reference/number/round.h"
@@ -26,6 +27,7 @@ typedef struct {
     int comparable;       /* how many references were finite wherever the twin is */
     bool may_mismatch;    /* some reference was not, or came near overflowing */
     bool undefined;       /* a correct run may give anything, so a miss is only inconclusive */
+    bool narrowed;        /* it was summed in 16 bits, although reference 0 was not */
 } subject;
 
 typedef struct {
@@ -162,8 +164,10 @@ static bool add_reference(ls_trial *trial, ls_references *references, int varian
             item->spread = fmax(item->spread, distance.error);
             item->nearest = variant == 0 ? distance.error : item->nearest;
         }
-        if (variant == 0 && item->is_gradient)
+        if (variant == 0 && item->is_gradient) {
             check_dtype(trial, item, values.type.dtype);
+            item->narrowed = ls_was_narrowed(trial->job, &item->got, &values);
+        }
     }
     excuse_kinks(all);
     ls_explain_kinks(trial, &all->kinks, &trace->steps[1]);
@@ -264,6 +268,9 @@ static void give_verdict(ls_trial *trial, const ls_references *references, const
             break;
         }
     }
+    for (const subject *item = all->items; item < all->items + all->count; item++)
+        if (item->narrowed && is_within(item))
+            ls_reject_narrowed(trial, &item->got, item->want.x, references->twin_plan.programs[0]);
     const ls_step_record record = sum_up(trial, all, trial->verdict->steps[trial->step]);
     ls_verdict_share(trial->verdict, trial->judge, record.share);
     if (!record.conclusive)

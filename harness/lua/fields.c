@@ -166,3 +166,25 @@ void ls_append_text(lua_State *lua, const char *text) {
     lua_pushstring(lua, text);
     lua_rawseti(lua, -2, (lua_Integer)lua_rawlen(lua, -2) + 1);
 }
+
+ls_args ls_copy_args(lua_State *lua, ls_arena *arena) {
+    ls_args args = {.result = ls_get_type(lua), .name = ls_copy_text(lua, "name", arena)};
+    ls_get_integers(lua, "ints", args.attrs.ints, LS_INT_ATTRS);
+    ls_get_numbers(lua, "reals", args.attrs.reals, LS_REAL_ATTRS);
+    return args;
+}
+
+void ls_set_attrs(lua_State *lua, const ls_attrs *attrs) {
+    lua_createtable(lua, LS_INT_ATTRS, 0);
+    for (int i = 0; i < LS_INT_ATTRS; i++) {
+        lua_pushinteger(lua, attrs->ints[i]);
+        lua_rawseti(lua, -2, i + 1);
+    }
+    lua_setfield(lua, -2, "ints");
+    lua_createtable(lua, LS_REAL_ATTRS, 0);
+    for (int i = 0; i < LS_REAL_ATTRS; i++) {
+        lua_pushnumber(lua, attrs->reals[i]);
+        lua_rawseti(lua, -2, i + 1);
+    }
+    lua_setfield(lua, -2, "reals");
+}

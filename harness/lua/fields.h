@@ -31,6 +31,8 @@ const char *ls_copy_text(lua_State *lua, const char *key, ls_arena *arena);
 /* The list on top of the stack. */
 ls_names ls_copy_list(lua_State *lua, ls_arena *arena);
 ls_names ls_copy_names(lua_State *lua, const char *key, ls_arena *arena);
+/* From the fields `dtype`, `shape`, `name`, `ints` and `reals`. */
+ls_args ls_copy_args(lua_State *lua, ls_arena *arena);
 
 void ls_set_integer(lua_State *lua, const char *key, int64_t value);
 void ls_set_boolean(lua_State *lua, const char *key, bool value);
@@ -38,6 +40,8 @@ void ls_set_text(lua_State *lua, const char *key, const char *text);
 void ls_set_pointer(lua_State *lua, const char *key, void *pointer);
 /* Sets the fields `dtype` and `shape`. */
 void ls_set_type(lua_State *lua, const ls_type *type);
+/* Sets the fields `ints` and `reals`. */
+void ls_set_attrs(lua_State *lua, const ls_attrs *attrs);
 /* Adds to the end of the list. */
 void ls_append_text(lua_State *lua, const char *text);
 

@@ -1,11 +1,11 @@
-harness_sources += files('case_file.c', 'fields.c', 'native_compare.c', 'native_graph.c',
-  'native_job.c', 'native_run.c', 'native_system.c', 'state.c')
-harness_sources += files('native_kernels.c')
+harness_sources += files('case_file.c', 'fault_file.c', 'fields.c', 'native_compare.c',
+  'native_edit.c', 'native_graph.c', 'native_job.c', 'native_kernels.c', 'native_run.c',
+  'native_system.c', 'native_tensor.c', 'state.c')
 
 # The modules of language/, each embedded as the string ls_language_NAME.
-language = ['api', 'assertions', 'cases', 'custom', 'graph', 'job', 'lockstep', 'main', 'manual',
-  'model', 'nn', 'ops', 'options', 'outcome', 'runs', 'sandbox', 'schema', 'sources', 'text']
-language += ['kernels']
+language = ['api', 'assertions', 'cases', 'custom', 'fault', 'fault_call', 'fault_operand',
+  'fault_program', 'graph', 'job', 'kernels', 'lockstep', 'main', 'manual', 'model', 'nn', 'ops',
+  'options', 'outcome', 'runs', 'sandbox', 'schema', 'sources', 'text']
 foreach name : language
   harness_sources += custom_target('language_' + name, input: 'language' / name + '.lua',
     output: 'language_' + name + '.c', capture: true,

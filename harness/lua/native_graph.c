@@ -34,13 +34,6 @@ static ls_site read_site(lua_State *lua, ls_lua_graph *graph) {
     };
 }
 
-static ls_args read_args(lua_State *lua, ls_arena *arena) {
-    ls_args args = {.result = ls_get_type(lua), .name = ls_copy_text(lua, "name", arena)};
-    ls_get_integers(lua, "ints", args.attrs.ints, LS_INT_ATTRS);
-    ls_get_numbers(lua, "reals", args.attrs.reals, LS_REAL_ATTRS);
-    return args;
-}
-
 /* emit(graph, op, values, args, site): a list of {value, dtype, shape}, one for each output. */
 static int emit(lua_State *lua) {
     ls_lua_graph *graph = ls_lua_to_graph(lua, 1);
@@ -51,7 +44,7 @@ static int emit(lua_State *lua) {
     lua_settop(lua, 5);
     builder.site = read_site(lua, graph);
     lua_settop(lua, 4);
-    const ls_args args = read_args(lua, &graph->arena);
+    const ls_args args = ls_copy_args(lua, &graph->arena);
 
     const int n_inputs = (int)lua_rawlen(lua, 3);
     ls_value **inputs = (ls_value **)lua_newuserdatauv(lua, n_inputs * sizeof(ls_value *), 0);

@@ -21,6 +21,18 @@ unsigned ls_lua_to_allowed(lua_State *lua, int index);
  * and `detail` a userdata with all of the ls_failure. */
 void ls_lua_push_failure(lua_State *lua, const ls_failure *failure);
 
+/* A program that a fault is rewriting. */
+typedef struct {
+    ls_program *program;
+    int n_values; /* before the fault added any */
+    bool edited;
+} ls_lua_edit;
+
+/* Pushes {handle, dtype, shape} for a copy of a tensor in host memory. */
+void ls_lua_push_tensor(lua_State *lua, const ls_tensor *tensor);
+/* From such a table. */
+const ls_tensor *ls_lua_to_tensor(lua_State *lua, int index);
+
 /* What a report says of a run besides its verdict. */
 typedef struct {
     const char *source, *precision, *plan;

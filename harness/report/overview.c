@@ -132,6 +132,13 @@ static bool a_fault_escaped(const json_t *record) {
     return false;
 }
 
+static bool has_planted_fault(const json_t *record) {
+    for (size_t i = 0; i < ls_count_parts(record); i++)
+        if (*ls_text_at(json_object_get(ls_part(record, i), "backend"), "planted_fault"))
+            return true;
+    return false;
+}
+
 static bool add_caveats(json_t *caveats, const json_t *record) {
     const json_t *shard = json_object_get(record, "shard");
     bool ok = caveats != NULL;
@@ -149,6 +156,8 @@ static bool add_caveats(json_t *caveats, const json_t *record) {
         ok = ok && add(caveats, json_string(ls_flag_at(record, "strict")
                                                 ? "Unsupported cases count as failures (--strict)."
                                                 : "Unsupported cases were not tested."));
+    if (has_planted_fault(record))
+        ok = ok && add(caveats, json_string("A fault was planted: failures are its doing."));
     if (a_fault_escaped(record))
         ok = ok && add(caveats, json_string("Not every planted fault was caught."));
     const phrase idle = list_idle_judges(record);
@@ -160,8 +169,8 @@ static bool add_caveats(json_t *caveats, const json_t *record) {
 /* The backend's properties that say what was really at work: which cards, which versions, and
  * whether a collective library. */
 static bool is_headline(const char *key) {
-    static const char *const globs[] = {"note",   "gpu?",     "gpu??", "device",
-                                        "driver", "*version", "nccl",  "collectives"};
+    static const char *const globs[] = {"note",     "gpu?", "gpu??",       "device",       "driver",
+                                        "*version", "nccl", "collectives", "planted_fault"};
     for (int i = 0; i < LS_LENGTH(globs); i++)
         if (ls_glob_matches(globs[i], key))
             return true;

@@ -3,6 +3,7 @@
 #define LS_RUNNER_AGENDA_H
 
 #include "harness/runner/discover.h"
+#include "harness/runner/fault_list.h"
 #include "harness/runner/settings.h"
 
 /* A case is chosen if it passes every test that is set. Zeros choose the default suite. */
@@ -27,7 +28,8 @@ typedef struct {
     json_t *listing; /* the case's entry in ls_list_cases, at `index` */
     int index;
     int64_t seed;
-    const char *device; /* the only one to use, or NULL */
+    const char *device;          /* the only one to use, or NULL */
+    const ls_found_fault *fault; /* to plant, or NULL */
 } ls_case_task;
 
 /* The tasks are in the order of files, then of their cases. Callers may reorder or drop them. */

@@ -1,6 +1,7 @@
 /* The process in which Lua and the backend run, so that their crashes cost one case. */
+#include "harness/backend/device_backend.h"
+#include "harness/fault/plant.h"
 #include "harness/json.h"
-#include "harness/lua/case_file.h"
 #include "harness/runner/discover.h"
 #include "harness/runner/protocol.h"
 #include "harness/runner/settings.h"
@@ -114,6 +115,10 @@ static bool load(case_worker *worker, const ls_request *request, ls_error *error
 
 static json_t *answer(case_worker *worker, const ls_request *request) {
     ls_error error;
+    if (request->kind == LS_ASK_FAULT) {
+        json_t *fault = ls_read_fault(request->fault, worker->library, &error);
+        return fault ? json_pack("{s:o}", "fault", fault) : error_reply(&error);
+    }
     if (!load(worker, request, &error))
         return error_reply(&error);
     if (request->kind == LS_ASK_LIST)
@@ -126,7 +131,12 @@ static json_t *answer(case_worker *worker, const ls_request *request) {
     context.judging.evidence = *request->evidence ? request->evidence : NULL;
     if (worker->backend->begin_case)
         worker->backend->begin_case(worker->backend);
-    json_t *result = ls_run_case(worker->file, request->index, &context);
+    json_t *result = *request->fault
+                         ? ls_run_case_with_fault(worker->file, request->index, &context,
+                                                  request->fault, worker->library, &error)
+                         : ls_run_case(worker->file, request->index, &context);
+    if (!result && *request->fault)
+        return error_reply(&error);
     return json_pack("{s:O, s:o, s:o}", "id", id, "result", result, "backend",
                      worker->backend->describe(worker->backend));
 }
@@ -135,8 +145,9 @@ static json_t *greeting(const case_worker *worker) {
     ls_backend *backend = worker->backend;
     if (!backend)
         return json_object();
-    return json_pack("{s:o, s:b}", "backend", backend->describe(backend), "light",
-                     backend->device && !backend->device->gpu);
+    return json_pack("{s:o, s:b, s:b}", "backend", backend->describe(backend), "light",
+                     backend->device && !backend->device->gpu, "plantable",
+                     ls_takes_hooks(backend));
 }
 
 static bool open_backend(case_worker *worker, ls_arena *arena, const ls_worker_settings *settings,

@@ -1,5 +1,6 @@
 #include "harness/runner/command.h"
 
+#include "harness/backend/record.h"
 #include "harness/report/text.h"
 
 #include <errno.h>
@@ -28,6 +29,10 @@ int ls_command_error(const ls_invocation *invocation, const ls_error *error) {
     if (error->status == LS_INVALID)
         return LS_EXIT_MISTAKE;
     return error->status == LS_FAILED ? LS_EXIT_FAILED : LS_EXIT_UNAVAILABLE;
+}
+
+json_t *ls_command_line(const ls_invocation *invocation) {
+    return ls_names_json(&(ls_names){(const char **)invocation->argv, invocation->argc});
 }
 
 static void print_flags(const ls_flag *flags) {

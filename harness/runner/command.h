@@ -5,6 +5,8 @@
 
 #include "harness/runner/names.h"
 
+#include <jansson.h>
+
 enum {
     LS_EXIT_PASSED = 0,
     LS_EXIT_FAILED = 1,      /* a case failed, crashed or timed out */
@@ -56,9 +58,13 @@ bool ls_parse_flags(ls_invocation *invocation, const ls_flag *flags);
 int ls_usage_error(const ls_invocation *invocation, const char *format, ...) LS_PRINTF(2, 3);
 int ls_command_error(const ls_invocation *invocation, const ls_error *error);
 
+/* The whole command line, for a record's "command". NULL when memory is exhausted. */
+json_t *ls_command_line(const ls_invocation *invocation);
+
 int ls_run_command(ls_invocation *invocation);
 int ls_list_command(ls_invocation *invocation);
 int ls_explain_command(ls_invocation *invocation);
+int ls_faults_command(ls_invocation *invocation);
 int ls_new_command(ls_invocation *invocation);
 int ls_report_command(ls_invocation *invocation);
 int ls_diff_command(ls_invocation *invocation);

@@ -92,9 +92,12 @@ static void remove_old_evidence(const ls_out_folder *folder) {
     closedir(runs);
 }
 
-bool ls_publish_record(ls_out_folder *folder, const json_t *record, ls_error *error) {
+bool ls_publish_record(ls_out_folder *folder, const json_t *record, const json_t *faults,
+                       ls_error *error) {
     const int lock = lock_folder(folder->path, true);
-    const bool written = ls_write_report(record, folder->path, error);
+    const bool written =
+        ls_write_report(record, folder->path, error) &&
+        (!faults || ls_write_json_file(faults, folder->path, "faults.json", error));
     if (written)
         remove_old_evidence(folder);
     if (lock >= 0)

@@ -16,8 +16,10 @@ typedef struct {
 
 /* Makes the folders, so that a path that cannot be written is found before any case runs. */
 bool ls_open_out_folder(ls_out_folder *folder, const char *path, ls_error *error);
-/* Writes the report, and then removes the evidence of runs that have ended. */
-bool ls_publish_record(ls_out_folder *folder, const json_t *record, ls_error *error);
+/* Writes the report, and faults.json unless `faults` is NULL. Then removes the evidence of runs
+ * that have ended. */
+bool ls_publish_record(ls_out_folder *folder, const json_t *record, const json_t *faults,
+                       ls_error *error);
 void ls_close_out_folder(ls_out_folder *folder);
 
 #endif

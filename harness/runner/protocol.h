@@ -1,11 +1,13 @@
 /* What passes between the runner and a worker, which is this same program, over one socket.
  *
  * The worker sends a line of JSON when it has started, and one for each request:
- *   greeting      {"backend": description, "light": bool}, or {} if it was told to open no backend
+ *   greeting      {"backend": description, "light": bool, "plantable": bool}, or {} with no backend
  *   LS_ASK_LIST   {"cases": ls_list_cases}
+ *   LS_ASK_FAULT  {"fault": ls_read_fault}
  *   LS_ASK_RUN    {"id": the case that ran, "result": ls_run_case, "backend": description}
  *   any of them   {"error": message, "status": ls_status}
- * A light backend computes in the worker's own process, on its cores.
+ * A light backend computes in the worker's own process, on its cores. A plantable one has its
+ * device there.
  * The worker exits when the runner stops writing. If the runner dies, so does the worker's session.
  */
 #ifndef LS_RUNNER_PROTOCOL_H
@@ -19,11 +21,11 @@ enum { LS_WORKER_SOCKET = 3 };
 
 /* Plain bytes, since a path need not be UTF-8. */
 typedef struct {
-    enum { LS_ASK_GREETING /* never sent */, LS_ASK_LIST, LS_ASK_RUN } kind;
+    enum { LS_ASK_GREETING /* never sent */, LS_ASK_LIST, LS_ASK_FAULT, LS_ASK_RUN } kind;
     int index; /* in the file's list */
     uint64_t seed;
     char path[PATH_MAX], label[PATH_MAX];
-    char evidence[PATH_MAX]; /* may be empty */
+    char evidence[PATH_MAX], fault[PATH_MAX]; /* each may be empty */
 } ls_request;
 
 #endif

@@ -22,6 +22,8 @@ static bool rerun_words(ls_arena *arena, const ls_case_task *task, const ls_run_
         ok =
             ok && add_flag(arena, words, "--id", ls_printed_text(arena, task->id)) &&
             add_flag(arena, words, "--seed", ls_arena_format(arena, "%lld", (long long)task->seed));
+    if (task->fault)
+        ok = ok && add_flag(arena, words, "--fault", task->fault->name);
     ls_worker_settings worker = settings->worker;
     const char *device = task->device;
     if (device)

@@ -1,6 +1,6 @@
 /* lockstep run */
 #include "harness/backend/record.h"
-#include "harness/report/report.h"
+#include "harness/report/record.h"
 #include "harness/runner/out_folder.h"
 #include "harness/runner/progress.h"
 #include "harness/runner/rerun_failed.h"
@@ -9,19 +9,18 @@
 
 #include <string.h>
 
-/* With any --repeat, a seed still is a JSON number that every reader holds exactly. */
-#define MAX_SEED (INT64_C(1) << 52)
 enum { MAX_REPEAT = 1000000 };
 
 typedef struct {
     ls_invocation *invocation;
     ls_case_query query;
     ls_run_settings settings;
-    const char *out;
+    const char *out, *fault_name;
     int64_t seed, repeat;
     bool each_device, fail_fast, rerun_failed;
 
-    json_t *earlier; /* the record that --rerun-failed reads */
+    json_t *earlier;        /* the record that --rerun-failed reads */
+    ls_found_faults faults; /* none, or the one to plant */
     ls_agenda agenda;
     ls_progress progress;
 } run_command;
@@ -34,13 +33,14 @@ static bool parse(run_command *run) {
         {.more = query.rows},
         {"rerun-failed", NULL, "Only what failed in the report in --out, with the same seeds",
          .on = &run->rerun_failed},
-        {"seed", "N", "The first seed (0)", .integer = &run->seed, .max = MAX_SEED},
+        {"seed", "N", "The first seed (0)", .integer = &run->seed, .max = LS_MAX_SEED},
         {"repeat", "N", "Run each case with N consecutive seeds (1)", .integer = &run->repeat,
          .min = 1, .max = MAX_REPEAT},
         {.more = worker.rows},
         {"each-device", NULL, "Run every case on each of --devices alone", .on = &run->each_device},
         {.more = runner.rows},
         {"fail-fast", NULL, "Stop at the first failure", .on = &run->fail_fast},
+        {"fault", "ID", "Plant a bundled fault, or the one in a file", .text = &run->fault_name},
         {"out", "DIR", "Where the reports go (results/latest)", .text = &run->out},
         {0},
     };
@@ -89,9 +89,34 @@ static bool choose(run_command *run, ls_error *error) {
            ls_spread_agenda(&run->agenda, run->seed, run->repeat, &devices, error);
 }
 
+static bool plant(run_command *run, ls_error *error) {
+    if (!run->fault_name)
+        return true;
+    if (!ls_find_faults(&(ls_names){&run->fault_name, 1}, &run->settings, &run->faults, error))
+        return false;
+    for (int i = 0; i < run->agenda.count; i++)
+        run->agenda.tasks[i].fault = run->faults.items;
+    return run->faults.count == 1 ||
+           ls_fail(error, LS_INVALID, "--fault plants one fault, but %s holds %d", run->fault_name,
+                   run->faults.count);
+}
+
+/* Otherwise a pass would seem to say that the cases missed it. */
+static bool check_fault_acted(const run_command *run, const json_t *record, ls_error *error) {
+    const json_t *cases = json_object_get(record, "cases");
+    for (size_t i = 0; i < json_array_size(cases); i++)
+        if (ls_flag_at(json_object_get(json_array_get(cases, i), "fault"), "changed"))
+            return true;
+    return !run->fault_name || ls_report_status(record) != LS_EXIT_PASSED ||
+           ls_fail(error, LS_INVALID, "the fault %s changed nothing in these cases",
+                   run->faults.items->id);
+}
+
 /* Passing on some other backend would only seem to clear the failures. */
-static bool check_same_backend(const run_command *run, const ls_suite *suite, ls_error *error) {
+static bool check_backend(const run_command *run, const ls_suite *suite, ls_error *error) {
     const json_t *before = json_object_get(json_object_get(run->earlier, "backend"), "name");
+    if (run->fault_name && !ls_check_plantable(suite, error))
+        return false;
     return !run->earlier || json_equal(before, json_object_get(ls_suite_backend(suite), "name")) ||
            ls_fail(error, LS_INVALID, "the failures in %s are of the backend %s; give --backend",
                    run->out, json_string_value(before));
@@ -115,7 +140,7 @@ static json_t *run_agenda(run_command *run, const char *evidence, ls_error *erro
                                          error);
     }
     json_t *record = NULL;
-    if (suite && check_same_backend(run, suite, error)) {
+    if (suite && check_backend(run, suite, error)) {
         if (agenda->count)
             ls_show_start(&run->progress, ls_suite_backend(suite),
                           &run->settings.worker.skipped_judges);
@@ -129,11 +154,11 @@ static json_t *run_agenda(run_command *run, const char *evidence, ls_error *erro
 }
 
 static bool add_origin(const run_command *run, json_t *record, ls_error *error) {
-    json_t *command = json_array();
-    for (int i = 0; i < run->invocation->argc; i++)
-        command = ls_json_plus(command, ls_json_text(run->invocation->argv[i]));
     const ls_agenda *agenda = &run->agenda;
-    return (json_object_set_new(record, "command", command) == 0 &&
+    return (json_object_set_new(record, "command", ls_command_line(run->invocation)) == 0 &&
+            (!run->fault_name ||
+             json_object_set_new(json_object_get(record, "backend"), "planted_fault",
+                                 ls_json_text(run->faults.items->id)) == 0) &&
             (!agenda->shard_count ||
              json_object_set_new(record, "shard",
                                  json_pack("{s:i, s:i}", "index", agenda->shard_index, "count",
@@ -147,7 +172,7 @@ static bool run_and_report(run_command *run, int *status, ls_error *error) {
                          ? run_agenda(run, folder.evidence, error)
                          : NULL;
     const bool written =
-        record && add_origin(run, record, error) && ls_publish_record(&folder, record, error);
+        record && add_origin(run, record, error) && ls_publish_record(&folder, record, NULL, error);
     if (record) /* after the report is safe, since a stalled reader can block this */
         ls_show_end(&run->progress, record);
     if (written) {
@@ -156,9 +181,10 @@ static bool run_and_report(run_command *run, int *status, ls_error *error) {
         ls_print_text(stdout, run->out);
         puts("/index.html");
     }
+    const bool ok = written && check_fault_acted(run, record, error);
     json_decref(record);
     ls_close_out_folder(&folder);
-    return written;
+    return ok;
 }
 
 int ls_run_command(ls_invocation *invocation) {
@@ -173,9 +199,10 @@ int ls_run_command(ls_invocation *invocation) {
 
     ls_defer_interrupts();
     int status = LS_EXIT_FAILED;
-    if (!choose(&run, &error) || !run_and_report(&run, &status, &error))
+    if (!choose(&run, &error) || !plant(&run, &error) || !run_and_report(&run, &status, &error))
         status = ls_command_error(invocation, &error);
     ls_free_agenda(&run.agenda);
+    ls_free_faults(&run.faults);
     json_decref(run.earlier);
     return status;
 }

@@ -5,6 +5,8 @@
 #include "harness/judge/judge.h"
 #include "harness/runner/command.h"
 
+/* With any --repeat, a seed still is a JSON number that every reader holds exactly. */
+#define LS_MAX_SEED (INT64_C(1) << 52)
 enum { LS_DEFAULT_TIMEOUT = 120, LS_MAX_JOBS = 256 };
 
 /* What a worker is started with. Zeros mean the defaults. A field that has a row in

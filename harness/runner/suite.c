@@ -92,6 +92,12 @@ const json_t *ls_suite_backend(const ls_suite *suite) {
     return json_object_get(suite->greeting, "backend");
 }
 
+bool ls_check_plantable(const ls_suite *suite, ls_error *error) {
+    return ls_flag_at(suite->greeting, "plantable") ||
+           ls_fail(error, LS_INVALID,
+                   "a fault needs a device in lockstep's own process: no framework or --launcher");
+}
+
 void ls_close_suite(ls_suite *suite) {
     if (!suite)
         return;
@@ -112,6 +118,8 @@ static void ask_to_run(void *context, int number, ls_order *order) {
     if (run->options->evidence)
         snprintf(order->request.evidence, PATH_MAX, "%s/%d", run->options->evidence,
                  run->ordered[number] + 1);
+    if (task->fault)
+        snprintf(order->request.fault, PATH_MAX, "%s", task->fault->path);
     order->device = task->device;
     order->timeout = json_number_value(json_object_get(task->listing, "timeout"));
 }

@@ -25,6 +25,8 @@ typedef struct {
 ls_suite *ls_open_suite(const ls_run_settings *settings, int n_tasks, ls_error *error);
 /* The backend as it described itself before running anything. Borrowed. */
 const json_t *ls_suite_backend(const ls_suite *suite);
+/* Refuses a backend on which no fault can be planted. */
+bool ls_check_plantable(const ls_suite *suite, ls_error *error);
 
 /* A new record, with results in the order of the tasks. If the run was ended or interrupted it has
  * those that finished, and is not "complete". Its "command" and "shard" are left to the caller.

@@ -159,6 +159,21 @@
 ---@class lockstep.NormLayerOptions
 ---@field eps? number Added under the root. Default: 1e-05.
 
+---@class lockstep.FaultFilter
+---@field kind? string|string[] An op's name, or several.
+---@field name? string A glob for `op.name`.
+---@field phase? "forward"|"recompute"|"backward"|"update" The part of the step.
+---@field micro? integer The micro-batch.
+---@field over? "dp"|"tp" A collective's axis of the mesh.
+
+---@class lockstep.Fault
+---@field title string What goes wrong, in one line.
+---@field source? string The address of its public report.
+---@field tags? string[] Cases with the most of these tags are tried first.
+---@field rewrite? fun(program: lockstep.FaultProgram) Gets each rank's training step, in the order of the ranks.
+---@field restore? fun(program: lockstep.FaultProgram) Gets each rank's program that loads a checkpoint.
+---@field ops? table<string, fun(call: lockstep.FaultCall)> Each function is called after the device has run that op.
+
 --- What `require "lockstep"` returns.
 ---@class lockstep.Library
 ---@field nn lockstep.Layers Layers.
@@ -370,6 +385,10 @@ function Library.adamw(settings) end
 --- Every kernel in the op table, for making a case of each.
 ---@return lockstep.Kernel[]
 function Library.kernels() end
+
+--- Declares the [fault](faults.md) of a fault's file. Unstable.
+---@param fault lockstep.Fault
+function Library.fault(fault) end
 
 --- Draws depend only on seed, name, step and index. They are made in f32, then converted.
 ---@class lockstep.Source
@@ -614,5 +633,177 @@ function Layers.merge_heads(x) end
 ---@param mask? lockstep.Tensor
 ---@return lockstep.Tensor
 function Layers.scaled_dot_product_attention(q, k, v, mask) end
+
+--- An op that the device has just run, as a fault sees it. Unstable.
+---@class lockstep.FaultCall
+---@field step integer From 1; 0 outside a job.
+---@field rank integer For a collective, that of its first member.
+---@field attrs table<string, any> The op's attributes, by name.
+---@field inputs lockstep.FaultTensor[] For a collective, one for each member.
+---@field outputs lockstep.FaultTensor[] What the device gave.
+---@field stale lockstep.FaultTensor[] What the outputs' memory held before.
+local FaultCall = {}
+
+--- Makes the device give this in place of an output, counted from 1.
+---@param output integer
+---@param data lockstep.FaultTensor
+function FaultCall:give(output, data) end
+
+--- A tensor of a call, or one made from it with the exact kernels. `+ - * /` work. Unstable.
+---@class lockstep.FaultTensor
+---@field dtype "f32"|"f16"|"bf16"|"f64"|"i64"|"u8" Its element type.
+---@field shape integer[] Its lengths on this rank.
+---@operator add(lockstep.FaultTensor|number): lockstep.FaultTensor
+---@operator sub(lockstep.FaultTensor|number): lockstep.FaultTensor
+---@operator mul(lockstep.FaultTensor|number): lockstep.FaultTensor
+---@operator div(lockstep.FaultTensor|number): lockstep.FaultTensor
+local FaultTensor = {}
+
+--- The first output of [an op](ops.md) on this and the other inputs. `attrs` may also give the result's `dtype` and `shape`.
+---@param op string
+---@param others? lockstep.FaultTensor[]
+---@param attrs? table<string, any>
+---@return lockstep.FaultTensor
+function FaultTensor:apply(op, others, attrs) end
+
+--- Rounded to each of the types in turn.
+---@param dtype "f32"|"f16"|"bf16"|"f64"|"i64"|"u8"
+---@param then_dtype? "f32"|"f16"|"bf16"|"f64"|"i64"|"u8"
+---@return lockstep.FaultTensor
+function FaultTensor:cast(dtype, then_dtype) end
+
+--- Positions from `from` up to `to`, without it, on an axis.
+---@param axis integer
+---@param from integer
+---@param to integer
+---@return lockstep.FaultTensor
+function FaultTensor:slice(axis, from, to) end
+
+--- One of the same type and shape that holds one number.
+---@param value number
+---@return lockstep.FaultTensor
+function FaultTensor:filled(value) end
+
+--- Its elements, as a flat row-major list.
+---@return number[]
+function FaultTensor:values() end
+
+--- The same, with each element's bits as an integer.
+---@return integer[]
+function FaultTensor:bits() end
+
+--- One of the same type and shape that holds these bits.
+---@param bits integer[]
+---@return lockstep.FaultTensor
+function FaultTensor:with_bits(bits) end
+
+--- One rank's program, as a fault sees it. `lockstep explain` prints one. Unstable.
+---@class lockstep.FaultProgram
+---@field rank integer The dp index * tp + the tp index.
+---@field dp integer The job's.
+---@field tp integer The job's.
+---@field micro_batches integer The job's.
+---@field sync string The job's.
+---@field zero integer The job's, or 0.
+---@field sequence boolean The job's.
+---@field half string AMP's type; nil without AMP.
+local FaultProgram = {}
+
+--- The ops that pass the filter, in the order in which they run.
+---@param filter? lockstep.FaultFilter
+---@return lockstep.FaultOp[]
+function FaultProgram:find(filter) end
+
+--- Keeps a value for the next step. No judge sees it.
+---@param key string
+---@param value lockstep.FaultValue
+function FaultProgram:remember(key, value) end
+
+--- What the step before remembered, or zeros, of the type of `like`.
+---@param key string
+---@param like lockstep.FaultValue
+---@return lockstep.FaultValue
+function FaultProgram:recall(key, like) end
+
+--- An op of that program. Unstable.
+---@class lockstep.FaultOp
+---@field kind string As [ops.md](ops.md) names it.
+---@field name string Of a feed or fetch; of the parameter, for an op of its update; or nil.
+---@field phase "forward"|"recompute"|"backward"|"update" The part of the step.
+---@field scope string Its blocks, joined by dots.
+---@field micro integer The micro-batch, from 0.
+---@field over "dp"|"tp" A collective's axis of the mesh; or nil.
+---@field attrs table<string, any> Its attributes, by name.
+---@field inputs lockstep.FaultValue[] From 1.
+---@field outputs lockstep.FaultValue[] From 1.
+local FaultOp = {}
+
+--- New ops go just before this one.
+function FaultOp:before() end
+
+--- New ops go just after this one.
+function FaultOp:after() end
+
+--- Moves it to where new ops go.
+function FaultOp:move() end
+
+--- Changes attributes, or its `name`.
+---@param attrs table<string, any>
+function FaultOp:set(attrs) end
+
+--- Makes it read another value, or what a function makes of the old one.
+---@param input integer
+---@param new lockstep.FaultValue|fun(x: lockstep.FaultValue): lockstep.FaultValue
+function FaultOp:change_input(input, new) end
+
+--- Removes it. Whatever read its first output reads one of its inputs.
+---@param input? integer
+function FaultOp:bypass(input) end
+
+--- A value of that program. `+ - * /` and the calls that make a value add ops. Unstable.
+---@class lockstep.FaultValue
+---@field dtype "f32"|"f16"|"bf16"|"f64"|"i64"|"u8" Its element type.
+---@field shape integer[] Its lengths on this rank.
+---@field producer lockstep.FaultOp The op that writes it.
+---@field split_dp boolean Whether each dp rank has only a part.
+---@field split_tp boolean Whether each tp rank has only a part.
+---@operator add(lockstep.FaultValue|number): lockstep.FaultValue
+---@operator sub(lockstep.FaultValue|number): lockstep.FaultValue
+---@operator mul(lockstep.FaultValue|number): lockstep.FaultValue
+---@operator div(lockstep.FaultValue|number): lockstep.FaultValue
+local FaultValue = {}
+
+--- The first output of [an op](ops.md) on this and the other inputs. `attrs` may also give the result's `dtype` and `shape`.
+---@param op string
+---@param others? lockstep.FaultValue[]
+---@param attrs? table<string, any>
+---@return lockstep.FaultValue
+function FaultValue:apply(op, others, attrs) end
+
+--- Rounded to each of the types in turn.
+---@param dtype "f32"|"f16"|"bf16"|"f64"|"i64"|"u8"
+---@param then_dtype? "f32"|"f16"|"bf16"|"f64"|"i64"|"u8"
+---@return lockstep.FaultValue
+function FaultValue:cast(dtype, then_dtype) end
+
+--- Positions from `from` up to `to`, without it, on an axis.
+---@param axis integer
+---@param from integer
+---@param to integer
+---@return lockstep.FaultValue
+function FaultValue:slice(axis, from, to) end
+
+--- One of the same type and shape that holds one number.
+---@param value number
+---@return lockstep.FaultValue
+function FaultValue:filled(value) end
+
+--- The ops that read it.
+---@return lockstep.FaultOp[]
+function FaultValue:readers() end
+
+--- Makes all its readers read what a function makes of it.
+---@param new fun(x: lockstep.FaultValue): lockstep.FaultValue
+function FaultValue:replace(new) end
 
 return Library

@@ -1,5 +1,6 @@
 -- Writes docs/options.md and the definitions for editors from the declarations that check cases.
 require "lockstep"
+require "fault"
 
 local api = require "api"
 local schema = require "schema"

@@ -1,0 +1,76 @@
+#include "harness/fault/changes.h"
+
+#include "harness/report/record.h"
+#include "reference/base/glob.h"
+#include "reference/base/limits.h"
+
+enum { FORWARD, GRADIENTS, CLIP, UPDATE, STAGES };
+
+static int stage_of(const char *name) {
+    static const struct {
+        const char *glob;
+        int stage;
+    } stages[] = {
+        {"loss", FORWARD},         {"out", FORWARD},         {"value/*", FORWARD},
+        {"relu/*", FORWARD},       {"grad/*", GRADIENTS},    {"local_grad/*", GRADIENTS},
+        {"raw_grad/*", GRADIENTS}, {"clipped_grad/*", CLIP},
+    };
+    for (int i = 0; i < LS_LENGTH(stages); i++)
+        if (ls_glob_matches(stages[i].glob, name))
+            return stages[i].stage;
+    return UPDATE;
+}
+
+bool ls_note_changed_op(ls_changes *changes, const char *op) {
+    if (ls_index_find(&changes->ops, op) >= 0)
+        return true;
+    const char *copy = ls_arena_format(&changes->arena, "%s", op);
+    return copy && ls_index_add(&changes->ops, copy, 0, &changes->arena);
+}
+
+static bool has_equal(const ls_step *step, const ls_piece *piece) {
+    LS_EACH_PIECE(other, step, piece->name)
+        if (other->rank == piece->rank && ls_same_place(other, piece) &&
+            ls_same_type(&other->tensor.type, &piece->tensor.type) &&
+            ls_first_difference(&other->tensor, &piece->tensor) < 0)
+            return true;
+    return false;
+}
+
+/* Notes the pieces of one stage that `other` lacks, or has with other bits. */
+static bool note_stage(ls_changes *changes, int number, int stage, const ls_step *step,
+                       const ls_step *other, bool *found) {
+    for (const ls_piece *piece = step->pieces; piece < step->pieces + step->n_pieces; piece++) {
+        if (stage_of(piece->name) != stage || has_equal(other, piece))
+            continue;
+        *found = true;
+        const char *key = ls_arena_format(&changes->arena, "%d %s", number, piece->name);
+        if (!key || !ls_index_add(&changes->tensors, key, 0, &changes->arena))
+            return false;
+    }
+    return true;
+}
+
+bool ls_note_changed_run(ls_changes *changes, const ls_trace *sound, const ls_trace *faulty) {
+    bool found = false;
+    for (int step = 0; step <= sound->n_steps && !found; step++) {
+        const ls_step *a = &sound->steps[step], *b = &faulty->steps[step];
+        for (int stage = 0; stage < STAGES && !found; stage++)
+            if (!note_stage(changes, step, stage, a, b, &found) ||
+                !note_stage(changes, step, stage, b, a, &found))
+                return false;
+    }
+    return true;
+}
+
+bool ls_changed_anything(const ls_changes *changes) {
+    return changes->ops.count > 0 || changes->tensors.count > 0;
+}
+
+bool ls_names_a_change(const ls_changes *changes, const json_t *failure) {
+    char key[4 * LS_MAX_NAME];
+    snprintf(key, sizeof key, "%lld %s", (long long)ls_integer_at(failure, "step"),
+             ls_text_at(failure, "tensor"));
+    return ls_index_find(&changes->ops, ls_text_at(failure, "op")) >= 0 ||
+           ls_index_find(&changes->tensors, key) >= 0;
+}

@@ -1,0 +1,3 @@
+harness_sources += files('changes.c', 'plant.c', 'spoiled_device.c')
+harness_tests += {'name': 'faults', 'runs_program': true,
+  'sources': files('tests/test_faults.c', '../runner/tests/scratch.c')}

@@ -1,0 +1,175 @@
+#include "harness/lua/fault_file.h"
+
+#include "harness/backend/record.h"
+#include "harness/lua/fields.h"
+#include "harness/lua/objects.h"
+
+#include <string.h>
+
+struct ls_fault {
+    const char *path, *library;
+    void (*body)(ls_fault *fault, void *data);
+    void *data;
+
+    lua_State *lua;
+    ls_arena arena;
+    ls_names wrapped;
+    json_t *description;
+};
+
+/* Pushes a function of fault.lua. */
+static void push_function(lua_State *lua, const char *name) {
+    ls_lua_require(lua, "fault");
+    lua_getfield(lua, -1, name);
+}
+
+static int load_and_use(lua_State *lua) {
+    ls_fault *fault = lua_touserdata(lua, 1);
+    push_function(lua, "load");
+    lua_pushstring(lua, fault->path);
+    lua_pushstring(lua, fault->library);
+    lua_pushliteral(lua, LS_FAULT_STATE);
+    lua_call(lua, 3, 1);
+    if (lua_isnil(lua, -1)) {
+        fault->body(NULL, fault->data);
+        return 0;
+    }
+    fault->lua = lua;
+    fault->wrapped = ls_copy_names(lua, "wrapped", &fault->arena);
+    const ls_names tags = ls_copy_names(lua, "tags", &fault->arena);
+    const char *title = ls_get_text(lua, "title"), *source = ls_get_text(lua, "source");
+    fault->description =
+        json_pack("{s:o, s:o, s:o}", "title", ls_json_text(title), "source",
+                  source ? ls_json_text(source) : json_null(), "tags", ls_names_json(&tags));
+    if (!fault->description)
+        return luaL_error(lua, "out of memory");
+    fault->body(fault, fault->data);
+    return 0;
+}
+
+bool ls_with_fault(const char *path, const char *library, void (*body)(ls_fault *fault, void *data),
+                   void *data, ls_error *error) {
+    ls_fault fault = {path, library, body, data};
+    const bool ok = ls_with_lua(&(ls_session){0}, load_and_use, &fault, error);
+    json_decref(fault.description);
+    ls_arena_free(&fault.arena);
+    return ok;
+}
+
+json_t *ls_fault_description(const ls_fault *fault) {
+    return fault->description;
+}
+
+static bool call_protected(const ls_fault *fault, lua_CFunction function, void *data,
+                           ls_error *error) {
+    lua_State *lua = fault->lua;
+    lua_pushcfunction(lua, function);
+    lua_pushlightuserdata(lua, data);
+    if (lua_pcall(lua, 1, 0, 0) == LUA_OK)
+        return true;
+    ls_error_set(error, LS_INVALID, "%s", lua_tostring(lua, -1));
+    lua_pop(lua, 1);
+    return false;
+}
+
+typedef struct {
+    const char *function; /* the fault's: rewrite or restore */
+    const ls_job *job;
+    int rank;
+    ls_lua_edit edit;
+} rewriting;
+
+static int rewrite_in_lua(lua_State *lua) {
+    static const char *const syncs[] = {"placement", "buckets", "manual"};
+    rewriting *task = lua_touserdata(lua, 1);
+    const ls_job *job = task->job;
+    push_function(lua, "rewrite");
+    lua_pushstring(lua, task->function);
+    lua_newtable(lua);
+    ls_set_pointer(lua, "edit", &task->edit);
+    ls_set_integer(lua, "rank", task->rank);
+    ls_set_integer(lua, "dp", job->parallel.dp);
+    ls_set_integer(lua, "tp", job->parallel.tp);
+    ls_set_integer(lua, "micro_batches", job->accumulate.count);
+    ls_set_text(lua, "sync", syncs[job->parallel.sync]);
+    ls_set_integer(lua, "zero", job->parallel.zero);
+    ls_set_boolean(lua, "sequence", job->parallel.sequence);
+    if (job->amp.level != LS_NO_AMP)
+        ls_set_text(lua, "half", ls_dtype_name(job->amp.dtype));
+    lua_call(lua, 2, 0);
+    return 0;
+}
+
+static bool rewrite_program(ls_fault *fault, rewriting task, ls_program *program, bool *edited,
+                            ls_error *error) {
+    if (!program)
+        return true;
+    task.edit = (ls_lua_edit){program, program->n_values};
+    if (!call_protected(fault, rewrite_in_lua, &task, error))
+        return false;
+    *edited |= task.edit.edited;
+    return !task.edit.edited || ls_verify(program, error) ||
+           ls_fail_within(error, "%s:1: the verifier refuses the program that `%s` left",
+                          fault->path, task.function);
+}
+
+bool ls_rewrite_plan(ls_fault *fault, const ls_job *job, ls_plan *plan, bool *edited,
+                     ls_error *error) {
+    for (int rank = 0; rank < ls_job_ranks(job); rank++)
+        if (!rewrite_program(fault, (rewriting){"rewrite", job, rank}, plan->programs[rank], edited,
+                             error) ||
+            !rewrite_program(fault, (rewriting){"restore", job, rank}, plan->restores[rank], edited,
+                             error))
+            return false;
+    return true;
+}
+
+bool ls_fault_wraps(const ls_fault *fault, const char *op) {
+    for (int i = 0; i < fault->wrapped.count; i++)
+        if (strcmp(fault->wrapped.items[i], op) == 0)
+            return true;
+    return false;
+}
+
+typedef struct {
+    int step;
+    const ls_work *work;
+    const ls_tensor *stale;
+} spoiling;
+
+static void set_tensors(lua_State *lua, const char *key, const ls_tensor *tensors, int count) {
+    lua_createtable(lua, count, 0);
+    for (int i = 0; i < count; i++) {
+        ls_lua_push_tensor(lua, &tensors[i]);
+        lua_rawseti(lua, -2, i + 1);
+    }
+    lua_setfield(lua, -2, key);
+}
+
+/* fault_call.lua has checked that each replacement has its output's type. */
+static int spoil_in_lua(lua_State *lua) {
+    const spoiling *task = lua_touserdata(lua, 1);
+    const ls_work *work = task->work;
+    push_function(lua, "spoil");
+    lua_newtable(lua);
+    ls_set_text(lua, "kind", work->def->name);
+    ls_set_integer(lua, "step", task->step);
+    ls_set_integer(lua, "rank", work->ranks[0]);
+    ls_set_attrs(lua, &work->attrs);
+    set_tensors(lua, "inputs", work->inputs, work->n_inputs);
+    set_tensors(lua, "outputs", work->outputs, work->n_outputs);
+    set_tensors(lua, "stale", task->stale, work->n_outputs);
+    lua_call(lua, 1, 1);
+    for (int i = 0; i < work->n_outputs; i++) {
+        const ls_tensor *output = &work->outputs[i];
+        if (lua_rawgeti(lua, -1, i + 1) == LUA_TTABLE)
+            memcpy(output->data, ls_lua_to_tensor(lua, -1)->data, ls_bytes(&output->type));
+        lua_pop(lua, 1);
+    }
+    return 0;
+}
+
+bool ls_spoil_work(ls_fault *fault, int step, const ls_work *work, const ls_tensor *stale,
+                   ls_error *error) {
+    return call_protected(fault, spoil_in_lua, &(spoiling){step, work, stale}, error);
+}
