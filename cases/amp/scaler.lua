@@ -42,6 +42,17 @@ ls.case("only overflows in a row shrink a patient scaler", {tags = tags}, functi
   t:equal(history(run, "scale", 5), {64, 64, 64, 16, 16})
 end)
 
+-- Whether the scale stops at 1 is the backend's convention, to which the update judge holds it.
+ls.case("training goes on after the scale has shrunk to 1", {tags = tags}, function(t)
+  local param = "layer1.fc.bias"
+  local run = t:train{
+    model = mlp(), steps = 3, optimizer = ls.sgd{lr = 0.01}, amp = scaled{init = 2},
+    overflow = {{step = 1, param = param}, {step = 2, param = param}},
+  }
+  t:equal(history(run, "scale", 1), {1})
+  t:equal(history(run, "updates", 3), {0, 0, 1})
+end)
+
 ls.case("a skipped step changes neither weights nor optimizer state", {
   tags = tags, matrix = {optimizer = {"momentum", "adamw"}},
 }, function(t, p)

@@ -25,3 +25,14 @@ ls.case("a resumed run equals the unbroken one", {
   if job.amp and job.amp.loss_scale then state[#state + 1] = "scale" end
   t:identical(t:train(job, {restart_after = 2}), t:train(job), state)
 end)
+
+-- By then the scale has grown, and the second overflow shrinks it only if the first is remembered.
+ls.case("a restart between two overflows loses neither", {tags = {"resume", "scaler"}}, function(t)
+  local param = "layer0.fc.bias"
+  local job = {
+    model = mlp(), steps = 4, optimizer = ls.momentum{lr = 0.01},
+    amp = {dtype = "f16", loss_scale = {init = 64, grow_after = 1, shrink_after = 2}},
+    overflow = {{step = 2, param = param}, {step = 3, param = param}},
+  }
+  t:identical(t:train(job, {restart_after = 2}), t:train(job), {"weight/*", "state/*", "scale"})
+end)

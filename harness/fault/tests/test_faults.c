@@ -151,6 +151,13 @@ START_TEST(a_fault_must_exist_and_have_a_device) {
 }
 END_TEST
 
+START_TEST(the_manual_s_faults_are_located) {
+    shell(0, "awk '/^```/ { file = /lua fault/ ? \"fault\" ++count \".lua\" : \"\"; next } "
+             "file { print > file }' \"$LOCKSTEP_SOURCE/docs/faults.md\"");
+    assert_contains(shell(0, FAULTS "--fault . --tags ops"), "2 of 2 faults caught, 2 located");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     use_scratch_folders(tests);
     tcase_add_test(tests, a_rewrite_is_caught_and_located);
@@ -163,5 +170,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_sum_that_passed_through_16_bits_is_seen_in_any_job, 0,
                         LS_LENGTH(summed_in_f32));
     tcase_add_loop_test(tests, a_mistake_in_a_fault_is_an_error, 0, LS_LENGTH(mistakes));
+    tcase_add_test(tests, the_manual_s_faults_are_located);
     tcase_add_test(tests, a_fault_must_exist_and_have_a_device);
 }
