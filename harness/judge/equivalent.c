@@ -124,9 +124,11 @@ static ls_trace *take_step(comparison *sides, const side *one, int variant) {
                     &sides->arena, sides->error))
         return NULL;
     const ls_step *from = &sides->a.run->trace->steps[sides->step - 1];
-    const ls_execution execution = {&one->job,           &plan,        sides->device,
-                                    .step = sides->step, .from = from, .masks = &one->masks,
-                                    .from_masters = true};
+    /* With a fresh velocity at every step, momentum would pass for a's plain descent. */
+    const ls_step *own = &one->run->trace->steps[sides->step - 1];
+    const ls_execution execution = {
+        &one->job,    &plan,          sides->device,        .step = sides->step,
+        .from = from, .or_from = own, .masks = &one->masks, .from_masters = true};
     return ls_execute(&execution, sides->error);
 }
 

@@ -41,9 +41,10 @@ typedef struct {
     bool one_rank;
     int rank;
     /* For judges: run just step `step`, from the state in `from`, taking masks from `masks`. It
-     * becomes step 1 of the trace. State that `from` lacks starts as the job's does. */
+     * becomes step 1 of the trace. State that `from` lacks comes from `or_from`, or else starts as
+     * the job's does. */
     int step;
-    const ls_step *from, *masks;
+    const ls_step *from, *or_from, *masks;
     /* For judges: take param/NAME from weight/NAME, the master, where `from` has one. */
     bool from_masters;
 } ls_execution;

@@ -72,6 +72,8 @@ static bool earlier_state(ls_feeder *feeder, const char *name, const ls_type *ty
         return ls_out_of_memory(error);
     if (execution->from && ls_step_find(execution->from, name))
         return ls_step_gather(execution->from, name, tensor, &feeder->arena, error);
+    if (execution->or_from && ls_step_find(execution->or_from, name))
+        return ls_step_gather(execution->or_from, name, tensor, &feeder->arena, error);
 
     const bool rounded_master = execution->policy && execution->policy->masters_after_rounding &&
                                 ls_after_prefix(name, "weight/");

@@ -72,6 +72,15 @@ ls.case("fail: weight/", function(t)
   t:equivalent(t:train(job), t:train(job, faster)) -- here
 end)
 
+ls.case("fail: the jobs differ in weight/", function(t)
+  local with_velocity = t:train(job, {optimizer = ls.momentum{lr = 0.1}})
+  t:equivalent(t:train(job), with_velocity) -- here
+end)
+
+ls.case("pass: momentum that keeps nothing is plain descent", function(t)
+  t:equivalent(t:train(job), t:train(job, {optimizer = ls.momentum{lr = 0.1, momentum = 0}}))
+end)
+
 ls.case("fail: at [2], got 2, want 3", function(t)
   t:equal({1, 2}, {1, 3}) -- here
 end)
