@@ -37,9 +37,9 @@ static void print_each(const char *start, const json_t *texts, size_t most) {
 
 static bool publish(const json_t *record, const char *folder, ls_error *error) {
     json_t *overview = ls_overview(record);
-    const int lock = overview ? ls_lock_report_folder(folder, error) : -1;
-    const bool ok =
-        overview ? lock >= 0 && ls_write_report(record, folder, error) : ls_out_of_memory(error);
+    bool ok = overview ? ls_make_folder(folder, error) : ls_out_of_memory(error);
+    const int lock = ok ? ls_lock_folder(folder, true) : -1;
+    ok = ok && ls_write_report(record, folder, error);
     if (lock >= 0)
         close(lock);
     if (ok) {

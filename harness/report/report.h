@@ -11,9 +11,10 @@
 /* Sets the record's "summary" from its cases. False only when memory is exhausted. */
 bool ls_summarize(json_t *record, ls_error *error);
 
-/* Makes the folder if need be, and waits until no other writer holds it. Closing the descriptor
- * lets go; -1 is a failure. A file system without locks gives a descriptor that holds nothing. */
-int ls_lock_report_folder(const char *folder, ls_error *error);
+/* Holds a folder against other writers until the descriptor is closed; -1, with errno, is a
+ * failure. Where the file system has no locks, a caller that would wait goes on without one, and
+ * one that only tries gets -1. */
+int ls_lock_folder(const char *folder, bool wait);
 /* Writes report.json, junit.xml, summary.md and index.html into `folder`, which is made if need
  * be. All are written in full under temporary names before any is renamed, so a kill or a full disk
  * never tears a file. The caller holds the folder's lock. */

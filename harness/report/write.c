@@ -53,15 +53,13 @@ bool ls_make_folder(const char *folder, ls_error *error) {
     return true;
 }
 
-int ls_lock_report_folder(const char *folder, ls_error *error) {
-    if (!ls_make_folder(folder, error))
-        return -1;
+int ls_lock_folder(const char *folder, bool wait) {
     const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor < 0)
-        cannot_write(folder, errno, error);
-    else
-        flock(descriptor, LOCK_EX);
-    return descriptor;
+    if (descriptor < 0 ||
+        TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | (wait ? 0 : LOCK_NB))) == 0 || wait)
+        return descriptor;
+    close(descriptor);
+    return -1;
 }
 
 static bool write_temporary(const paths *path, ls_format *print, const json_t *json,

@@ -5,26 +5,13 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <ftw.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 enum { ROOM_FOR_NAMES = 512 }; /* in a path, below the folder */
-
-/* Returns a descriptor, or -1. Where the file system has no locks, a caller that would wait goes on
- * without one, and one that only tries gets -1. */
-static int lock_folder(const char *path, bool wait) {
-    const int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor < 0 ||
-        TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | (wait ? 0 : LOCK_NB))) == 0 || wait)
-        return descriptor;
-    close(descriptor);
-    return -1;
-}
 
 static void evidence_root(const ls_out_folder *folder, char root[PATH_MAX]) {
     snprintf(root, PATH_MAX, "%s/evidence", folder->path);
@@ -45,7 +32,7 @@ static bool claim_evidence(ls_out_folder *folder) {
         if (errno != EEXIST)
             return false;
     }
-    folder->claim = lock_folder(folder->evidence, true);
+    folder->claim = ls_lock_folder(folder->evidence, true);
     return folder->claim >= 0;
 }
 
@@ -57,7 +44,7 @@ bool ls_open_out_folder(ls_out_folder *folder, const char *path, ls_error *error
         error->status = LS_INVALID;
         return false;
     }
-    const int lock = lock_folder(path, true);
+    const int lock = ls_lock_folder(path, true);
     const bool ok = (lock >= 0 && claim_evidence(folder)) ||
                     ls_fail(error, LS_INVALID, "cannot write in %s: %s", path, strerror(errno));
     if (lock >= 0)
@@ -83,7 +70,7 @@ static void remove_old_evidence(const ls_out_folder *folder) {
     for (const struct dirent *entry = readdir(runs); entry; entry = readdir(runs)) {
         snprintf(path, sizeof path, "%s/%s", root, entry->d_name);
         const bool ours = ls_glob_matches("run-????????T??????Z-*", entry->d_name);
-        const int claim = ours ? lock_folder(path, false) : -1;
+        const int claim = ours ? ls_lock_folder(path, false) : -1;
         if (claim >= 0) {
             nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
             close(claim);
@@ -94,7 +81,7 @@ static void remove_old_evidence(const ls_out_folder *folder) {
 
 bool ls_publish_record(ls_out_folder *folder, const json_t *record, const json_t *faults,
                        ls_error *error) {
-    const int lock = lock_folder(folder->path, true);
+    const int lock = ls_lock_folder(folder->path, true);
     const bool written =
         ls_write_report(record, folder->path, error) &&
         (!faults || ls_write_json_file(faults, folder->path, "faults.json", error));
@@ -110,7 +97,7 @@ void ls_close_out_folder(ls_out_folder *folder) {
         return;
     char root[PATH_MAX];
     evidence_root(folder, root);
-    const int lock = lock_folder(folder->path, true);
+    const int lock = ls_lock_folder(folder->path, true);
     rmdir(folder->evidence); /* each only if it is empty */
     rmdir(root);
     close(folder->claim);
