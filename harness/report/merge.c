@@ -21,6 +21,10 @@ static long long shard_field(const json_t *part, const char *key) {
     return shard ? ls_integer_at(shard, key) : 1;
 }
 
+static const char *selection_of(const json_t *part) {
+    return ls_text_at(json_object_get(part, "shard"), "selection");
+}
+
 static const char *name_of(const json_t *part, const char *what) {
     return ls_text_at(json_object_get(part, what), "name");
 }
@@ -113,6 +117,12 @@ static bool check_fellow_shards(const merger *in, size_t index) {
             return ls_fail(in->error, LS_INVALID, "the shards of %s come from lockstep %s and %s",
                            ls_part_label(part), ls_text_at(fellow, "lockstep"),
                            ls_text_at(part, "lockstep"));
+        if (strcmp(selection_of(fellow), selection_of(part)) != 0)
+            return ls_fail(in->error, LS_INVALID,
+                           "shards %lld and %lld of %s did not select the same cases, so some may "
+                           "be in none; give all shards the same files and flags",
+                           shard_field(fellow, "index"), shard_field(part, "index"),
+                           ls_part_label(part));
     }
     return true;
 }

@@ -4,6 +4,7 @@
 #include "harness/runner/pool.h"
 #include "harness/runner/quote.h"
 #include "harness/runner/signals.h"
+#include "reference/number/random.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -129,6 +130,7 @@ static bool consider(agenda_maker *maker, const ls_case_query *query, const ls_c
         return true;
     }
     const int position = maker->chosen++;
+    agenda->selection = ls_hash_text(agenda->selection, task->id);
     if (agenda->shard_count && position % agenda->shard_count != agenda->shard_index - 1)
         return true;
     return ls_add_task(agenda, task, error);

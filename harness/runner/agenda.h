@@ -38,6 +38,7 @@ typedef struct {
     int count;
     int slow_left_out;
     int shard_index, shard_count; /* 0 without a shard */
+    uint64_t selection;           /* a hash of the ids that were chosen, in all shards */
     ls_arena arena;
     json_t *listings;
 } ls_agenda;

@@ -155,14 +155,16 @@ static json_t *run_agenda(run_command *run, const char *evidence, ls_error *erro
 
 static bool add_origin(const run_command *run, json_t *record, ls_error *error) {
     const ls_agenda *agenda = &run->agenda;
+    char selection[17];
+    snprintf(selection, sizeof selection, "%016llx", (unsigned long long)agenda->selection);
     return (json_object_set_new(record, "command", ls_command_line(run->invocation)) == 0 &&
             (!run->fault_name ||
              json_object_set_new(json_object_get(record, "backend"), "planted_fault",
                                  ls_json_text(run->faults.items->id)) == 0) &&
             (!agenda->shard_count ||
              json_object_set_new(record, "shard",
-                                 json_pack("{s:i, s:i}", "index", agenda->shard_index, "count",
-                                           agenda->shard_count)) == 0)) ||
+                                 json_pack("{s:i, s:i, s:s}", "index", agenda->shard_index, "count",
+                                           agenda->shard_count, "selection", selection)) == 0)) ||
            ls_out_of_memory(error);
 }
 

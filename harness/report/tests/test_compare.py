@@ -126,6 +126,19 @@ class Merge(ReportTest):
         merged = self.merge(shard(1, 2, backend=GPU), stand_in, status=1)
         self.assertEqual(len(merged["missing"]), 2)
 
+    def test_shards_that_divided_different_cases_are_refused(self) -> None:
+        (self.folder / "a.lua").write_text(
+            'require("lockstep").case("c", {matrix = {n = {1, 2, 3, 4}}}, '
+            "function(t) t:check(true) end)"
+        )
+        run_shard = "run", "a.lua", "--backend", "cpu", "--shard"
+        self.lockstep(*run_shard, "1/2", "--out", "first")
+        self.lockstep(*run_shard, "2/2", "--out", "second")
+        self.assertIn("4 passed", self.lockstep("merge", "first", "second"))
+        self.lockstep(*run_shard, "2/2", "--filter", "n=1", "--filter", "n=2", "--out", "second")
+        output = self.lockstep("merge", "first", "second", status=2)
+        self.assertIn("shards 1 and 2 of cpu did not select the same cases", output)
+
     def test_an_interrupted_shard_leaves_the_whole_incomplete(self) -> None:
         self.assertFalse(self.merge(shard(1, 2), shard(2, 2, complete=False), status=1)["complete"])
 
