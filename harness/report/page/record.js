@@ -33,12 +33,17 @@ function cellKey(precision, plan) {
   return JSON.stringify([precision, plan]);
 }
 
-// -1 when no judge ran.
+// Correct rounding alone uses all of these judges' bounds, so they say nothing until they fail.
+const TIGHT_JUDGES = ["audit", "update"];
+
+// -1 when no judge has a margin to show.
 function largestShare(runs) {
   let largest = -1;
   for (const run of runs) {
-    for (const judge of Object.values(run.judges ?? {})) {
-      if (judge.ran && judge.share !== undefined) largest = Math.max(largest, real(judge.share));
+    for (const [name, judge] of Object.entries(run.judges ?? {})) {
+      if (!judge.ran || judge.share === undefined) continue;
+      const share = real(judge.share);
+      if (!(TIGHT_JUDGES.includes(name) && share <= 1)) largest = Math.max(largest, share);
     }
   }
   return Number.isNaN(largest) ? Infinity : largest;

@@ -33,8 +33,8 @@ function showCoverage() {
   if (kinds.length === 0) return;
   const axis = (index, rank) =>
     [...new Set(kinds.map((kind) => kind[index]))].sort((a, b) => rank(a) - rank(b) || a.localeCompare(b));
-  const precisions = axis(0, (name) => ["f64", "f32", "f16", "bf16"].indexOf(name.split(" ")[0]));
-  const plans = axis(1, (name) => (name === "single" ? 0 : name.split(" ").length));
+  const precisions = axis(0, (name) => -["bf16", "f16", "f32", "f64"].indexOf(name.split(" ")[0]));
+  const plans = axis(1, (name) => (name === "kernel" ? -1 : name === "single" ? 0 : name.split(" ").length));
   for (const [label, group] of groupBy(entries, (entry) => [entry.label])) {
     const cells = groupBy(group, (entry) => entry.cells);
     const row = (precision) => plans.map((plan) => cellKey(precision, plan)).map((key) => gridCell(label, key, cells.get(key)));

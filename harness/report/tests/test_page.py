@@ -70,6 +70,19 @@ class Page(ReportTest):
         self.assertEqual(self.browser.texts("#rows .meter"), ["40\N{MULTIPLICATION SIGN}", "20%"])
         self.assertEqual(self.browser.texts("#rows .title"), ["amp/a.lua::b", "amp/a.lua::a[dp=2]"])
 
+    def test_a_bound_that_rounding_fills_shows_only_when_it_is_passed(self) -> None:
+        def audited(share: float) -> list[Json]:
+            return [run() | {"judges": run()["judges"] | {"audit": {"ran": True, "share": share}}}]
+
+        self.open(record(case("a", runs=audited(1)), case("b", "fail", runs=audited(3))))
+        self.assertEqual(self.browser.texts("#rows .meter"), ["3\N{MULTIPLICATION SIGN}", "20%"])
+
+    def test_the_grid_starts_with_kernels_and_ends_with_integers(self) -> None:
+        runs = [run("i64", "kernel"), run("bf16 O1", "tp2"), run("f16", "dp2"), run("f64")]
+        self.open(record(case("a", runs=runs)))
+        headings = ["", "kernel", "single", "dp2", "tp2", "f64", "f16", "bf16 O1", "i64"]
+        self.assertEqual(self.browser.texts(".grid th"), headings)
+
     def test_the_grid_counts_and_filters(self) -> None:
         split = [run("f16 O1", "dp2"), run("f16 O1", "dp2"), run()]
         self.open(record(case("a"), case("b", runs=split), case("c", "fail", runs=split[:1])))
