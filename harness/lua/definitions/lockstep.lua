@@ -343,7 +343,7 @@ function Library.reshape(x, shape) end
 ---@return lockstep.Tensor
 function Library.transpose(x, a, b) end
 
---- Elements `from` to `to - 1` of an axis.
+--- Elements `from` to `to - 1` of an axis. Negative places count from its end.
 ---@param x lockstep.Tensor
 ---@param axis integer
 ---@param from integer
@@ -394,7 +394,7 @@ function Library.fault(fault) end
 ---@class lockstep.Source
 local Source = {}
 
---- A value in a model. `+ - * /` and unary `-` broadcast; a number takes the tensor's type.
+--- A value in a model. `+ - * /` and unary `-` broadcast. A number or an i64 tensor takes the other side's floating type, or else the job's.
 ---@class lockstep.Tensor
 ---@operator unm: lockstep.Tensor
 ---@operator add(lockstep.Tensor|number): lockstep.Tensor

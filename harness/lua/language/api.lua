@@ -47,7 +47,7 @@ local function refuse_unknown(owner, key)
     for _, member in ipairs(list) do names[#names + 1] = member[1] end
   end
   outcome.mistake("%s has no %s%s", owner.noun or owner.label, text.show(key),
-    text.suggest(key, names))
+    owner.advise and owner.advise(key) or text.suggest(key, names))
 end
 
 --- A table of functions, such as `ls`. Users get `namespace.public`.
@@ -60,6 +60,9 @@ function api.namespace(name, label, meaning)
   function namespace.define(declared)
     local run, full_name = register(namespace, declared), label .. "." .. declared[1]
     namespace.public[declared[1]] = native.entry(function(...)
+      if rawequal(namespace.public, (...)) then
+        outcome.mistake("call %s with a dot: %s(...)", declared[1], full_name)
+      end
       return run(check_arguments(declared, full_name, ...))
     end)
   end
@@ -68,7 +71,8 @@ function api.namespace(name, label, meaning)
 end
 
 --- A class is a kind whose values are opaque to users. Checking one gives its private state, and
---- `wrap` makes one from a state. `label` is the variable that the manual uses for it.
+--- `wrap` makes one from a state. `label` is the variable that the manual uses for it. A class may
+--- add `describe(state)`, and `advise(key)` for the end of the message about an unknown member.
 function api.class(name, label, noun, meaning)
   local class = new_owner(name, label, meaning)
   local states, methods = setmetatable({}, {__mode = "k"}), {}

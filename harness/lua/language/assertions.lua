@@ -90,6 +90,9 @@ Test.define{"equal", "Two Lua values, or tables of them, are equal. Any NaN equa
     {"message", schema.string, optional = true}},
   run = function(_, got, want, remark)
     if got == nil and want == nil then outcome.mistake("t:equal: both values are nil") end
+    if Run.fits(got) or Run.fits(want) then
+      outcome.mistake("t:equal compares Lua values; use run:values, or t:identical for two runs")
+    end
     local path, a, b = difference(got, want)
     if not path then return outcome.asserted() end
     local message = ("%sgot %s, want %s"):format(remark and remark .. ": " or "", text.show(got),

@@ -9,11 +9,17 @@ local graph = {}
 
 -- Its state is {graph, value, dtype, shape, backward_of}.
 local Tensor = api.class("Tensor", "x", "a tensor",
-  "A value in a model. `+ - * /` and unary `-` broadcast; a number takes the tensor's type.")
+  "A value in a model. `+ - * /` and unary `-` broadcast. A number or an i64 tensor takes the "
+    .. "other side's floating type, or else the job's.")
 graph.Tensor = Tensor
 
 function Tensor.describe(x)
   return "tensor " .. x.dtype .. text.shape(x.shape)
+end
+
+function Tensor.advise(key)
+  if type(key) ~= "string" then return "; use ls.slice" end
+  return type(rawget(api.ls.public, key)) == "function" and ("; use ls.%s(x, ...)"):format(key)
 end
 
 function graph.new(dtype)
@@ -125,9 +131,17 @@ Tensor.define{"shape", "The global lengths of all axes.",
 
 local operand = schema.either(Tensor, schema.real)
 
-local function scalar_like(x, number)
-  local dtype = x.dtype == "i64" and x.graph.dtype or x.dtype
-  return graph.emit(x.graph, "fill", {}, {reals = {number}, dtype = dtype})
+--- Two operands as floating tensors. A number or an i64 tensor, such as a mask, takes the other's
+--- type, or else the job's.
+function graph.floating(a, b)
+  local function float_type(x) return type(x) == "table" and x.dtype ~= "i64" and x.dtype end
+  local g = (type(a) == "table" and a or b).graph
+  local dtype = float_type(a) or float_type(b) or g.dtype
+  local function convert(x)
+    if type(x) == "number" then return graph.emit(g, "fill", {}, {reals = {x}, dtype = dtype}) end
+    return float_type(x) and x or graph.apply("cast", {x}, {dtype = dtype, shape = x.shape})
+  end
+  return convert(a), (convert(b))
 end
 
 Tensor.operators = {"unm: " .. Tensor.annotation}
@@ -138,9 +152,7 @@ for _, op in ipairs(text.sorted_keys(SYMBOLS)) do
   Tensor.metatable["__" .. op] = function(a, b)
     a = operand.check(a, "the left side of " .. symbol)
     b = operand.check(b, "the right side of " .. symbol)
-    if type(a) == "number" then a = scalar_like(b, a) end
-    if type(b) == "number" then b = scalar_like(a, b) end
-    return Tensor.wrap(graph.apply(op, {a, b}))
+    return Tensor.wrap(graph.apply(op, {graph.floating(a, b)}))
   end
 end
 

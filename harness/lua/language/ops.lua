@@ -98,8 +98,14 @@ define("dropout", "Zeroes each element with probability p, and divides the other
     return y
   end)
 
+local function indices(x, path)
+  if x.dtype == "i64" then return x end
+  outcome.mistake('%s must be i64, not a %s; declare it with ls.integers or {dtype = "i64"}', path,
+    Tensor.describe(x))
+end
+
 define("embedding", "The rows of `table` that `ids` name.", {{"table", Tensor}, {"ids", Tensor}},
-  function(rows, ids) return apply("embedding", {rows, ids}) end)
+  function(rows, ids) return apply("embedding", {rows, indices(ids, "ls.embedding: ids")}) end)
 
 define("mse", "The mean of (x - y)².", {x_argument, {"y", Tensor}},
   function(x, y) return apply("mse", {x, y}, {reals = {graph.elements(x.shape)}}) end)
@@ -109,13 +115,16 @@ define("cross_entropy", "-log softmax(logits)[label], with classes on the last a
     {"reduction", schema.word{"mean", "none"}, "One loss, or one per label.", default = "mean"},
   })},
   function(logits, labels, given)
-    local losses = apply("cross_entropy", {logits, labels})
+    local losses = apply("cross_entropy", {logits, indices(labels, "ls.cross_entropy: labels")})
     return given.reduction == "none" and losses or reduce("mean", losses)
   end)
 
 define("weighted_mean", "sum(x * weight) / sum(weight), for tensors of one shape.",
   {x_argument, {"weight", Tensor}},
-  function(x, weight) return apply("weighted_mean", {x, weight, reduce("sum", weight)}) end)
+  function(x, weight)
+    x, weight = graph.floating(x, weight)
+    return apply("weighted_mean", {x, weight, reduce("sum", weight)})
+  end)
 
 local lengths = schema.list(schema.integer(-1), schema.shape.wants, 0, native.limits.axes)
 
@@ -141,10 +150,13 @@ define("transpose", "Swaps two axes.", {x_argument, {"a", axis_kind}, {"b", axis
     return apply("transpose", {x}, {ints = {a, b}})
   end)
 
-define("slice", "Elements `from` to `to - 1` of an axis.",
-  {x_argument, {"axis", axis_kind}, {"from", schema.integer(0)}, {"to", schema.integer(0)}},
+define("slice", "Elements `from` to `to - 1` of an axis. Negative places count from its end.",
+  {x_argument, {"axis", axis_kind}, {"from", schema.integer()}, {"to", schema.integer()}},
   function(x, axis, from, to)
-    return apply("slice", {x}, {ints = {graph.axis(x.shape, axis, "ls.slice"), from, to}})
+    axis = graph.axis(x.shape, axis, "ls.slice")
+    local length = x.shape[axis + 1]
+    local function place(at) return at < 0 and at >= -length and at + length or at end
+    return apply("slice", {x}, {ints = {axis, place(from), place(to)}})
   end)
 
 define("concat", "Joins tensors along an axis.",

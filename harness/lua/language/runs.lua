@@ -107,7 +107,9 @@ Run.define{"values", "A tensor of the last step, or of the view's, as a flat row
   returns = schema.list(schema.real),
   run = function(run, name)
     if not holds(run, name, rawequal) then
-      outcome.mistake('the run has no tensor "%s"%s', name, text.suggest(name, native.names(run)))
+      local advice = name == "scale" and "; the job has no amp.loss_scale"
+        or text.suggest(name, native.names(run))
+      outcome.mistake('the run has no tensor "%s"%s', name, advice)
     end
     return (need(native.values(run, name)))
   end}

@@ -44,6 +44,21 @@ end)
 in_model("call param with a colon", function(_, m)
   return m.param("w", {1}, ls.xavier()) -- here
 end)
+in_model("call relu with a dot", function(x)
+  return ls:relu(x) -- here
+end)
+in_model('no "relu"; use ls.relu(x, ...)', function(x)
+  return x:relu() -- here
+end)
+in_model("no 0; use ls.slice", function(x)
+  return x[0] -- here
+end)
+in_model('ids must be i64, not a tensor f32[1]; declare it with', function(x, m)
+  return ls.embedding(x, m:input("ids", {1}, {0})) -- here
+end)
+in_model("-4", function(x)
+  return ls.slice(x, 1, -4, 3) -- here
+end)
 in_model("tensors cannot be compared", function(x)
   return 0 < x -- here
 end)
@@ -131,6 +146,12 @@ end
 
 on_run('no tensor "los"; did you mean "loss"?', function(run)
   run:values("los") -- here
+end)
+on_run("the job has no amp.loss_scale", function(run)
+  run:values("scale") -- here
+end)
+on_run("t:identical for two runs", function(run, t)
+  t:equal(run, run) -- here
 end)
 on_run("there is no step 3", function(run)
   run:at{step = 3} -- here

@@ -37,6 +37,14 @@ example("reshape", {3, 1, 2}, {1, 2, 3, 4, 5, 6}, function(x) return ls.reshape(
 example("slice and concat", {2, 3}, {3, 1, 2, 6, 4, 5}, function(x)
   return ls.concat({ls.slice(x, -1, 2, 3), ls.slice(x, 1, 0, 2)}, -1)
 end)
+example("slice from the end", {2, 1}, {2, 5}, function(x) return ls.slice(x, 1, -2, -1) end)
+
+local function mask(m) return m:constant("mask", {2, 3}, {1, 0, 0, 0, 1, 1}, {dtype = "i64"}) end
+example("integers in arithmetic", {2}, {-1, 10}, function(x, m)
+  local kept = mask(m)
+  return ls.sum(kept * x - (1 - kept), 1)
+end)
+example("integer weights", {}, {4}, function(x, m) return ls.weighted_mean(x, mask(m)) end)
 example("cast", {}, {3.5 + 1 / 64}, function(x) return ls.cast(ls.mean(x) + 0.01, "BFloat16") end)
 example("mse", {}, {91 / 6}, function(x) return ls.mse(x, x * 2) end)
 example("weighted_mean", {}, {91 / 21}, function(x) return ls.weighted_mean(x, x) end)
