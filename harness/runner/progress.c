@@ -130,7 +130,7 @@ void ls_show_end(const ls_progress *progress, const json_t *record) {
     putchar('\n');
     if (progress->done)
         show_note(json_object_get(record, "backend"));
-    if (json_is_false(json_object_get(record, "complete")))
+    if (progress->total && json_is_false(json_object_get(record, "complete")))
         printf("The run is incomplete: %d of %d cases did not finish.\n",
                progress->total - progress->done, progress->total);
     show_summary(progress, record);

@@ -85,8 +85,9 @@ static bool choose(run_command *run, ls_error *error) {
     if (run->rerun_failed)
         return choose_failed(run, error);
     const ls_names devices = run->each_device ? run->settings.worker.devices : (ls_names){0};
-    return ls_make_agenda(&run->query, &run->settings, &run->agenda, error) &&
-           ls_spread_agenda(&run->agenda, run->seed, run->repeat, &devices, error);
+    if (!ls_make_agenda(&run->query, &run->settings, &run->agenda, error))
+        return ls_interrupted(); /* which still gets its report */
+    return ls_spread_agenda(&run->agenda, run->seed, run->repeat, &devices, error);
 }
 
 static bool plant(run_command *run, ls_error *error) {
@@ -134,7 +135,7 @@ static json_t *run_agenda(run_command *run, const char *evidence, ls_error *erro
                                     run->seed || run->repeat > 1 || run->rerun_failed);
     ls_suite *suite = ls_open_suite(&run->settings, agenda->count, error);
     /* That, too, gets a report, or the one before it would be taken for this run's. */
-    if (!suite && error->status == LS_UNAVAILABLE && !run->rerun_failed) {
+    if (!suite && (error->status == LS_UNAVAILABLE || ls_interrupted()) && !run->rerun_failed) {
         ls_command_error(run->invocation, error);
         return ls_record_without_backend(&run->settings, agenda->tasks, agenda->count, error,
                                          error);

@@ -204,10 +204,13 @@ json_t *ls_record_without_backend(const ls_run_settings *settings, const ls_case
         if (tasks[i].mistake)
             cases = ls_json_plus(cases, ls_make_result(&tasks[i], NULL, settings));
     ls_error note = *cause;
-    ls_error_prefix(&note, "The backend is unavailable, so nothing was tested");
+    const bool unavailable = cause->status == LS_UNAVAILABLE;
+    ls_error_prefix(&note, "%s",
+                    unavailable ? "The backend is unavailable, so nothing was tested"
+                                : "Nothing was tested");
     const char *name = settings->worker.backend;
     json_t *backend =
         json_pack("{s:o, s:b, s:b, s:o}", "name", ls_json_text(name ? name : "auto"), "gpu", false,
                   "simulated", false, "note", ls_json_text(note.message));
-    return make_record(settings, 0, true, backend, cases, error);
+    return make_record(settings, 0, unavailable, backend, cases, error);
 }

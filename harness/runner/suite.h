@@ -35,7 +35,8 @@ json_t *ls_run_suite(ls_suite *suite, const ls_case_task *tasks, int count,
                      const ls_suite_options *options, ls_error *error);
 void ls_close_suite(ls_suite *suite);
 
-/* The record of a run whose backend could not be opened: it has only the tasks' mistakes. */
+/* The record of a run that never opened its backend: it has only the tasks' mistakes. It is
+ * incomplete unless the cause is LS_UNAVAILABLE. */
 json_t *ls_record_without_backend(const ls_run_settings *settings, const ls_case_task *tasks,
                                   int count, const ls_error *cause, ls_error *error);
 

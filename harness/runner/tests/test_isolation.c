@@ -74,6 +74,20 @@ START_TEST(an_interrupt_leaves_the_results_so_far_and_no_process) {
 }
 END_TEST
 
+START_TEST(an_interrupt_before_the_first_case_replaces_a_passing_report) {
+    write_troubles("a.lua", "fine");
+    write_file("endless.lua", "while true do end");
+    shell(0, RUN "a.lua --out out");
+    shell(128 + SIGTERM,
+          "lockstep run %s --out out & run=$!\n"
+          "until grep -qs \"^PPid:.$run$\" /proc/[0-9]*/status; do sleep 0.02; done\n"
+          "sleep 0.2; kill $run; wait $run",
+          _i ? "endless.lua" : "a.lua --backend 'adapter:sleep 60'");
+    ck_assert(!ls_flag_at(report_in("out"), "complete"));
+    ck_assert_str_eq(column(report_in("out"), "status"), "");
+}
+END_TEST
+
 START_TEST(a_killed_run_leaves_the_last_report_and_no_process) {
     write_troubles("a.lua", "wrong");
     write_troubles("b.lua", "abandon");
@@ -173,6 +187,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_trouble_costs_one_case, 1, 3);
     tcase_add_test(tests, runaway_memory_is_that_cases_error);
     tcase_add_loop_test(tests, an_interrupt_leaves_the_results_so_far_and_no_process, 0, 2);
+    tcase_add_loop_test(tests, an_interrupt_before_the_first_case_replaces_a_passing_report, 0, 2);
     tcase_add_test(tests, a_killed_run_leaves_the_last_report_and_no_process);
     tcase_add_test(tests, a_report_that_cannot_be_written_leaves_the_last_one);
     tcase_add_test(tests, two_runs_into_one_folder_do_not_mix);
