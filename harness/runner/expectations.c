@@ -36,13 +36,13 @@ int ls_compare_versions(const char *a, const char *b) {
     return 0;
 }
 
-static bool unpack(json_t *json, expectation *it, json_error_t *problem) {
+static bool unpack(json_t *json, expectation *it) {
     *it = (expectation){.status = "fail"};
-    return json_unpack_ex(
-               json, problem, JSON_STRICT, "{s:s, s?{s?s, s?s}, s?o, s:o, s?s, s?s, s?s, s?b, s:s}",
-               "backend", &it->backend, "versions", "from", &it->from, "before", &it->before,
-               "where", &it->where, "cases", &it->cases, "status", &it->status, "judge", &it->judge,
-               "message", &it->message, "sometimes", &it->sometimes, "reason", &it->reason) == 0;
+    return json_unpack(json, "{s:s, s?{s?s, s?s}, s?o, s:o, s?s, s?s, s?s, s?b, s:s}", "backend",
+                       &it->backend, "versions", "from", &it->from, "before", &it->before, "where",
+                       &it->where, "cases", &it->cases, "status", &it->status, "judge", &it->judge,
+                       "message", &it->message, "sometimes", &it->sometimes, "reason",
+                       &it->reason) == 0;
 }
 
 static bool check_version(const char *version, ls_error *error) {
@@ -51,17 +51,58 @@ static bool check_version(const char *version, ls_error *error) {
            ls_fail(error, LS_INVALID, "'%s' is not a version such as 2.5.1", version);
 }
 
+typedef struct {
+    const char *name, *wants;
+    json_type type; /* JSON_TRUE for either boolean */
+    bool required;
+} key_rule;
+
+static const key_rule file_keys[] = {
+    {"schema", "1", JSON_INTEGER, true}, {"expectations", "a list", JSON_ARRAY, true}, {0}};
+static const key_rule version_keys[] = {
+    {"from", "a text", JSON_STRING}, {"before", "a text", JSON_STRING}, {0}};
+static const key_rule expectation_keys[] = {
+    {"backend", "a text", JSON_STRING, true},  {"cases", "a list of globs", JSON_ARRAY, true},
+    {"reason", "a text", JSON_STRING, true},   {"versions", "an object", JSON_OBJECT},
+    {"where", "an object", JSON_OBJECT},       {"status", "a text", JSON_STRING},
+    {"judge", "a text", JSON_STRING},          {"message", "a text", JSON_STRING},
+    {"sometimes", "true or false", JSON_TRUE}, {0},
+};
+
+static bool check_keys(json_t *object, const key_rule *rules, ls_error *error) {
+    if (!json_is_object(object))
+        return ls_fail(error, LS_INVALID, "it must be an object, in braces");
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(object, name, value) {
+        const key_rule *rule = rules;
+        while (rule->name && strcmp(rule->name, name) != 0)
+            rule++;
+        if (!rule->name)
+            return ls_fail(error, LS_INVALID, "unknown key \"%s\"", name);
+        if (rule->type != (json_is_false(value) ? JSON_TRUE : json_typeof(value)))
+            return ls_fail(error, LS_INVALID, "\"%s\" must be %s", name, rule->wants);
+    }
+    for (const key_rule *rule = rules; rule->name; rule++)
+        if (rule->required && !json_object_get(object, rule->name))
+            return ls_fail(error, LS_INVALID, "\"%s\" is missing", rule->name);
+    return true;
+}
+
 static bool check(json_t *json, ls_error *error) {
+    json_t *versions = json_object_get(json, "versions");
+    if (!check_keys(json, expectation_keys, error))
+        return false;
+    if (versions && !check_keys(versions, version_keys, error))
+        return ls_fail_within(error, "\"versions\"");
     expectation it;
-    json_error_t problem;
-    if (!unpack(json, &it, &problem))
-        return ls_fail(error, LS_INVALID, "%s", problem.text);
+    if (!unpack(json, &it))
+        return ls_out_of_memory(error);
     bool sound = json_array_size(it.cases) > 0;
     for (size_t i = 0; i < json_array_size(it.cases); i++)
         sound = sound && json_is_string(json_array_get(it.cases, i));
     if (!sound)
         return ls_fail(error, LS_INVALID, "\"cases\" must be a list of one or more globs");
-    sound = !it.where || json_is_object(it.where);
     for (void *at = json_object_iter(it.where); at; at = json_object_iter_next(it.where, at))
         sound = sound && json_is_string(json_object_iter_value(at));
     if (!sound)
@@ -82,13 +123,10 @@ bool ls_parse_expectations(const char *text, size_t length, json_t *all, ls_erro
     json_t *file = json_loadb(text + mark, length - mark, JSON_REJECT_DUPLICATES, &problem);
     if (!file)
         return ls_fail(error, LS_INVALID, "line %d: %s", problem.line, problem.text);
-    json_int_t schema = 0;
-    json_t *list = NULL;
-    bool ok = json_unpack_ex(file, &problem, JSON_STRICT, "{s:I, s:o}", "schema", &schema,
-                             "expectations", &list) == 0 ||
-              ls_fail(error, LS_INVALID, "%s", problem.text);
-    if (ok && (schema != 1 || !json_is_array(list)))
-        ok = ls_fail(error, LS_INVALID, "\"schema\" must be 1, and \"expectations\" a list");
+    json_t *list = json_object_get(file, "expectations");
+    bool ok = check_keys(file, file_keys, error) &&
+              (json_integer_value(json_object_get(file, "schema")) == 1 ||
+               ls_fail(error, LS_INVALID, "\"schema\" must be 1"));
     for (size_t i = 0; ok && i < json_array_size(list); i++)
         ok = check(json_array_get(list, i), error) ||
              ls_fail_within(error, "expectation %zu", i + 1);
@@ -180,7 +218,7 @@ bool ls_apply_expectations(const json_t *all, const json_t *backend, json_t *res
         return true;
     for (size_t i = 0; i < json_array_size(all); i++) {
         expectation it;
-        if (!unpack(json_array_get(all, i), &it, NULL))
+        if (!unpack(json_array_get(all, i), &it))
             return false;
         if (!covers_backend(&it, backend) || !covers_case(&it, result) || (passed && it.sometimes))
             continue;

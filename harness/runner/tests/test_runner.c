@@ -91,6 +91,9 @@ static const char *const malformed[][2] = {
     {REQUIRED ", 'versions': {'from': '2.10', 'before': '2.9'}", "no version"},
     {REQUIRED ", 'where': {'gpu': true}", "where"},
     {REQUIRED ", 'status': 'pass'", "status"},
+    {REQUIRED ", 'judge': null", "\"judge\" must be a text"},
+    {REQUIRED ", 'sometimes': 'yes'", "\"sometimes\" must be true or false"},
+    {REQUIRED ", 'versions': {'from': 2.4}", "\"versions\": \"from\" must be a text"},
     {REQUIRED ", 'reason': 'again'", "duplicate"},
 };
 
