@@ -4,15 +4,12 @@ local ls = require "lockstep"
 
 local nn = ls.nn
 
----@class GptConfig
----@field batch? integer 2
----@field length? integer 8
----@field positions? integer The rows of the position table: `length`.
----@field vocabulary? integer 32
----@field width? integer 16; the feed-forward layers are four times as wide.
----@field heads? integer 2
----@field layers? integer 2
----@field causal? boolean Paddle's test adds a mask of ones and zeros, which hides nothing: false.
+local DEFAULTS = {
+  batch = 2, length = 8, vocabulary = 32, heads = 2, layers = 2,
+  width = 16,        -- the feed-forward layers are four times as wide
+  positions = false, -- the rows of the position table, if not `length`
+  causal = false,    -- Paddle's test adds a mask of ones and zeros, which hides nothing
+}
 
 local init = ls.normal(0, 0.02)
 local by_columns, by_rows = {init = init, tp = "column"}, {init = init, tp = "row"}
@@ -41,11 +38,10 @@ local function tables(length, causal)
   return positions, mask
 end
 
----@param config? GptConfig
-return function(config)
-  config = config or {}
-  local length, width, vocabulary = config.length or 8, config.width or 16, config.vocabulary or 32
-  local shape = {config.batch or 2, length}
+return function(given)
+  local config = ls.settings(given, DEFAULTS)
+  local length, width, vocabulary = config.length, config.width, config.vocabulary
+  local shape = {config.batch, length}
 
   return function(m)
     local positions, mask_values = tables(length, config.causal)
@@ -60,8 +56,8 @@ return function(config)
       return ls.embedding(words, tokens)
         + nn.embedding(m, "positions", places, config.positions or length, width, {init = init})
     end)
-    for index = 0, (config.layers or 2) - 1 do
-      x = m:block("layer" .. index, layer, m, x, config.heads or 2, mask)
+    for index = 0, config.layers - 1 do
+      x = m:block("layer" .. index, layer, m, x, config.heads, mask)
     end
     x = nn.layer_norm(m, "norm", x)
     local logits = m:block("head", function() return ls.matmul(x, ls.transpose(words, 0, 1)) end)

@@ -5,13 +5,10 @@ local ls = require "lockstep"
 
 local nn = ls.nn
 
----@class LlamaConfig
----@field batch? integer 2
----@field length? integer 8
----@field vocabulary? integer 32
----@field width? integer 16; the feed-forward layers are twice as wide.
----@field heads? integer 2
----@field layers? integer 1
+local DEFAULTS = {
+  batch = 2, length = 8, vocabulary = 32, heads = 2, layers = 1,
+  width = 16, -- the feed-forward layers are twice as wide
+}
 
 local by_columns, by_rows = {bias = false, tp = "column"}, {bias = false, tp = "row"}
 
@@ -73,11 +70,10 @@ local function padding_mask(batch, length)
   return values
 end
 
----@param config? LlamaConfig
-return function(config)
-  config = config or {}
-  local batch, length, vocabulary = config.batch or 2, config.length or 8, config.vocabulary or 32
-  local width, heads = config.width or 16, config.heads or 2
+return function(given)
+  local config = ls.settings(given, DEFAULTS)
+  local batch, length, vocabulary = config.batch, config.length, config.vocabulary
+  local width, heads = config.width, config.heads
 
   return function(m)
     local tokens = m:input("tokens", {batch, length}, ls.integers(0, vocabulary))
@@ -87,7 +83,7 @@ return function(config)
 
     local x = nn.embedding(m, "embed", tokens, vocabulary, width,
       {init = ls.normal(0, 1), tp = "row"})
-    for index = 0, (config.layers or 1) - 1 do
+    for index = 0, config.layers - 1 do
       x = m:block("layer" .. index, function()
         return m:block("mlp", swiglu, m, m:block("attention", attention, m, x, heads, tables))
       end)

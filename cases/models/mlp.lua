@@ -2,17 +2,15 @@
 -- Tensor parallelism splits them by columns and by rows in turn.
 local ls = require "lockstep"
 
----@class MlpConfig
----@field batch? integer 8
----@field widths? integer[] Of the input and of each layer's output: {16, 32, 8}.
----@field activation? function ls.relu
----@field dropout? number After each activation: none.
+local DEFAULTS = {
+  batch = 8, activation = ls.relu,
+  widths = {16, 32, 8}, -- of the input and of each layer's output
+  dropout = false,      -- the probability, after each activation
+}
 
----@param config? MlpConfig
-return function(config)
-  config = config or {}
-  local batch, widths = config.batch or 8, config.widths or {16, 32, 8}
-  local activation = config.activation or ls.relu
+return function(given)
+  local config = ls.settings(given, DEFAULTS)
+  local batch, widths, activation = config.batch, config.widths, config.activation
 
   return function(m)
     local x = m:input("x", {batch, widths[1]}, ls.normal(0, 1))

@@ -218,6 +218,12 @@ function Library.fill(value) end
 ---@return lockstep.Source
 function Library.file(path, key) end
 
+--- For a function that makes models: `defaults`, with what is `given` in their place. A key that has no default is an error; `false` is a default of any type.
+---@param given? any
+---@param defaults table
+---@return table
+function Library.settings(given, defaults) end
+
 --- The matrix product. Leading axes broadcast; a vector counts as a row or column.
 ---@param a lockstep.Tensor
 ---@param b lockstep.Tensor

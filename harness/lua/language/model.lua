@@ -96,6 +96,32 @@ Model.define{"block", "Returns `fn(...)`. A scope that can be recomputed; names 
     return fn(...)
   end}
 
+local plain = schema.plain_table("table", "a table")
+
+api.ls.define{"settings", "For a function that makes models: `defaults`, with what is `given` in "
+    .. "their place. A key that has no default is an error; `false` is a default of any type.",
+  takes = {{"given", schema.any, optional = true}, {"defaults", plain}},
+  returns = plain,
+  run = function(given, defaults)
+    if Model.fits(given) then
+      outcome.mistake("this function makes a model; call it, as in model = mlp()")
+    end
+    local settings = {}
+    for key, value in next, defaults do settings[key] = value end
+    for _, key in ipairs(text.sorted_keys(plain.check(given or {}, "the settings"))) do
+      local value, default = given[key], defaults[key]
+      if default == nil then
+        outcome.mistake("there is no setting %s%s", text.show(key),
+          text.suggest(key, text.sorted_keys(defaults)))
+      elseif value and default and type(value) ~= type(default) then
+        outcome.mistake("the setting %s must be a %s, not %s", text.show(key), type(default),
+          text.show(value))
+      end
+      if value or default == true then settings[key] = value end
+    end
+    return settings
+  end}
+
 local function as_loss(g, y, site)
   if graph.elements(y.shape) ~= 1 or y.dtype == "i64" then
     outcome.mistake_at(site.source, "the loss must be one floating number, but the model returned "

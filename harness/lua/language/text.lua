@@ -84,7 +84,7 @@ function text.suggest(word, words)
   word = tostring(word):sub(1, LONGEST_WORD):lower()
   local best, least
   for _, candidate in ipairs(words) do
-    local lower = candidate:lower()
+    local lower = tostring(candidate):lower()
     -- Half an edit decides ties for words of which one holds the other.
     local related = lower:find(word, 1, true) or word:find(lower, 1, true)
     local edits = distance(word, lower) - (related and 0.5 or 0)

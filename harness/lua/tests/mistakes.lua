@@ -202,3 +202,26 @@ end)
 ls.case("mistake: inside a case", function()
   ls.case("inner", print) -- here
 end)
+
+local function with_settings(message, given)
+  ls.case("mistake: " .. message, function()
+    ls.settings(given, {layers = 2, causal = false}) -- here
+  end)
+end
+
+with_settings('no setting "layer"; did you mean "layers"?', {layer = 4})
+with_settings('"layers" must be a number, not "4"', {layers = "4"})
+
+ls.case("pass: settings replace their defaults", function(t)
+  local defaults = {kept = 1, set = 2, removed = 3, on = false, off = true}
+  t:equal(ls.settings({set = 5, removed = false, on = 0.5, off = false}, defaults),
+    {kept = 1, set = 5, removed = 3, on = 0.5, off = false})
+end)
+
+ls.case("pass: the bundled models check their settings", {
+  matrix = {name = {"gpt", "llama", "mlp"}},
+}, function(t, p)
+  local make = require("models." .. p.name)
+  t:raises('did you mean "batch"?', function() make{bacth = 4} end)
+  t:raises("makes a model; call it", function() t:train{model = make} end)
+end)
