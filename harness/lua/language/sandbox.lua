@@ -110,11 +110,16 @@ globals.require = native.entry(function(name)
   return sandbox.modules[name]
 end)
 
+local NO_SYSTEM = "; case files get no shell, files or clock, but ls.file reads tensors"
+local ABSENT_GLOBALS = {ls = '; start with: local ls = require "lockstep"', io = NO_SYSTEM,
+  os = NO_SYSTEM}
+
 --- Calls a user's function. Returns true and its results, or false and a message with a place in
 --- front: `source` where no better one is known.
 function sandbox.call(source, fn, ...)
   local function describe(raised)
     local message = type(raised) == "string" and raised or "error: " .. text.show(raised)
+    message = message .. (ABSENT_GLOBALS[message:match("nil value %(global '(%l+)'%)$")] or "")
     return outcome.located(message:gsub("^lockstep%.[%w_]+:%d+: ", ""), native.where() or source)
   end
   local results = table.pack(xpcall(fn, describe, ...))

@@ -45,3 +45,7 @@ end)
 ls.case('mistake: did you mean "models.gpt"?', function()
   require "models.gtp" -- here
 end)
+
+ls.case("mistake: case files get no shell, files or clock", function()
+  return os.time() -- here
+end)
