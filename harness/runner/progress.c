@@ -93,7 +93,7 @@ void ls_show_result(ls_progress *progress, const json_t *result, const char *out
 }
 
 static void show_summary(const ls_progress *progress, const json_t *record) {
-    static const struct {
+    const struct {
         const char *status, *words;
         bool always;
     } counts[] = {
@@ -101,7 +101,7 @@ static void show_summary(const ls_progress *progress, const json_t *record) {
         {"fail", "failed", true},
         {"error", "in error"},
         {"timeout", "timed out"},
-        {"unsupported", "unsupported"},
+        {"unsupported", progress->strict ? "unsupported, which --strict fails" : "unsupported"},
         {"xfail", "failed as expected"},
         {"xpass", "passed unexpectedly"},
     };

@@ -69,6 +69,7 @@ static bool choose_failed(run_command *run, ls_error *error) {
         return false;
     if (files.count == 0)
         return ls_fail(error, LS_UNAVAILABLE, "nothing failed in %s, so nothing ran", run->out);
+    run->settings.strict |= ls_flag_at(run->earlier, "strict"); /* or a skip would clear one */
     ls_case_query query = run->query;
     query.paths = query.paths.count ? query.paths : files;
     query.all = true;

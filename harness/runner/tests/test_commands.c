@@ -120,7 +120,8 @@ START_TEST(strict_counts_what_is_unsupported) {
                          "t:eval(function(m) return ls.exp(m:input('x', {2}, {1, 2})) end) end)");
     const char *run = "lockstep run a.lua --backend \"$LOCKSTEP_BUILD/harness/runner/troubled.so\"";
     assert_contains(shell(0, "%s", run), "1 passed, 0 failed, 1 unsupported");
-    shell(1, "%s --strict", run);
+    assert_contains(shell(1, "%s --strict", run), "1 unsupported, which --strict fails");
+    shell(1, "%s --rerun-failed", run);
     shell(3, "%s --filter two", run);
 }
 END_TEST
