@@ -9,6 +9,7 @@
 #include "reference/run/host_memory.h"
 
 #include <cblas.h>
+#include <jansson.h>
 #include <math.h>
 #include <string.h>
 
