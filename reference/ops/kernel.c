@@ -211,6 +211,8 @@ void ls_add_terms(const ls_kernel *kernel, ls_terms *terms, const double *x, int
     }
     terms->sizes += sizes;
     terms->squares += squares;
+    for (int64_t i = 0; !isfinite(terms->sum) && i < count; i++)
+        terms->has_infinity |= isinf(x[i * stride]) != 0;
 }
 
 ls_terms ls_sum_of(const ls_kernel *kernel, int n_inputs, ls_formula *formula) {
@@ -240,10 +242,11 @@ double ls_sum_slack(const ls_kernel *kernel, const ls_terms *terms, int rounding
 double ls_quotient_slack(const ls_kernel *kernel, const ls_terms *terms, int roundings,
                          double divisor) {
     double slack = ls_sum_slack(kernel, terms, roundings);
+    double sizes = roundings > 0 ? ls_reach_of_products(kernel, terms) : terms->sizes;
     if (divisor == 1)
-        return ls_unless_overflow(kernel, slack, terms->sizes + slack);
+        return ls_unless_overflow(kernel, slack, sizes + slack);
     /* The divisor, its reciprocal and the product may each be rounded. */
-    double reach = ls_reach(terms->sizes + slack) * ls_reach(1 / divisor);
+    double reach = ls_reach(sizes + slack) * ls_reach(1 / divisor);
     slack += ls_roundings(kernel, 3) * (fabs(terms->sum) + slack);
     return ls_product_slack(kernel, slack / fabs(divisor), reach);
 }

@@ -166,6 +166,7 @@ double ls_fixed_sum(const double *x, int64_t stride, int64_t count);
 typedef struct {
     double count, sum;
     double sizes, squares; /* of the finite terms; only if the kernel wants slack */
+    bool has_infinity;     /* likewise */
 } ls_terms;
 
 static inline void ls_add_term(ls_terms *terms, double x) {
@@ -174,6 +175,13 @@ static inline void ls_add_term(ls_terms *terms, double x) {
     terms->sum += x;
     terms->sizes += size;
     terms->squares += size * size;
+    terms->has_infinity |= isinf(x) != 0;
+}
+
+/* The reach of a sum of products. In f64 an infinite one may be the reference's own overflow, which
+ * a fused multiply-add escapes. The sum cannot tell: overflows of both signs leave NaN. */
+static inline double ls_reach_of_products(const ls_kernel *kernel, const ls_terms *terms) {
+    return terms->has_infinity && kernel->compute == LS_F64 ? INFINITY : terms->sizes;
 }
 
 void ls_add_terms(const ls_kernel *kernel, ls_terms *terms, const double *x, int64_t stride,

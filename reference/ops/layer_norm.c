@@ -101,7 +101,8 @@ static void bound_input_gradient(const ls_kernel *kernel, const moments *row, co
     double error = ls_roundings(kernel, 5), scale = row->scale * (1 + row->scale_error);
     double tiny = (n + 4) * kernel->underflow * row->reach;
     /* A sum that overflowed both ways is NaN, which must not hide the sizes of its terms. */
-    double sizes = sums->plain.sizes + fmax(fabs(sums->plain.sum), 0) + inherited;
+    double sizes =
+        ls_reach_of_products(kernel, &sums->plain) + fmax(fabs(sums->plain.sum), 0) + inherited;
     for (int64_t i = 0; i < (int64_t)n; i++) {
         double x_slack = normalised_slack(kernel, row, x[i]);
         double terms = fabs(h[i]) + fabs(plain) + fabs(x[i] * weighted);

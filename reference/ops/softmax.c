@@ -11,7 +11,8 @@ typedef struct {
 } exponentials;
 
 /* e = exp(x - shift). Shifting by the row's maximum keeps exp in range. */
-LS_VECTORISED static exponentials exponentiate(double *e, const double *x, int64_t n, double shift) {
+LS_VECTORISED static exponentials exponentiate(double *e, const double *x, int64_t n,
+                                               double shift) {
 #pragma omp simd
     for (int64_t i = 0; i < n; i++)
         e[i] = x[i] - shift;
@@ -99,11 +100,12 @@ LS_VECTORISED static void softmax_grad_row(ls_task *task, int64_t index) {
         dx[i] = y[i] * (dy[i] - dot.sum);
     if (kernel->wants_slack) {
         double dot_slack = ls_sum_slack(kernel, &dot, 1), error = ls_roundings(kernel, 3);
+        double sizes = ls_reach_of_products(kernel, &dot);
         for (int64_t i = 0; i < n; i++) {
             /* A sum that overflowed both ways is NaN, which must not hide its terms' sizes. */
             double terms = fabs(dy[i]) + fmax(fabs(dot.sum), 0);
             slack[i] = ls_unless_overflow(kernel, fabs(y[i]) * (dot_slack + error * terms),
-                                          ls_reach(y[i]) * (terms + dot.sizes));
+                                          ls_reach(y[i]) * (terms + sizes));
         }
     }
     ls_store(task, 0, index * n, n, dx, slack);

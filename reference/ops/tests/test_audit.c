@@ -178,6 +178,43 @@ START_TEST(single_f32_results_are_judged) {
 }
 END_TEST
 
+/* f64 rows whose sums overflow both ways, so that the reference gets NaN. A device that adds in
+ * another order, or fuses the products, may get an infinity. A NaN among the inputs stays one. */
+static const struct {
+    const char *op;
+    double inputs[3][4];
+    bool passes;
+} overflows[] = {
+    {"sum", {{1e308, 1e308, -1e308, -1e308}}, true},
+    {"weighted_mean", {{1e308, 1e308, -1e308, -1e308}, {1, 1, 1, 1}, {1}}, true},
+    {"weighted_mean", {{1e200, 1e200}, {1e200, -1e200}, {1}}, true},
+    {"weighted_mean", {{NAN, 1}, {1, 1}, {1}}, false},
+    {"softmax_grad", {{1e308, 1e308, -1e308, -1e308}, {1, 1, 1, 1}}, true},
+    {"softmax_grad", {{1, 1e200, 1e200}, {1, 1e200, -1e200}}, true},
+    {"softmax_grad", {{1, NAN}, {1, 1}}, false},
+    {"layer_norm_grad", {{1e308, 1e308, -1e308, -1e308}, {1, 2, 3, 4}, {1, 1, 1, 1}}, true},
+    {"layer_norm_grad", {{1, 1e200, 1e200}, {1, 2, 3, 4}, {1, 1e200, -1e200}}, true},
+    {"layer_norm_grad", {{1, NAN}, {1, 2, 3, 4}, {1, 1}}, false},
+};
+
+START_TEST(an_overflow_in_the_reference_is_not_held_against_a_device) {
+    ls_arena arena = {0};
+    const ls_op_def *def = ls_find_op(overflows[_i].op);
+    ls_sample_input row = {LS_TYPE(LS_F64, 4)}, inputs[] = {row, row, row};
+    if (strcmp(def->name, "weighted_mean") == 0)
+        inputs[2].type = ls_scalar_type(LS_F64);
+    ls_args args = {.attrs.ints = {0, 1}};
+    trial call = new_trial(def, new_sample(def->name, args, inputs, def->min_inputs, &arena), 0,
+                           false, &arena);
+    for (int i = 0; i < call.n_inputs; i++)
+        set_all(&call.inputs[i], overflows[_i].inputs[i]);
+    evaluate(&call, LS_NEAREST, NULL, 0);
+    ls_tensor_set(call.outputs, 0, INFINITY);
+    ck_assert_int_eq(count_wrong(&call, plain), !overflows[_i].passes);
+    ls_arena_free(&arena);
+}
+END_TEST
+
 START_TEST(half_precision_sums_need_their_liberty) {
     ls_arena arena = {0};
     trial call = TRIAL(&arena, "matmul", NO_ARGS, {LS_TYPE(LS_F16, 1, 3)}, {LS_TYPE(LS_F16, 3, 1)});
@@ -257,6 +294,8 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, truncation_is_caught, 0, ls_op_count());
     tcase_add_loop_test(tests, lost_precision_is_caught, 0, ls_op_count());
     tcase_add_loop_test(tests, single_f32_results_are_judged, 0, LS_LENGTH(verdicts));
+    tcase_add_loop_test(tests, an_overflow_in_the_reference_is_not_held_against_a_device, 0,
+                        LS_LENGTH(overflows));
     tcase_add_test(tests, half_precision_sums_need_their_liberty);
     tcase_add_loop_test(tests, a_near_formula_is_caught, 0, LS_LENGTH(mistakes));
     tcase_add_test(tests, members_of_an_all_reduce_must_agree);
