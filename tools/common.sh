@@ -22,10 +22,10 @@ configure() {
     return 1
 }
 
-# configure_sanitized FOLDER: the same, for ASan and UBSan.
+# configure_sanitized FOLDER [MESON OPTION...]: the same, for ASan and UBSan.
 configure_sanitized() {
     configure "$1" -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 \
-        -Dc_args=-fno-sanitize-recover=all
+        -Dc_args=-fno-sanitize-recover=all "${@:2}"
 }
 
 # step NAME COMMAND...: runs a check and goes on whatever happens. It counts as one, unless it
