@@ -1,7 +1,10 @@
 /* cuBLAS on OpenBLAS. It takes every liberty that it is given: it cuts inputs to TF32, and rounds
- * the halves of a split sum to 16 bits. It does not imitate the order of cuBLAS's sums. */
+ * the halves of a split sum to 16 bits. The order of its sums is not cuBLAS's, but like that one it
+ * changes with the shapes, the transposes, the batch and the alignment. */
 #include "kernels/cuda/tests/stand_in/elements.h"
 #include "kernels/cuda/tests/stand_in/stand_in.h"
+
+#include "reference/number/random.h"
 
 #include <cblas.h>
 #include <cstring>
@@ -34,6 +37,7 @@ struct Product {
     ls_dtype dtype;
     double alpha, beta;
     bool tf32, half_split;
+    uint64_t order;
 };
 
 template <class C> std::vector<C> dense(const Product &p, const Matrix &x) {
@@ -57,8 +61,13 @@ void add_terms(const Product &p, Gemm gemm, int from, int to, double beta) {
     const int m = p.c.rows, n = p.c.columns, k = p.a.columns;
     const std::vector<C> a = dense<C>(p, p.a), b = dense<C>(p, p.b);
     std::vector<C> sums(static_cast<size_t>(m) * n);
-    gemm(CblasColMajor, CblasNoTrans, CblasNoTrans, m, n, to - from, 1, &a[size_t(from) * m], m,
-         &b[from], k, 0, sums.data(), m);
+    const auto add = [&](int first, int end) {
+        gemm(CblasColMajor, CblasNoTrans, CblasNoTrans, m, n, end - first, 1, &a[size_t(first) * m],
+             m, &b[first], k, 1, sums.data(), m);
+    };
+    const int cut = from + static_cast<int>(p.order % (to - from));
+    add(cut, to);
+    add(from, cut);
     void *c = const_cast<void *>(p.c.data);
     for (size_t column = 0; column < size_t(n); column++)
         for (size_t row = 0; row < size_t(m); row++) {
@@ -96,6 +105,15 @@ ls_dtype check_types(cudaDataType a, cudaDataType b, cudaDataType c, cublasCompu
     return a == CUDA_R_64F ? LS_F64 : a == CUDA_R_32F ? LS_F32 : a == CUDA_R_16F ? LS_F16 : LS_BF16;
 }
 
+uint64_t choose_order(std::initializer_list<int> facts, std::initializer_list<const void *> data) {
+    uint64_t order = 0;
+    for (const int fact : facts)
+        order = ls_hash_word(order, fact);
+    for (const void *address : data)
+        order = ls_hash_word(order, reinterpret_cast<uintptr_t>(address) % 16);
+    return order;
+}
+
 cublasStatus_t status() {
     return health() == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
@@ -125,7 +143,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                      get(beta, scalar, 0),
                      compute == CUBLAS_COMPUTE_32F_FAST_TF32,
                      dtype != scalar &&
-                         !(handle->mode & CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)};
+                         !(handle->mode & CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+                     choose_order({m, n, k, op_a, op_b, count}, {a, b, c})};
         resolve(&p.a, "A", i * stride_a, dtype, handle->gpu);
         resolve(&p.b, "B", i * stride_b, dtype, handle->gpu);
         resolve(&p.c, "C", i * stride_c, dtype, handle->gpu);
