@@ -24,6 +24,9 @@ static void prepare(void) {
         {"OMPI_MCA_btl_tcp_if_include", "lo"},
         {"OMPI_MCA_oob_tcp_if_include", "lo"},
         {"OMPI_MCA_mpi_yield_when_idle", "1"},
+        /* Open MPI leaks in plug-ins that it has unloaded by the time of the report, so no rule
+         * can name them. The ranks' own code is checked for leaks under the local launcher. */
+        {"OMPI_MCA_mca_base_env_list", "LSAN_OPTIONS=detect_leaks=0"},
     };
     for (int index = 0; index < LS_LENGTH(variables); index++)
         setenv(variables[index][0], variables[index][1], 1);
