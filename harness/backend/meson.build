@@ -1,5 +1,6 @@
-harness_sources += files('document.c', 'graph_file.c', 'job_file.c', 'record.c', 'safetensors.c',
-  'trace_file.c')
+harness_sources += files('adapter.c', 'adapter_check.c', 'adapter_folder.c', 'adapter_process.c',
+  'checkpoint.c', 'device_backend.c', 'devices.c', 'document.c', 'graph_file.c', 'job_file.c',
+  'open.c', 'record.c', 'safetensors.c', 'trace_file.c')
 
 # An installed program finds its modules and helpers by a relative path, so the prefix can move.
 companion_folder = get_option('libdir') / 'lockstep'
@@ -9,13 +10,11 @@ foreach part : get_option('bindir').split('/')
 endforeach
 configure_file(output: 'folders.h', configuration: {
   'LS_COMPANION_FOLDER': '"@0@"'.format(bindir_to_prefix / companion_folder)})
-harness_sources += files('checkpoint.c', 'device_backend.c', 'devices.c', 'open.c')
-harness_tests += {'name': 'recorded_hardware', 'sources': files('tests/test_recorded_hardware.c')}
 subdir('ranks')
-harness_sources += files('adapter.c', 'adapter_check.c', 'adapter_folder.c', 'adapter_process.c')
 
 sample_job = files('tests/sample_job.c')
 harness_tests += [
+  {'name': 'recorded_hardware', 'sources': files('tests/test_recorded_hardware.c')},
   {'name': 'safetensors', 'sources': files('tests/test_safetensors.c')},
   {'name': 'formats', 'sources': files('tests/test_formats.c') + sample_job},
   {'name': 'adapter', 'sources': files('tests/test_adapter.c') + sample_job},

@@ -40,7 +40,8 @@ static bool has_equal(const ls_step *step, const ls_piece *piece) {
 /* Notes the pieces of one stage that `other` lacks, or has with other bits. */
 static bool note_stage(ls_changes *changes, int number, int stage, const ls_step *step,
                        const ls_step *other, bool *found) {
-    for (const ls_piece *piece = step->pieces; piece < step->pieces + step->n_pieces; piece++) {
+    for (int i = 0; i < step->n_pieces; i++) {
+        const ls_piece *piece = &step->pieces[i];
         if (stage_of(piece->name) != stage || has_equal(other, piece))
             continue;
         *found = true;

@@ -149,7 +149,8 @@ typedef struct {
  * differs only if none under its key has its bits, and the runs have equally many there. */
 static difference first_difference(lister *run, lister *other) {
     difference first = {run};
-    for (const entry *at = run->entries; at < run->entries + run->count; at++) {
+    for (int i = 0; i < run->count; i++) {
+        const entry *at = &run->entries[i];
         if (first.output && first.output->order < at->order)
             continue;
         const match own = find_match(run, at, 0);

@@ -44,7 +44,8 @@ void ls_explain_kinks(ls_trial *trial, ls_kinks *kinks, const ls_step *reference
     ls_tensor z = {0};
     const char *name = NULL; /* of z; the kinks of one ReLU are neighbours and share the pointer */
     int kept = 0;
-    for (const ls_kink *kink = kinks->items; kink < kinks->items + kinks->count; kink++) {
+    for (int i = 0; i < kinks->count; i++) {
+        const ls_kink *kink = &kinks->items[i];
         if (kink->input != name &&
             !ls_step_gather(reference, kink->input, &z, &scratch, trial->error))
             break;

@@ -50,9 +50,9 @@ bool ls_judge_replicas(ls_trial *trial) {
     ls_verdict_share(trial->verdict, LS_JUDGE_REPLICAS, 0);
     for (trial->step = -1; ls_next_step(trial);) {
         const ls_step *step = &trial->trace->steps[trial->step];
-        for (const ls_piece *piece = step->pieces; piece < step->pieces + step->n_pieces; piece++)
-            if (!ls_after_prefix(piece->name, "local_grad/"))
-                check_piece(trial, step, piece);
+        for (int i = 0; i < step->n_pieces; i++)
+            if (!ls_after_prefix(step->pieces[i].name, "local_grad/"))
+                check_piece(trial, step, &step->pieces[i]);
     }
     return trial->error->status == LS_OK;
 }

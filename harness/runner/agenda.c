@@ -208,14 +208,15 @@ bool ls_make_agenda(const ls_case_query *query, const ls_run_settings *settings,
 
 bool ls_spread_agenda(ls_agenda *agenda, int64_t seed, int64_t repeat, const ls_names *devices,
                       ls_error *error) {
-    const ls_case_task *cases = agenda->tasks, *const end = cases + agenda->count;
+    const ls_case_task *cases = agenda->tasks;
+    const int count = agenda->count;
     if ((double)agenda->count * (double)repeat * (devices->count ? devices->count : 1) > MAX_TASKS)
         return ls_fail(error, LS_INVALID, "a run may have at most %d results", MAX_TASKS);
     agenda->tasks = NULL;
     agenda->count = 0;
     for (int device = 0; device == 0 || device < devices->count; device++) {
-        for (const ls_case_task *original = cases; original < end; original++) {
-            ls_case_task task = *original;
+        for (int i = 0; i < count; i++) {
+            ls_case_task task = cases[i];
             task.device = devices->count && !task.mistake ? devices->items[device] : NULL;
             const int64_t times = task.mistake ? device == 0 : repeat;
             for (task.seed = seed; task.seed < seed + times; task.seed++)

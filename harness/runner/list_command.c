@@ -5,10 +5,12 @@
 
 static bool print_json(const ls_agenda *agenda, ls_error *error) {
     json_t *cases = json_array();
-    for (const ls_case_task *task = agenda->tasks; task < agenda->tasks + agenda->count; task++)
+    for (int i = 0; i < agenda->count; i++) {
+        const ls_case_task *task = &agenda->tasks[i];
         if (!task->mistake)
             cases = ls_json_plus(cases, ls_json_with(json_copy(task->listing), "file",
                                                      ls_json_text(task->file->path)));
+    }
     if (!cases)
         return ls_out_of_memory(error);
     json_dumpf(cases, stdout, JSON_INDENT(2));

@@ -1,4 +1,3 @@
-reference_sources += files('tensor.c')
-reference_tests += {'name': 'tensor', 'sources': files('tests/test_tensor.c')}
 reference_sources += files('builder.c', 'draw.c', 'job.c', 'job_check.c', 'job_hash.c', 'print.c',
-  'program.c', 'verify.c')
+  'program.c', 'tensor.c', 'verify.c')
+reference_tests += {'name': 'tensor', 'sources': files('tests/test_tensor.c')}

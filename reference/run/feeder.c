@@ -121,7 +121,8 @@ static bool find_global(ls_feeder *feeder, const char *name, const ls_type *type
 static bool overflows_here(const ls_feeder *feeder, const char *param, int rank) {
     const ls_job *job = feeder->execution->job;
     const int tp = job->parallel.tp;
-    for (const ls_overflow *at = job->overflows; at < job->overflows + job->n_overflows; at++) {
+    for (int i = 0; i < job->n_overflows; i++) {
+        const ls_overflow *at = &job->overflows[i];
         if (at->step != feeder->step || strcmp(at->param, param) != 0)
             continue;
         const bool copied = ls_find_leaf(job, param)->tp_axis < 0;

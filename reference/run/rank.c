@@ -105,7 +105,8 @@ ls_schedule *ls_schedule_new(const ls_rank *rank, const ls_program *program, ls_
 }
 
 void ls_rank_begin(ls_rank *rank, ls_schedule *schedule, int step) {
-    for (ls_slot *slot = rank->slots; slot < rank->slots + rank->n_slots; slot++) {
+    for (int i = 0; i < rank->n_slots; i++) {
+        ls_slot *slot = &rank->slots[i];
         drop(rank, &slot->current);
         slot->current = slot->next;
         slot->next = NULL;
@@ -218,7 +219,8 @@ bool ls_rank_advance(ls_rank *rank, ls_feeder *feeder, ls_trace *trace, int step
 void ls_rank_release(ls_rank *rank) {
     for (int id = 0; rank->schedule && id < rank->schedule->program->n_values; id++)
         drop(rank, &rank->schedule->buffers[id]);
-    for (ls_slot *slot = rank->slots; slot < rank->slots + rank->n_slots; slot++) {
+    for (int i = 0; i < rank->n_slots; i++) {
+        ls_slot *slot = &rank->slots[i];
         drop(rank, &slot->current);
         drop(rank, &slot->next);
     }
