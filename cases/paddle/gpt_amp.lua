@@ -23,8 +23,10 @@ ls.case("a sharded GPT in f16 follows f32, at upstream's size", {
   check_upstream_job(t, upstream.job(8, 512, 1024, 10))
 end)
 
+-- Rounding averages out over the tokens. With 128, upstream's rtol is 7 standard deviations of the
+-- losses' difference (400 seeds on cpu); with half as many it would be 5.
 ls.case("a sharded GPT in f16 follows f32", {tags = tags}, function(t)
-  check_upstream_job(t, upstream.job(2, 32, 32, 2))
+  check_upstream_job(t, upstream.job(4, 32, 32, 2))
 end)
 
 ls.case("the custom lists decide which ops run in f16", {tags = tags}, function(t)
