@@ -34,6 +34,7 @@ static const ls_member policy_members[] = {
     LS_MEMBER(ls_policy, own_lists, BOOL),
     LS_MEMBER(ls_policy, low, NAMES),
     LS_MEMBER(ls_policy, wide, NAMES),
+    LS_MEMBER(ls_policy, widened, NAMES),
     LS_MEMBER(ls_policy, clip_epsilon, DOUBLE),
     LS_MEMBER(ls_policy, scale_has_no_floor, BOOL),
     LS_MEMBER(ls_policy, rounds_dropout_factor, BOOL),
@@ -153,7 +154,9 @@ static bool read_declarations(adapter *self, ls_error *error) {
     const bool ok =
         read_declaration(self, "policy", policy_members, &backend->policy, error) &&
         read_declaration(self, "liberties", liberty_members, &backend->liberties, error) &&
-        check_op_names(&backend->policy.low, error) && check_op_names(&backend->policy.wide, error);
+        check_op_names(&backend->policy.low, error) &&
+        check_op_names(&backend->policy.wide, error) &&
+        check_op_names(&backend->policy.widened, error);
     const double epsilon = backend->policy.clip_epsilon, ulps = backend->liberties.ulps;
     if (ok && epsilon >= 0 && isfinite(epsilon) && ulps >= 0 && isfinite(ulps))
         return true;

@@ -5,6 +5,14 @@
 
 #include <string.h>
 
+/* The op's output, or the cast by which the policy widens it. */
+static const ls_value *result_of(const ls_op *op) {
+    const ls_op *next = op->next;
+    const bool widens = next && ls_op_is(next, "cast") && next->site.node == op->site.node &&
+                        next->inputs[0] == op->outputs[0];
+    return (widens ? next : op)->outputs[0];
+}
+
 static bool check_type_seen(const ls_op *op, const json_t *types, ls_error *error) {
     /* The policy adds casts and retypes numbers, so those have no counterpart to compare. */
     if (op->def->flags & LS_OP_MARKER || ls_op_is(op, "cast") || ls_op_is(op, "fill") ||
@@ -13,7 +21,7 @@ static bool check_type_seen(const ls_op *op, const json_t *types, ls_error *erro
     char node[16];
     snprintf(node, sizeof node, "%d", op->site.node);
     const char *seen = json_string_value(json_object_get(types, node));
-    const char *declared = ls_dtype_name(op->outputs[0]->type.dtype);
+    const char *declared = ls_dtype_name(result_of(op)->type.dtype);
     if (!seen)
         return ls_fail(error, LS_FAILED, "the adapter's \"types\" lack op %s (%s)", node,
                        op->def->name);

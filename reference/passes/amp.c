@@ -156,9 +156,30 @@ static void type_op(ls_compilation *compilation, value_facts *facts, ls_op *op) 
     ls_reinfer(builder, op);
 }
 
+/* The cast carries the node of the op that it follows, whose result it stands for. */
+static void widen_results(ls_compilation *compilation) {
+    ls_builder *builder = &compilation->builder;
+    for (ls_op *op = builder->program->first; op && ls_builder_ok(builder); op = op->next) {
+        if (!names_op(&compilation->policy->widened, op) || op->def->amp == LS_AMP_NONE ||
+            !ls_is_float(op->outputs[0]->type.dtype) || op->outputs[0]->type.dtype == LS_F64)
+            continue;
+        ls_op *const rest = op->next; /* never NULL: a graph ends with a fetch */
+        ls_emit_before(builder, rest);
+        builder->site = op->site;
+        ls_value *wide =
+            LS_EMIT(builder, "cast", &(ls_args){.result.dtype = LS_F32}, op->outputs[0]);
+        for (ls_op *user = rest; user && ls_builder_ok(builder); user = user->next)
+            for (int i = 0; i < user->n_inputs; i++)
+                if (user->inputs[i] == op->outputs[0])
+                    user->inputs[i] = wide;
+    }
+}
+
 void ls_insert_casts(ls_compilation *compilation) {
     ls_builder *builder = &compilation->builder;
     ls_program *program = builder->program;
+    if (compilation->job->amp.level != LS_NO_AMP)
+        widen_results(compilation);
     value_facts *facts = ls_builder_alloc(builder, program->n_values, sizeof *facts);
     if (!facts)
         return;

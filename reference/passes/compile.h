@@ -10,6 +10,7 @@ typedef struct {
      * ops in f32, and all others in the widest type among their inputs. */
     bool own_lists;
     ls_names low, wide;
+    ls_names widened;            /* under AMP their results, once rounded, are cast to f32 */
     double clip_epsilon;         /* the clip factor is min(1, limit / (norm + clip_epsilon)) */
     bool scale_has_no_floor;     /* a dynamic scale may shrink below 1 */
     bool rounds_dropout_factor;  /* 1 / (1 - p) is rounded to the tensor's dtype */
