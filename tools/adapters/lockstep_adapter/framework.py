@@ -28,10 +28,14 @@ class Framework(ABC):
     def __init__(self, cuda: bool) -> None:
         self.cuda = cuda
         self.switches: dict[str, bool] = {}  # the --option keys that it takes
+        self.gpus = 0
 
     @abstractmethod
     def declare(self) -> dict[str, Any]:
-        """`properties`, `policy` and `liberties`. It runs in a child, so it may start CUDA."""
+        """`properties` (on CUDA with `gpus`, their number), `policy` and `liberties`.
+
+        It runs in a child, so it may start CUDA.
+        """
 
     @abstractmethod
     def check(self, job: Job) -> None:
@@ -46,6 +50,7 @@ class Framework(ABC):
             [declared] = run_in_children([self.declare], (Unavailable,))
         except (Unavailable, ChildFailed) as error:
             return {"status": "unavailable", "message": str(error)}
+        self.gpus = int(declared["properties"].get("gpus", 0))
         declared["properties"] |= {key: str(on).lower() for key, on in self.switches.items()}
         greeting = {"status": "ok", "format": "lockstep-adapter", "version": VERSION}
         return greeting | {"gpu": self.cuda} | declared
@@ -54,6 +59,8 @@ class Framework(ABC):
         try:
             job = Job(folder)
             self.check(job)
+            if self.cuda and job.ranks > self.gpus:
+                raise Unsupported(f"NCCL needs a GPU for each of {job.ranks} ranks")
             recordings = self.run_ranks(job)
             write_trace(folder / "trace.safetensors", job.steps, recordings)
         except Unsupported as error:

@@ -1,7 +1,9 @@
 """A job's folder, read into plain records. docs/adapters.md gives the meaning of each field."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,6 +45,13 @@ class Op:
     phase: str
     node: int
     custom: int
+
+    def is_named_by(self, names: Sequence[str]) -> bool:
+        """Whether a list holds this op's name, or a glob for its scope or for one around it."""
+        scopes = self.scope.split(".")
+        around = [".".join(scopes[: depth + 1]) for depth in range(len(scopes))]
+        globs = [name.replace("[", "[[]") for name in names]
+        return self.op in names or any(fnmatchcase(s, glob) for s in around for glob in globs)
 
 
 @dataclass(frozen=True)

@@ -187,11 +187,13 @@ class Trainer(ABC):
                 self._record_input_gradient(run, fed[op].name, x.grad, op.outputs[0])
 
     def _overflows(self) -> list[str]:
-        tp = self.job.parallel.tp
+        """Ranks that share a graph must all change a distributed tensor, or none."""
+        sharing = self.job.ranks // self.job.replicas
         return [
             overflow.param
             for overflow in self.job.overflows
-            if overflow.step == self.recording.step and overflow.rank // tp == self.rank // tp
+            if overflow.step == self.recording.step
+            and overflow.rank // sharing == self.rank // sharing
         ]
 
     def _record_input_gradient(self, run: Pass, name: str, gradient: Tensor, value: Value) -> None:

@@ -1,4 +1,8 @@
-"""PaddlePaddle in eager mode: what it declares, what it lacks, and how its ranks meet."""
+"""PaddlePaddle in eager mode: what it declares, what it lacks, and how its ranks meet.
+
+On a GPU, importing Paddle starts CUDA, which no forked child can use. So this module does not import
+it, and there each rank does so for itself.
+"""
 
 import importlib
 import os
@@ -6,14 +10,17 @@ import socket
 from pathlib import Path
 from typing import Any
 
-import paddle
+import numpy as np
 
 from ..children import ChildFailed, run_in_children
 from ..framework import Framework, Unavailable
 from ..job import Job, Unsupported, refuse
 from ..trace import Recording
+from ..trainer import Trainer
 from .network import enter_private_network, wait_for_port
-from .trainer import PaddleTrainer
+
+# Paddle's AMP lists know only the ops that these are made of.
+_COMPOSITE = ("mse", "weighted_mean")
 
 
 class Paddle(Framework):
@@ -23,10 +30,17 @@ class Paddle(Framework):
         super().__init__(cuda)
         self.switches["open_port"] = False
         self.port = 0
-        importlib.import_module("paddle.distributed.fleet.utils.hybrid_parallel_util")
+        if cuda:
+            # Otherwise the gradient of an embedding is summed atomically, and no two runs agree.
+            os.environ.setdefault("FLAGS_embedding_deterministic", "1")
+        else:
+            importlib.import_module(".trainer", __package__)
 
     def declare(self) -> dict[str, Any]:
+        import paddle
+
         properties = {"version": paddle.__version__, "device": "CPU", "collectives": "gloo"}
+        properties["numpy"] = np.__version__
         liberties: dict[str, Any] = {"ulps": 2}
         if self.cuda:
             if not paddle.is_compiled_with_cuda() or paddle.device.cuda.device_count() == 0:
@@ -35,6 +49,7 @@ class Paddle(Framework):
                 "device": paddle.device.cuda.get_device_name(0),
                 "cuda": paddle.version.cuda(),
                 "collectives": "NCCL",
+                "gpus": str(paddle.device.cuda.device_count()),
             }
             liberties |= {
                 "truncating_matmul": True,
@@ -52,15 +67,16 @@ class Paddle(Framework):
     def check(self, job: Job) -> None:
         amp, scaler, parallel = job.amp, job.scaler, job.parallel
         dynamic = scaler.kind == "dynamic"
-        known = {op.op for op in job.parts[0][0]}
-        scopes = {op.scope for op in job.parts[0][0]}
+        lists = amp.white + amp.black
         refuse(
             {
                 "Paddle switches AMP off on the CPU": amp.level != "none" and not self.cuda,
                 "Paddle's eager AMP has one promotion rule": amp.promote != "eager",
                 "Paddle's AMP lists take names of ops, not of scopes": any(
-                    name not in known and ("*" in name or name in scopes)
-                    for name in amp.white + amp.black
+                    op.op not in lists and op.is_named_by(lists) for op in job.parts[0][0]
+                ),
+                "Paddle's AMP lists have no name for a loss that is made of several ops": any(
+                    name in lists for name in _COMPOSITE
                 ),
                 "Paddle casts parameters, and keeps masters, at O2 only": amp.level == "O1"
                 and (amp.cast_params or amp.master_weights or amp.master_grad),
@@ -72,8 +88,8 @@ class Paddle(Framework):
                 "DataParallel does not take sharded parameters": parallel.tp > 1
                 and job.replicas > 1,
                 "Paddle sums gradients in their own type": parallel.has_reduce_dtype,
-                "Paddle's sharded optimizers need fleet's hybrid groups, which the adapter does "
-                "not build": parallel.zero,
+                "group_sharded_parallel refuses the CPU": parallel.zero and not self.cuda,
+                "the adapter does not drive group_sharded_parallel": parallel.zero,
                 "DataParallel sizes buckets in whole MiB": parallel.bucket_bytes % 2**20
                 and parallel.sync == "buckets",
             }
@@ -99,10 +115,7 @@ class Paddle(Framework):
             self.port = probe.getsockname()[1]
         return super().run_ranks(job)
 
-    def trainer(self, job: Job, rank: int, scratch: Path) -> PaddleTrainer:
-        if self.cuda and job.ranks > paddle.device.cuda.device_count():
-            raise Unsupported(f"NCCL needs a GPU for each of {job.ranks} ranks")
-        paddle.set_device(f"gpu:{rank}" if self.cuda else "cpu")
+    def trainer(self, job: Job, rank: int, scratch: Path) -> Trainer:
         if job.ranks > 1:
             endpoints = [f"127.0.0.1:{self.port + index}" for index in range(job.ranks)]
             os.environ.update(
@@ -116,6 +129,15 @@ class Paddle(Framework):
                 PADDLE_DISTRI_BACKEND="nccl" if self.cuda else "gloo",
                 FLAGS_selected_gpus=str(rank),
             )
+        import paddle
+
+        from .trainer import PaddleTrainer
+
+        paddle.set_device(f"gpu:{rank}" if self.cuda else "cpu")
+        bf16 = job.amp.level != "none" and job.amp.dtype == "bf16"
+        if self.cuda and bf16 and paddle.device.cuda.get_device_capability()[0] < 8:
+            raise Unsupported("Paddle switches bf16 off below compute capability 8.0")
+        if job.ranks > 1:
             if rank > 0:
                 wait_for_port(self.port)  # or Paddle would sleep for seconds before it tries again
             paddle.distributed.init_parallel_env()

@@ -48,7 +48,6 @@ class PaddleTrainer(Trainer):
         super().__init__(job, rank)
         self.placed = job.ranks > 1 and job.replicas == 1
         self.ops = MeshOps(job) if self.placed else PaddleOps(job)
-        self.stepped = False
 
     def seed(self, seed: int) -> None:
         paddle.seed(seed)
@@ -76,6 +75,8 @@ class PaddleTrainer(Trainer):
             )
         self.wrapped = self._replicate() if job.replicas > 1 and self.params else self.model
         self.scaler = self._make_scaler()
+        if self.placed:
+            self.scaler = paddle.distributed.shard_scaler(self.scaler)
 
     def _norm_params(self) -> set[str]:
         graph = self.job.parts[0][0]
@@ -105,14 +106,8 @@ class PaddleTrainer(Trainer):
         decay = float(spec.weight_decay) if spec.weight_decay or spec.kind == "adamw" else None
         params = list(self.params.values())
         optimizer = kind(self.schedule, parameters=params, weight_decay=decay, **options)
-        real_step = optimizer.step
-
-        def step() -> None:
-            self.stepped = True
-            if spec.kind != "none":
-                real_step()
-
-        optimizer.step = step
+        if spec.kind == "none":
+            optimizer.step = lambda: None
         return optimizer
 
     def _make_scaler(self) -> Any:
@@ -153,7 +148,8 @@ class PaddleTrainer(Trainer):
             fused_allreduce_gradients(list(self.params.values()), None)
 
     def unscale(self) -> None:
-        self.scaler.unscale_(self.optimizer)
+        # shard_scaler replaces the method that step() calls, which unscale_() goes around.
+        (self.scaler._unscale if self.placed else self.scaler.unscale_)(self.optimizer)
 
     def clip(self) -> None:
         by_global_norm = self.job.clip.kind == "global_norm"
@@ -168,13 +164,14 @@ class PaddleTrainer(Trainer):
             )
 
     def update(self) -> bool:
-        self.stepped = False
         self.scaler.step(self.optimizer)
+        # The scaler always calls the optimizer, and tells it by this flag to do nothing.
+        applied = not self.optimizer._get_auxiliary_var("found_inf")
         self.scaler.update()
-        if self.stepped:
+        if applied:
             self.schedule.step()
         self.optimizer.clear_grad()
-        return self.stepped
+        return applied
 
     def learning_rate(self) -> float:
         return float(self.optimizer.get_lr())

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 from ..framework import Framework, Unavailable
-from ..job import Job, Unsupported, refuse
+from ..job import Job, refuse
 from .ops import AUTOCAST, elementwise_mse
 from .trainer import TorchTrainer
 
@@ -45,6 +45,7 @@ class Torch(Framework):
                 "device": torch.cuda.get_device_name(),
                 "cuda": str(torch.version.cuda),
                 "collectives": "NCCL",
+                "gpus": str(torch.cuda.device_count()),
             }
             liberties |= {
                 "truncating_matmul": True,
@@ -68,7 +69,7 @@ class Torch(Framework):
         refuse(
             {
                 "PyTorch has no O2": amp.level == "O2",
-                "torch.autocast takes no lists of ops": amp.white or amp.black,
+                "torch.autocast takes no white list": amp.white,
                 "torch.autocast has one promotion rule, the eager one": amp.promote != "eager",
                 "PyTorch has no 16-bit parameters with masters": amp.level != "none"
                 and (amp.cast_params or amp.master_weights or amp.master_grad),
@@ -79,7 +80,7 @@ class Torch(Framework):
                 and not scaler.shrink < 1 < scaler.grow,
                 "DistributedDataParallel does not take DTensor parameters": parallel.tp > 1
                 and job.replicas > 1,
-                "PyTorch's sharded optimizers do not take tensor-parallel parameters": parallel.zero
+                "the adapter does not combine FSDP2 with tensor parallelism": parallel.zero
                 and job.replicas == 1,
                 "DTensor chooses the type of the sums inside its backward pass": reduce_dtype
                 and parallel.tp > 1,
@@ -96,8 +97,6 @@ class Torch(Framework):
     def trainer(self, job: Job, rank: int, scratch: Path) -> TorchTrainer:
         device = torch.device("cuda", rank) if self.cuda else torch.device("cpu")
         if self.cuda:
-            if job.ranks > torch.cuda.device_count():
-                raise Unsupported(f"NCCL needs a GPU for each of {job.ranks} ranks")
             torch.cuda.set_device(device)
         if job.ranks > 1:
             torch.set_num_threads(max(1, torch.get_num_threads() // job.ranks))

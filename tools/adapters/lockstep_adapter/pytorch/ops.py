@@ -11,7 +11,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard, distribute_tensor
 from torch.utils.checkpoint import checkpoint
 
-from ..job import Job, Leaf, Op
+from ..job import HALVES, Job, Leaf, Op
 from ..model import Backward, Forward, Ops, Tensor, share_of
 from ..tensor_file import Array
 from ..trace import Part
@@ -27,12 +27,13 @@ DTYPES = {
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 # torch.autocast's lists, as far as they touch lockstep's ops. Every job checks them.
-_LOSSES = ["mse", "cross_entropy"]
 AUTOCAST = {
-    "cpu": {"low": ["matmul"], "wide": _LOSSES},
+    "cpu": {"low": ["matmul"], "wide": ["mse", "cross_entropy"]},
     "cuda": {
         "low": ["matmul"],
-        "wide": [*_LOSSES, "exp", "log", "rsqrt", "sum", "softmax", "layer_norm", "weighted_mean"],
+        "wide": ["mse", "exp", "log", "rsqrt", "sum", "softmax", "layer_norm", "weighted_mean"],
+        # Its log_softmax keeps the logits' type; only the nll_loss after it is on the f32 list.
+        "widened": ["cross_entropy"],
     },
 }
 
@@ -80,7 +81,8 @@ _KERNELS: dict[str, Callable[..., Tensor]] = {
     "layer_norm": lambda op, x, gain, bias: F.layer_norm(
         x, gain.shape, gain, bias, op.attrs["eps"]
     ),
-    "dropout": lambda op, x: F.dropout(x, op.attrs["p"]),
+    # On CUDA the mask depends on strides and alignment. A clone has those of next_mask's ones.
+    "dropout": lambda op, x: F.dropout(x.clone(), op.attrs["p"]),
     "embedding": lambda op, table, ids: F.embedding(ids, table),
     "mse": lambda op, x, y: share_of(op, x.numel(), F.mse_loss(x, y)),
     "cross_entropy": _cross_entropy,
@@ -152,6 +154,13 @@ class TorchOps(Ops):
     def autocasts(self, op: str) -> bool:
         lists = AUTOCAST[self.device.type].values()
         return self.job.amp.level != "none" and any(op in names for names in lists)
+
+    def apply(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
+        """PyTorch's way to keep ops in f32 is a region without autocast, with widened inputs."""
+        if op.op == "cast" or not op.is_named_by(self.job.amp.black):
+            return super().apply(op, inputs)
+        with torch.autocast(self.device.type, enabled=False):
+            return super().apply(op, [x.float() if self.dtype(x) in HALVES else x for x in inputs])
 
     def next_mask(self, op: Op, x: Tensor) -> Tensor:
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
