@@ -1,6 +1,6 @@
 """Paddle: with NumPy 2.4, float() of a tensor of shape [1] raises TypeError.
 
-GradScaler.update() prints its scale that way as it shrinks it, so on a GPU an overflow ends training.
+GradScaler prints its scale that way as it shrinks it, so on a GPU an overflow ends training.
 """
 
 import paddle

@@ -3,12 +3,12 @@ local ls = require "lockstep"
 local mlp = require "models.mlp"
 
 ls.case("skips, shrinks and grows across a restart", {
-  allow = {"unused"}, matrix = {plan = {false, {tp = 2}, {dp = 2}, {dp = 2, sync = "buckets"}}},
+  allow = {"unused"}, matrix = {plan = {{tp = 2}, {dp = 2}, {dp = 2, sync = "buckets"}}},
 }, function(t, p)
   local run = t:train{
     model = mlp(), steps = 4, optimizer = ls.adam{lr = 0.01}, clip = {global_norm = 0.1},
     amp = {dtype = "f16", loss_scale = {init = 64, grow_after = 2}},
-    overflow = {step = 2, rank = p.plan and 1 or 0, param = "layer0.fc.weight"},
+    overflow = {step = 2, rank = 1, param = "layer0.fc.weight"},
     restart_after = 3, parallel = p.plan,
   }
   local scales = {}

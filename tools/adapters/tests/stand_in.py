@@ -55,7 +55,7 @@ def imitate_paddle() -> None:
     def as_on_a_gpu(real: Any, framework: Any, *args: Any, **options: Any) -> None:
         framework.cuda = True
         try:
-            real(framework, *args, **{key: True for key in options})
+            real(framework, *args, **dict.fromkeys(options, True))
         finally:
             framework.cuda = False
 

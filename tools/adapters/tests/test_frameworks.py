@@ -20,6 +20,14 @@ ADAPTERS = ROOT / "tools/adapters"
 RECOMPUTE = "paddle/recompute.lua::recomputed blocks change no bit[precision=f32]"
 ADAM = "ops/optimizers.lua::ten updates follow the formula[optimizer=adam,settings=binary]"
 BUCKETS = "paddle/custom_backward.lua::a manual all-reduce matches the automatic one"
+GPT = "paddle/gpt_amp.lua::a sharded GPT matches one card[plan={tp=2},precision=bf16]"
+
+BUGS = {
+    "paddle_f64_decay": "'AdamW': 0.89999999",
+    "paddle_float_of_scale": "only 0-dimensional arrays",
+    "paddle_matmul_broadcast": "Input dimension size should be equal to 2",
+    "torch_dtensor_mse": "Greatest relative difference: 1.0",
+}
 
 SOFTMAX_CASE = """
 local ls = require "lockstep"
@@ -134,6 +142,34 @@ class Frameworks(unittest.TestCase):
         self.addCleanup(os.environ.pop, "CUDA_VISIBLE_DEVICES")
         for backend in ("torch:cuda", "paddle:cuda"):
             self.assertIn("sees no CUDA device", self.lockstep(3, "--backend", backend))
+
+    def test_gpus_are_chosen_among_the_visible_ones(self) -> None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = "3,5"
+        self.addCleanup(os.environ.pop, "CUDA_VISIBLE_DEVICES")
+        for devices, message in {"0,2": "shows 2 GPUs", "0,x": "such as 0,1"}.items():
+            output = self.lockstep(2, "--backend", "torch:cuda", "--devices", devices)
+            self.assertIn(message, output)
+
+    def test_the_lists_declared_for_cuda_are_those_of_its_autocast(self) -> None:
+        subprocess.run([sys.executable, ADAPTERS / "tests/cuda_lists.py"], check=True)
+
+    def test_a_gpt_passes_under_the_policy_declared_for_cuda(self) -> None:
+        stand_in = command(ADAPTERS / "tests/stand_in.py", "torch")
+        self.lockstep(0, ROOT / "cases/paddle", "--id", GPT, "--strict", "--backend", stand_in)
+
+    def test_paddles_scaler_skips_a_step_on_every_rank(self) -> None:
+        stand_in = command(ADAPTERS / "tests/stand_in.py", "paddle")
+        # Paddle's kernel for the CPU zeroes the gradients once it has met an infinity.
+        judges = ("--skip-judges", "update,twin")
+        self.lockstep(0, ADAPTERS / "tests/scaler.lua", *judges, "--backend", stand_in)
+
+    def test_each_reproducer_shows_its_bug(self) -> None:
+        self.assertEqual({path.stem for path in ADAPTERS.glob("reproducers/*.py")}, set(BUGS))
+        for name, symptom in BUGS.items():
+            with self.subTest(name):
+                script = [sys.executable, str(ADAPTERS / f"reproducers/{name}.py")]
+                done = subprocess.run(script, capture_output=True, text=True, timeout=120)
+                self.assertIn(symptom, done.stderr)
 
     def test_an_unknown_option_is_a_mistake(self) -> None:
         output = self.lockstep(2, "--backend", "paddle", "--option", "tf32=true")
