@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { STDERR_TAIL = 1200, MAX_LINE = 64 << 20, CHUNK = 1 << 16, POLL_MILLISECONDS = 100 };
+enum { STDERR_TAIL = 1100, MAX_LINE = 64 << 20, CHUNK = 1 << 16, POLL_MILLISECONDS = 100 };
 
 /* The adapter is asked to end first, so that it does not write into a folder being removed. */
 static const char guard_script[] =
@@ -129,9 +129,13 @@ void ls_adapter_add_stderr(const ls_adapter_process *process, ls_error *error) {
     ssize_t length = size > 0 ? pread(process->log, tail, sizeof tail, start) : 0;
     while (length > 0 && tail[length - 1] == '\n')
         length--;
-    if (length > 0)
-        ls_error_set(error, error->status, "%.800s\nits stderr:\n%s%.*s", error->message,
-                     start ? "..." : "", (int)length, tail);
+    if (length <= 0)
+        return;
+    /* From the first whole line on, and with room left to say where the job is saved. */
+    const char *line = start ? memchr(tail, '\n', (size_t)length) : NULL;
+    const char *from = line ? line : tail;
+    ls_error_set(error, error->status, "%.600s\nits stderr:\n%s%.*s", error->message,
+                 start ? "..." : "", (int)(tail + length - from), from);
 }
 
 /* If the adapter has ended, says how. It stays unreaped, for ls_adapter_stop. */

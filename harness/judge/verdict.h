@@ -31,9 +31,9 @@ typedef struct {
 /* Plain bytes, so that it can be copied between processes. Unknown parts are "", -1 or absent. */
 typedef struct {
     bool failed;
-    char judge[16]; /* a judge's name, or an assertion's */
-    char message[1024];
-    char hint[256]; /* a known pattern that the evidence fits */
+    char judge[16];     /* a judge's name, or an assertion's */
+    char message[2048]; /* holds an error's whole message */
+    char hint[256];     /* a known pattern that the evidence fits */
     int step, rank;
     int position; /* of the op in its program, to order failures within a step */
     char op[32], phase[16], scope[LS_FIELD], source[1024], tensor[LS_FIELD];
