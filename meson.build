@@ -71,7 +71,7 @@ subdir('tools/benches')
 foreach folder : ['cases', 'results/expectations', 'tools/adapters']
   install_subdir(folder, install_dir: bundled / folder, strip_directory: true,
     exclude_directories: ['tests', '__pycache__', '.mypy_cache', '.ruff_cache'],
-    exclude_files: ['test'])
+    exclude_files: ['test', 'publish.py'])
 endforeach
 install_data('results/report.schema.json', install_dir: bundled / 'results')
 install_data('LICENSE', install_dir: get_option('datadir') / 'doc' / 'lockstep')

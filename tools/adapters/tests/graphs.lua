@@ -78,3 +78,13 @@ ls.case("evaluates without parameters", function(t)
   local run = t:eval(function(m) return ls.dropout(m:input("x", {2}, ls.fill(3)), 1) + 1 end)
   t:equal(run:values("out"), {1, 1})
 end)
+
+-- Were each rank's summand clipped apart, elements that nearly cancel would be far off.
+ls.case("clips the sum of the ranks' gradients", function(t)
+  local function model(m)
+    local w = m:param("w", {32, 32}, ls.xavier())
+    return ls.mean(ls.tanh(ls.matmul(m:input("x", {8, 32}, any), w)))
+  end
+  local run = t:train{model = model, parallel = {dp = 2}, clip = {global_norm = 1e-3}}
+  t:check(run:values("clipped_grad/w")[1] ~= run:values("grad/w")[1], "the clip did not bind")
+end)

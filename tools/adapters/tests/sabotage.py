@@ -68,6 +68,7 @@ FAULTS: dict[str, dict[str, tuple[str, Callable[..., Any]]]] = {
         "epsilon": ("torch.optim:Adam.__init__", with_larger_epsilon),
         "policy": ("torch.nn.functional:softmax", in_f32),
         "crash": ("torch:matmul", on_rank_one(os.abort)),
+        "raise": ("torch:matmul", on_rank_one(lambda: sys.modules["torch"].ones(2).view(3))),
         "hang": ("torch:matmul", on_rank_one(lambda: time.sleep(3600))),
     },
     "paddle": {

@@ -73,7 +73,7 @@ def imitate_paddle() -> None:
         wrap("paddle:Tensor.__float__", lambda real, x: float(x.item()))
         return made
 
-    methods = {
+    methods: dict[str, Any] = {
         "__init__": as_on_a_gpu,
         "check": as_on_a_gpu,
         "declare": declare,

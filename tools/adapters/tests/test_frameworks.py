@@ -128,6 +128,10 @@ class Frameworks(unittest.TestCase):
         self.assertIn("rank 1 died of SIGABRT", message)
         self.assertIn("the job is saved in", message)
 
+    def test_a_long_traceback_keeps_its_end(self) -> None:
+        message = self.sabotage("raise", "torch", BUCKETS)["message"]
+        self.assertRegex(message, r"\nRuntimeError: shape .*\nthe job is saved in .*/job-\w{16}$")
+
     def test_a_rank_that_hangs_costs_its_case(self) -> None:
         message = self.sabotage("hang", "torch", BUCKETS, "--timeout", 10)["message"]
         self.assertIn("no answer within", message)

@@ -1,7 +1,7 @@
 """PaddlePaddle in eager mode: what it declares, what it lacks, and how its ranks meet.
 
-On a GPU, importing Paddle starts CUDA, which no forked child can use. So this module does not import
-it, and there each rank does so for itself.
+On a GPU, importing Paddle starts CUDA, which no forked child can use. So this module does not
+import it, and there each rank does so for itself.
 """
 
 import importlib
@@ -24,7 +24,7 @@ _COMPOSITE = ("mse", "weighted_mean")
 
 
 class Paddle(Framework):
-    lacks = ("is not registered", "Unimplemented", "unimplemented")
+    lacks = ("is not registered", "Unimplemented", "unimplemented", "not implemented for data type")
 
     def __init__(self, cuda: bool) -> None:
         super().__init__(cuda)

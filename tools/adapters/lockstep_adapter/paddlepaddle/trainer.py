@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import paddle
+from paddle.amp.auto_cast import amp_global_state
 from paddle.distributed.fleet.utils.hybrid_parallel_util import fused_allreduce_gradients
 
 from ..job import HALVES, Job
@@ -56,6 +57,7 @@ class PaddleTrainer(Trainer):
         job = self.job
         # A saved optimizer finds its parameters by name, so names start afresh.
         paddle.utils.unique_name.switch()
+        amp_global_state().__init__()  # or it would widen the gradients of the forgotten model
         self.params = {leaf.name: self.ops.tensor(job.drawn(leaf), leaf) for leaf in job.params}
         if any(self.ops.dtype(param) == "f64" for param in self.params.values()):
             paddle.set_default_dtype("float64")  # which is also the learning rate's
@@ -144,7 +146,10 @@ class PaddleTrainer(Trainer):
         return flat.reshape(gradient.shape)
 
     def reduce_gradients(self) -> None:
-        if self.job.replicas > 1 and self.job.parallel.sync == "manual":
+        if self.placed:
+            for param in self.with_gradients():
+                self._set_gradient(param, param.grad)
+        elif self.job.replicas > 1 and self.job.parallel.sync == "manual":
             fused_allreduce_gradients(list(self.params.values()), None)
 
     def unscale(self) -> None:
@@ -156,12 +161,14 @@ class PaddleTrainer(Trainer):
         kind = paddle.nn.ClipGradByGlobalNorm if by_global_norm else paddle.nn.ClipGradByNorm
         pairs = [(param, param.grad) for param in self.with_gradients()]
         for param, gradient in kind(self.job.clip.limit)(pairs):
-            old = param.grad
-            param.grad = (
-                paddle.distributed.reshard(gradient, old.process_mesh, old.placements)
-                if self.placed
-                else gradient
-            )
+            self._set_gradient(param, gradient)
+
+    def _set_gradient(self, param: Tensor, gradient: Tensor) -> None:
+        if self.placed:  # a partial sum is added up, so that it is placed as its parameter is
+            gradient = paddle.distributed.reshard(gradient, param.process_mesh, param.placements)
+            param._copy_gradient_from(gradient)
+        else:
+            param.grad = gradient
 
     def update(self) -> bool:
         self.scaler.step(self.optimizer)
