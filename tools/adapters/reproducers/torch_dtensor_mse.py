@@ -1,4 +1,8 @@
-"""PyTorch: on a sharded DTensor, mse_loss's gradient is too large by the number of ranks."""
+"""PyTorch: on a sharded DTensor, mse_loss's gradient is too large by the number of ranks.
+
+The loss is the plain mean of the shards' losses, so it is wrong for uneven shards, and NaN with an
+empty one.
+"""
 
 import os
 import tempfile
@@ -14,6 +18,11 @@ def run(rank: int, store: str) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     mesh = init_device_mesh("cpu", (2,))
+    for rows in (3, 1):
+        whole = torch.arange(1.0, rows + 1)
+        uneven = distribute_tensor(whole, mesh, [Shard(0)])
+        loss = mse_loss(uneven, uneven * 0).full_tensor()
+        print(f"{rows} rows: the loss is {loss}, not {mse_loss(whole, whole * 0)}", flush=True)
     x, y = torch.arange(4.0, requires_grad=True), torch.zeros(4)
     sharded_x = distribute_tensor(x.detach(), mesh, [Shard(0)]).requires_grad_()
     mse_loss(x, y).backward()

@@ -64,11 +64,22 @@ def imitate_paddle() -> None:
         declared["policy"]["own_lists"] = True
         return declared
 
+    def unscale(real: Any, gradients: list[Any], scale: Any, *outputs: Any) -> Any:
+        """The kernel for the CPU gives zeros once it has met an infinity; that for GPUs goes on."""
+        local = [g._local_value() if g.is_dist() else g for g in gradients]
+        unscaled = [g * scale.reciprocal() for g in local]
+        result = real(gradients, scale, *outputs)
+        for gradient, value in zip(gradients, unscaled, strict=True):
+            (gradient._local_value() if gradient.is_dist() else gradient).copy_(value, False)
+        return result
+
     def trainer(real: Any, *args: Any) -> Any:
         assert "paddle" not in sys.modules, "Paddle was imported before the fork"
         made = real(*args)
         tracer = SimpleNamespace(_expected_place=SimpleNamespace(is_gpu_place=lambda: True))
         wrap("paddle.amp.grad_scaler:_dygraph_tracer", lambda real: tracer)
+        wrap("paddle:_C_ops.check_finite_and_unscale_", unscale)
+        wrap("paddle:_legacy_C_ops.check_finite_and_unscale", unscale)
         # As before NumPy 2.4: see reproducers/paddle_float_of_scale.py.
         wrap("paddle:Tensor.__float__", lambda real, x: float(x.item()))
         return made

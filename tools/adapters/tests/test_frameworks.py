@@ -163,8 +163,7 @@ class Frameworks(unittest.TestCase):
 
     def test_paddles_scaler_skips_a_step_on_every_rank(self) -> None:
         stand_in = command(ADAPTERS / "tests/stand_in.py", "paddle")
-        # Paddle's kernel for the CPU zeroes the gradients once it has met an infinity.
-        judges = ("--skip-judges", "update,twin")
+        judges = ("--skip-judges", "twin")  # it has no scaler, and would double the time
         self.lockstep(0, ADAPTERS / "tests/scaler.lua", *judges, "--backend", stand_in)
 
     def test_each_reproducer_shows_its_bug(self) -> None:
