@@ -154,6 +154,18 @@ START_TEST(a_mishap_costs_one_job) {
 }
 END_TEST
 
+START_TEST(a_widened_result_must_be_f32) {
+    fixture test;
+    set_up(&test);
+    const char *script = GREETING("\"version\":1,\"policy\":{\"widened\":[\"matmul\"]}")
+        EACH_JOB(COPY ANSWER("bf16"));
+    ck_assert_ok(open_script(&test, script, 60), test.error);
+    ck_assert(!runs(&test));
+    assert_error(&test, LS_FAILED, "matmul gave bf16, but the backend's declared policy gives f32");
+    tear_down(&test);
+}
+END_TEST
+
 START_TEST(a_job_is_not_given_the_trace_of_the_one_before) {
     fixture test;
     set_up(&test);
@@ -275,6 +287,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, one_process_serves_every_job_and_its_declarations_count);
     tcase_add_loop_test(tests, an_adapter_that_cannot_start_says_why, 0, LS_LENGTH(at_start));
     tcase_add_loop_test(tests, a_mishap_costs_one_job, 0, LS_LENGTH(at_work));
+    tcase_add_test(tests, a_widened_result_must_be_f32);
     tcase_add_test(tests, a_job_is_not_given_the_trace_of_the_one_before);
     tcase_add_loop_test(tests, a_trace_that_does_not_fit_the_job_is_an_error, 0, 7);
     tcase_add_test(tests, a_hung_adapter_is_ended_with_its_children);

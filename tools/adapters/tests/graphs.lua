@@ -69,7 +69,9 @@ ls.case("trains", {matrix = {plan = {"recompute", "parts"}, model = {
   t:equal(t:train(job, plans[p.plan]):values("updates"), {2})
 end)
 
-ls.case("evaluates", {matrix = {plan = {false, {dp = 2}, {dp = 2, sync = "manual"}}}}, function(t, p)
+ls.case("evaluates", {
+  matrix = {plan = {false, {dp = 2}, {dp = 2, sync = "manual"}}},
+}, function(t, p)
   local run = t:eval(function(m) return linear(m, "a", input(m)) end, {parallel = p.plan})
   t:equal(#run:values("out"), 16)
 end)

@@ -26,7 +26,7 @@ BUGS = {
     "paddle_f64_decay": "'AdamW': 0.89999999",
     "paddle_float_of_scale": "only 0-dimensional arrays",
     "paddle_matmul_broadcast": "Input dimension size should be equal to 2",
-    "torch_dtensor_mse": "Greatest relative difference: 1.0",
+    "torch_dtensor_mse": "Greatest relative difference: 2.0",
 }
 
 SOFTMAX_CASE = """
