@@ -70,7 +70,8 @@ void ls_sample_alike(ls_sampler *sampler) {
         ls_offer(sampler, NULL, (ls_sample_input[]){{x}, {x}}, sampler->def->min_inputs);
 }
 
-/* Uniform in [0, 1), with all the bits of a double. */
+/* Uniform in [0, 1), with all the bits of a double. Draw at most once in an expression: compilers
+ * evaluate its parts in different orders. */
 static double next_unit(uint64_t *state) {
     *state = ls_hash_word(*state, 1);
     return (double)(*state >> 11) * 0x1p-53;
@@ -86,7 +87,8 @@ static double ordinary_value(const ls_sample_input *input, uint64_t *state) {
     case LS_DRAW_ANY:
         if (!ls_is_float(input->type.dtype))
             return floor(unit * 2);
-        return 2 * (unit + next_unit(state) + next_unit(state) - 1.5);
+        unit += next_unit(state);
+        return 2 * (unit + next_unit(state) - 1.5);
     case LS_DRAW_BETWEEN:
     case LS_DRAW_SETTING:
         return input->low + unit * (input->high - input->low);
@@ -105,7 +107,8 @@ static int any_exponent(ls_dtype dtype, uint64_t *state) {
 
 static double special_value(ls_dtype dtype, bool finite, uint64_t *state) {
     double normal = ls_smallest_normal(dtype), largest = ls_largest(dtype);
-    double scattered = ldexp(1 + next_unit(state), any_exponent(dtype, state));
+    const int exponent = any_exponent(dtype, state);
+    double scattered = ldexp(1 + next_unit(state), exponent);
     double moderate = 128 * next_unit(state); /* where exp and its kin saturate */
     double values[] = {0,         1,        ls_ulp(dtype, 0), normal,  normal * next_unit(state),
                        scattered, moderate, sqrt(largest),    largest, scattered,
