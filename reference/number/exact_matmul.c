@@ -13,7 +13,7 @@
 enum {
     TINY_ELEMENTS = 8,       /* results this small go straight to exact dots */
     THREADED_WORK = 1 << 17, /* elements in a pass; with fewer, even `parallel if` costs */
-    LINE_BLOCK = 256,        /* lines handled side by side, on the stack */
+    LINE_BLOCK = 1024,       /* lines handled side by side, on the stack */
     TILE = 8,                /* doubles in a cache line */
     CROWDED = 16,            /* with 1 element in this many open, a second dgemm is the cheaper */
 };

@@ -13,8 +13,8 @@
 #include <math.h>
 #include <string.h>
 
-enum { SIDE = 1024, ELEMENTS = SIDE * SIDE, MOST_TURNS = 7 };
-static const double enough_seconds = 0.6;
+enum { SIDE = 1024, ELEMENTS = SIDE * SIDE, MOST_TURNS = 15 };
+static const double enough_seconds = 1.5;
 
 /* In the matrix a[line, k] for operand 0, and b[k, line] for operand 1. */
 typedef double element_rule(int operand, int line, int k);
