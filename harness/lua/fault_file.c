@@ -3,6 +3,7 @@
 #include "harness/backend/record.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
+#include "reference/ops/op.h"
 
 #include <string.h>
 
@@ -100,6 +101,18 @@ static int rewrite_in_lua(lua_State *lua) {
     return 0;
 }
 
+/* The verifier cannot know the mesh, and a device sizes its writes by the real group. */
+static bool check_groups(const ls_program *program, const ls_parallel *mesh, ls_error *error) {
+    LS_EACH_OP(op, program) {
+        const int64_t *ints = op->args.attrs.ints, axis = ints[LS_COLLECTIVE_AXIS];
+        const int size = axis == LS_MESH_DP ? mesh->dp : axis == LS_MESH_TP ? mesh->tp : 0;
+        if (op->def->flags & LS_OP_COLLECTIVE && ints[LS_COLLECTIVE_SIZE] != size)
+            return ls_fail(error, LS_INVALID, "%s needs the axis and size of the job's dp or tp",
+                           op->def->name);
+    }
+    return true;
+}
+
 static bool rewrite_program(ls_fault *fault, rewriting task, ls_program *program, bool *edited,
                             ls_error *error) {
     if (!program)
@@ -108,7 +121,8 @@ static bool rewrite_program(ls_fault *fault, rewriting task, ls_program *program
     if (!call_protected(fault, rewrite_in_lua, &task, error))
         return false;
     *edited |= task.edit.edited;
-    return !task.edit.edited || ls_verify(program, error) ||
+    return !task.edit.edited ||
+           (ls_verify(program, error) && check_groups(program, &task.job->parallel, error)) ||
            ls_fail_within(error, "%s:1: the verifier refuses the program that `%s` left",
                           fault->path, task.function);
 }
@@ -146,7 +160,14 @@ static void set_tensors(lua_State *lua, const char *key, const ls_tensor *tensor
     lua_setfield(lua, -2, key);
 }
 
-/* fault_call.lua has checked that each replacement has its output's type. */
+/* fault_call.lua has checked the replacement's `shape`, but a fault can write to that table. */
+static void replace_output(lua_State *lua, const ls_tensor *output, const ls_tensor *given) {
+    if (!ls_same_type(&given->type, &output->type))
+        luaL_error(lua, "the fault gave %s for %s: writing to `shape` reshapes nothing",
+                   ls_type_text(&given->type).text, ls_type_text(&output->type).text);
+    memcpy(output->data, given->data, ls_bytes(&output->type));
+}
+
 static int spoil_in_lua(lua_State *lua) {
     const spoiling *task = lua_touserdata(lua, 1);
     const ls_work *work = task->work;
@@ -161,9 +182,8 @@ static int spoil_in_lua(lua_State *lua) {
     set_tensors(lua, "stale", task->stale, work->n_outputs);
     lua_call(lua, 1, 1);
     for (int i = 0; i < work->n_outputs; i++) {
-        const ls_tensor *output = &work->outputs[i];
         if (lua_rawgeti(lua, -1, i + 1) == LUA_TTABLE)
-            memcpy(output->data, ls_lua_to_tensor(lua, -1)->data, ls_bytes(&output->type));
+            replace_output(lua, &work->outputs[i], ls_lua_to_tensor(lua, -1));
         lua_pop(lua, 1);
     }
     return 0;

@@ -120,6 +120,13 @@ static const struct {
     {"rewrite = function(program) " MATMUL "op:change_input(3, op.inputs[1]) end",
      "f.lua:2: matmul has no input 3"},
     {"rewrite = function(program) " MATMUL "op:set{transpose_c = 1} end", "transpose_a"},
+    {"rewrite = function(program) " MATMUL "op:set{dtype = 'f16'} end", "cannot change a result's"},
+    {"rewrite = function(program) " MATMUL "op:before() "
+     "op.inputs[1]:apply('all_gather', {}, {axis = 1, size = 2}) end",
+     "all_gather needs the axis and size"},
+    {"ops = {matmul = function(call) local y = call.outputs[1] local row = y:slice(0, 0, 1) "
+     "row.shape[1] = y.shape[1] call:give(1, row) end}",
+     "reshapes nothing"},
     {"rewrite = function(program) " MATMUL "op:bypass() op:bypass() end", "has been removed"},
     {"rewrite = function(program) " MATMUL "local _ = op.inputs[1] * 2 end", "op:before()"},
     {"rewrite = function(program) " MATMUL "op:before() op:move() end", "changed nothing"},

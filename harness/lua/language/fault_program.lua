@@ -189,6 +189,9 @@ Op.define{"move", "Moves it to where new ops go.",
 Op.define{"set", "Changes attributes, or its `name`.",
   takes = {{"attrs", operand.attrs}},
   run = function(op, changes)
+    if changes.dtype or changes.shape then
+      outcome.mistake("op:set cannot change a result's dtype or shape")
+    end
     local attrs = op.attrs
     attrs.name = op.name
     for key, value in pairs(changes) do attrs[key] = value end
