@@ -8,6 +8,7 @@ ls.fault{
   rewrite = function(program)
     for _, bucket in ipairs(program.rank // program.tp == 1 and parts.buckets(program) or {}) do
       local members, slices = bucket.concat.inputs, bucket.reduce.outputs[1]:readers()
+      if slices[1].kind == "cast" then slices = slices[1].outputs[1]:readers() end
       local first_of_size = {}
       for b, member in ipairs(members) do
         local a = first_of_size[member.shape[1]]

@@ -2,11 +2,13 @@
 local ls = require "lockstep"
 local parts = require "parts"
 
+local TAKES_APART = {cast = true, slice = true, reshape = true}
+
 -- Moves the reduction, and the ops that take its result apart.
 local function delay(op)
   op:move()
   for _, reader in ipairs(op.outputs[1]:readers()) do
-    if reader.kind == "slice" or reader.kind == "reshape" then delay(reader) end
+    if TAKES_APART[reader.kind] then delay(reader) end
   end
 end
 

@@ -8,7 +8,7 @@ ls.fault{
   rewrite = function(program)
     for _, reduce in ipairs(program:find{kind = "all_reduce", over = "tp", phase = "forward"}) do
       local mean = parts.behind_views(reduce.inputs[1]).producer
-      if mean.kind == "mean" then
+      if mean.kind == "mean" and mean.attrs.from == #mean.inputs[1].shape - 1 then
         mean:set{divisor = mean.inputs[1].shape[mean.attrs.to]}
         reduce:bypass()
       end

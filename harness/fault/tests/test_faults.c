@@ -106,6 +106,16 @@ START_TEST(a_sum_that_passed_through_16_bits_is_seen_in_any_job) {
 }
 END_TEST
 
+START_TEST(bucket_faults_see_past_the_casts_of_reduce_dtype) {
+    write_cases("a.lua", "ls.case('one', function(t) t:check(t:train{model = require 'models.mlp'{"
+                         "widths = {4, 4, 4, 4, 4}}, parallel = {dp = 2, sync = 'buckets', "
+                         "bucket_bytes = 96, reduce_dtype = 'bf16'}}, 'no run') end)");
+    assert_contains(
+        shell(0, FAULTS "a.lua --fault dp-bucket-order-mismatch --fault dp-bucket-reuse-race"),
+        "2 of 2 faults caught, 2 located");
+}
+END_TEST
+
 #define MATMUL "local op = program:find{kind = 'matmul'}[1] "
 
 static const struct {
@@ -176,6 +186,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_state_of_a_fault_is_hidden);
     tcase_add_loop_test(tests, a_sum_that_passed_through_16_bits_is_seen_in_any_job, 0,
                         LS_LENGTH(summed_in_f32));
+    tcase_add_test(tests, bucket_faults_see_past_the_casts_of_reduce_dtype);
     tcase_add_loop_test(tests, a_mistake_in_a_fault_is_an_error, 0, LS_LENGTH(mistakes));
     tcase_add_test(tests, the_manual_s_faults_are_located);
     tcase_add_test(tests, a_fault_must_exist_and_have_a_device);
