@@ -89,3 +89,17 @@ bool ls_json_to_shape(const json_t *json, ls_type *type, ls_error *error) {
     }
     return ls_check_type(type, error);
 }
+
+json_t *ls_json_with(json_t *json, const char *key, json_t *value) {
+    if (json_object_set_new(json, key, value) == 0)
+        return json;
+    json_decref(json);
+    return NULL;
+}
+
+json_t *ls_json_plus(json_t *list, json_t *value) {
+    if (json_array_append_new(list, value) == 0)
+        return list;
+    json_decref(list);
+    return NULL;
+}

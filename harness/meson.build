@@ -1,6 +1,6 @@
 harness_tests = []
 embed_text = find_program('embed')
-harness_sources += files('json.c', 'location.c')
+harness_sources += files('folder.c', 'json.c', 'location.c')
 subdir('backend')
 subdir('fault')
 subdir('judge')

@@ -6,8 +6,8 @@
 #include "harness/backend/device_backend.h"
 #include "harness/backend/record.h"
 #include "harness/backend/trace_file.h"
+#include "harness/folder.h"
 #include "harness/location.h"
-#include "harness/report/report.h"
 #include "reference/base/glob.h"
 #include "reference/ops/op.h"
 

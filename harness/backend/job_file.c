@@ -80,7 +80,7 @@ static const ls_member recompute_members[] = {
 static const ls_member parallel_members[] = {
     LS_MEMBER(ls_parallel, dp, INT),
     LS_MEMBER(ls_parallel, tp, INT),
-    LS_MEMBER(ls_parallel, sync, CHOICE, CHOICES("placement", "buckets", "manual")),
+    LS_MEMBER(ls_parallel, sync, CHOICE, ls_sync_choices),
     LS_MEMBER(ls_parallel, has_reduce_dtype, BOOL),
     LS_MEMBER(ls_parallel, reduce_dtype, CHOICE, ls_dtype_choices),
     LS_MEMBER(ls_parallel, bucket_bytes, INT64),

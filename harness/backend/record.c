@@ -5,22 +5,9 @@
 
 const char *const ls_dtype_choices[] = {"f64", "f32", "f16", "bf16", "i64", "u8", NULL};
 const char *const ls_phase_choices[] = {"forward", "recompute", "backward", "update", NULL};
+const char *const ls_sync_choices[] = {"placement", "buckets", "manual", NULL};
 
 _Static_assert(sizeof(ls_dtype) == sizeof(int), "choices are read and written as ints");
-
-json_t *ls_json_with(json_t *json, const char *key, json_t *value) {
-    if (json_object_set_new(json, key, value) == 0)
-        return json;
-    json_decref(json);
-    return NULL;
-}
-
-json_t *ls_json_plus(json_t *list, json_t *value) {
-    if (json_array_append_new(list, value) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
 
 json_t *ls_names_json(const ls_names *names) {
     json_t *list = json_array();
@@ -102,7 +89,7 @@ bool ls_names_from_json(const json_t *json, ls_names *names, ls_arena *arena, ls
     return true;
 }
 
-bool ls_type_from_json(const json_t *json, ls_type *type, ls_error *error) {
+static bool read_type(const json_t *json, ls_type *type, ls_error *error) {
     int dtype = 0;
     if (!read_choice(json_object_get(json, "dtype"), ls_dtype_choices, &dtype, error))
         return ls_fail_within(error, "dtype");
@@ -135,7 +122,7 @@ static bool read_member(const json_t *json, const ls_member *member, void *at, l
     case LS_MEMBER_NAMES:
         return ls_names_from_json(json, at, arena, error);
     case LS_MEMBER_TYPE:
-        return ls_type_from_json(json, at, error);
+        return read_type(json, at, error);
     case LS_MEMBER_RECORD:
         return ls_record_from_json(json, member->members, at, arena, error);
     }

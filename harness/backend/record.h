@@ -30,7 +30,7 @@ typedef struct ls_member {
     { #name, LS_MEMBER_##member_kind, offsetof(record, name), __VA_ARGS__ }
 
 /* In the order of their enums. */
-extern const char *const ls_dtype_choices[], *const ls_phase_choices[];
+extern const char *const ls_dtype_choices[], *const ls_phase_choices[], *const ls_sync_choices[];
 
 /* These return NULL only when memory is exhausted. */
 json_t *ls_record_json(const ls_member *members, const void *record);
@@ -42,12 +42,6 @@ json_t *ls_type_json(const ls_type *type);
 bool ls_record_from_json(const json_t *json, const ls_member *members, void *record,
                          ls_arena *arena, ls_error *error);
 bool ls_names_from_json(const json_t *json, ls_names *names, ls_arena *arena, ls_error *error);
-bool ls_type_from_json(const json_t *json, ls_type *type, ls_error *error);
-
-/* Both take over `json` and `value`, either of which may be NULL, and return `json` with the value
- * added, or NULL. So a document can be built in a chain and checked once. */
-json_t *ls_json_with(json_t *json, const char *key, json_t *value);
-json_t *ls_json_plus(json_t *list, json_t *value);
 
 /* Checks a document's "format" and "version". */
 bool ls_check_format(const json_t *json, const char *format, int version, ls_error *error);

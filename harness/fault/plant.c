@@ -1,7 +1,7 @@
 #include "harness/fault/plant.h"
 
-#include "harness/backend/record.h"
 #include "harness/fault/planting.h"
+#include "harness/json.h"
 #include "reference/base/glob.h"
 
 static void keep_description(ls_fault *fault, void *data) {

@@ -81,7 +81,6 @@ typedef struct {
 } rewriting;
 
 static int rewrite_in_lua(lua_State *lua) {
-    static const char *const syncs[] = {"placement", "buckets", "manual"};
     rewriting *task = lua_touserdata(lua, 1);
     const ls_job *job = task->job;
     push_function(lua, "rewrite");
@@ -92,7 +91,7 @@ static int rewrite_in_lua(lua_State *lua) {
     ls_set_integer(lua, "dp", job->parallel.dp);
     ls_set_integer(lua, "tp", job->parallel.tp);
     ls_set_integer(lua, "micro_batches", job->accumulate.count);
-    ls_set_text(lua, "sync", syncs[job->parallel.sync]);
+    ls_set_text(lua, "sync", ls_sync_choices[job->parallel.sync]);
     ls_set_integer(lua, "zero", job->parallel.zero);
     ls_set_boolean(lua, "sequence", job->parallel.sequence);
     if (job->amp.level != LS_NO_AMP)

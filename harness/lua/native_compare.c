@@ -19,7 +19,8 @@ void ls_lua_push_failure(lua_State *lua, const ls_failure *failure) {
     lua_setfield(lua, -2, "detail");
 }
 
-unsigned ls_lua_to_allowed(lua_State *lua, int index) {
+/* From a set of the words of `allow`. */
+static unsigned to_allowed(lua_State *lua, int index) {
     lua_pushvalue(lua, index);
     const unsigned allowed = (ls_get_boolean(lua, "nonfinite") ? LS_ALLOW_NONFINITE : 0) |
                              (ls_get_boolean(lua, "zero") ? LS_ALLOW_ZERO : 0) |
@@ -41,7 +42,7 @@ static int substance(lua_State *lua) {
     const ls_view view = ls_lua_to_view(lua, 1);
     ls_failure failure = {0};
     ls_error error;
-    const bool ok = ls_check_substance(view.run, ls_lua_to_allowed(lua, 2), &failure, &error);
+    const bool ok = ls_check_substance(view.run, to_allowed(lua, 2), &failure, &error);
     return answer(lua, ok, &failure, &error);
 }
 
@@ -55,7 +56,7 @@ static int compare(lua_State *lua) {
     ls_comparison comparison = {
         .a = ls_lua_to_view(lua, 1),
         .b = ls_lua_to_view(lua, 2),
-        .allowed = ls_lua_to_allowed(lua, 3),
+        .allowed = to_allowed(lua, 3),
         .globs = ls_copy_names(lua, "globs", scratch),
         .each_glob = ls_get_boolean(lua, "each_glob"),
     };

@@ -1,6 +1,7 @@
 /* The native function that fills in an ls_job from the table that job.lua made. Each reader takes
  * its part of the table from the top of the stack. Lists of words follow the order of their enum.
  */
+#include "harness/backend/record.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
 #include "reference/number/random.h"
@@ -120,7 +121,7 @@ static void read_parallel(lua_State *lua, ls_job *job, ls_arena *arena) {
     ls_parallel *parallel = &job->parallel;
     parallel->dp = (int)ls_get_integer(lua, "dp");
     parallel->tp = (int)ls_get_integer(lua, "tp");
-    parallel->sync = (ls_sync)ls_get_choice(lua, "sync", WORDS("placement", "buckets", "manual"));
+    parallel->sync = (ls_sync)ls_get_choice(lua, "sync", ls_sync_choices);
     parallel->has_reduce_dtype = ls_get_dtype(lua, "reduce_dtype", &parallel->reduce_dtype);
     parallel->bucket_bytes = ls_get_integer(lua, "bucket_bytes");
     parallel->uneven = ls_get_boolean(lua, "uneven");

@@ -15,8 +15,6 @@ ls_lua_graph *ls_lua_to_graph(lua_State *lua, int index);
 const ls_job *ls_lua_to_job(lua_State *lua, int index);
 /* From the state of a run in runs.lua. */
 ls_view ls_lua_to_view(lua_State *lua, int index);
-/* From a set of the words of `allow`. */
-unsigned ls_lua_to_allowed(lua_State *lua, int index);
 /* Pushes nil unless it failed; else {message, text, detail}, where `text` is what t:raises searches
  * and `detail` a userdata with all of the ls_failure. */
 void ls_lua_push_failure(lua_State *lua, const ls_failure *failure);

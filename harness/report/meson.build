@@ -1,5 +1,5 @@
-harness_sources += files('commands.c', 'diff.c', 'failure.c', 'html.c', 'json.c', 'junit.c',
-  'markdown.c', 'merge.c', 'overview.c', 'read.c', 'record.c', 'schema.c', 'text.c', 'write.c')
+harness_sources += files('diff.c', 'failure.c', 'html.c', 'json.c', 'junit.c', 'markdown.c',
+  'merge.c', 'overview.c', 'read.c', 'record.c', 'schema.c', 'text.c', 'write.c')
 harness_tests += {'name': 'report', 'sources': files('tests/test_report.c')}
 
 foreach name, inputs : {

@@ -19,8 +19,6 @@ int ls_lock_folder(const char *folder, bool wait);
  * be. All are written in full under temporary names before any is renamed, so a kill or a full disk
  * never tears a file. The caller holds the folder's lock. */
 bool ls_write_report(const json_t *record, const char *folder, ls_error *error);
-/* Makes a folder and those above it, as far as they are missing. */
-bool ls_make_folder(const char *folder, ls_error *error);
 /* Writes one more JSON file, such as faults.json, in the same way. */
 bool ls_write_json_file(const json_t *json, const char *folder, const char *name, ls_error *error);
 

@@ -1,5 +1,6 @@
 /* Putting report files in place. A reader, or whoever comes after a crash, finds each file whole:
  * either as it was or as it should be. */
+#include "harness/folder.h"
 #include "harness/report/formats.h"
 
 #include <errno.h>
@@ -37,20 +38,6 @@ static bool name_paths(paths *path, const char *folder, const char *name, ls_err
 
 static bool cannot_write(const char *path, int cause, ls_error *error) {
     return ls_fail(error, LS_FAILED, "cannot write %s: %s", path, strerror(cause));
-}
-
-bool ls_make_folder(const char *folder, ls_error *error) {
-    char path[PATH_MAX];
-    if (!*folder || snprintf(path, sizeof path, "%s/", folder) >= PATH_MAX)
-        return ls_fail(error, LS_INVALID, "the report folder's path is empty or too long");
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (mkdir(path, 0777) != 0 && errno != EEXIST)
-            return ls_fail(error, LS_FAILED, "cannot make the folder %s: %s", path,
-                           strerror(errno));
-        *slash = '/';
-    }
-    return true;
 }
 
 int ls_lock_folder(const char *folder, bool wait) {

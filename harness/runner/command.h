@@ -1,18 +1,12 @@
-/* What a command of the program is given: its arguments, a flag parser, and the exit statuses.
+/* What a command of the program is given: its arguments and a flag parser.
  * A new command is one function, declared here, and one line in the table in harness/main.c. */
 #ifndef LS_RUNNER_COMMAND_H
 #define LS_RUNNER_COMMAND_H
 
+#include "harness/exit_status.h"
 #include "harness/runner/names.h"
 
 #include <jansson.h>
-
-enum {
-    LS_EXIT_PASSED = 0,
-    LS_EXIT_FAILED = 1,      /* a case failed, crashed or timed out */
-    LS_EXIT_MISTAKE = 2,     /* bad usage, or a mistake in a case file */
-    LS_EXIT_UNAVAILABLE = 3, /* the backend is unavailable, or nothing ran */
-};
 
 typedef struct ls_invocation ls_invocation;
 

@@ -27,7 +27,9 @@ bool ls_bundled_cases(char path[PATH_MAX], ls_error *error) {
     return true;
 }
 
-const char *ls_file_label(const char *real) {
+/* What follows the last folder named `cases` in an absolute path; without one, the file's name.
+ * So a label depends neither on the current folder nor on where a checkout lies. */
+static const char *label_of(const char *real) {
     const char *label = strrchr(real, '/') + 1;
     for (const char *at = strstr(real, "/cases/"); at; at = strstr(at + 1, "/cases/"))
         label = at + strlen("/cases/");
@@ -56,7 +58,7 @@ static bool add_file(file_search *search, const FTSENT *entry, ls_error *error) 
     if (!items || !file.path || !file.real ||
         json_object_set_new_nocheck(search->seen, real, json_true()) != 0)
         return ls_out_of_memory(error);
-    file.label = ls_file_label(file.real);
+    file.label = label_of(file.real);
     items[files->count++] = file;
     files->items = items;
     return true;

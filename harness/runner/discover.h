@@ -21,10 +21,6 @@ typedef struct {
 /* The bundled cases/ folder; relative when it lies under the current one. */
 bool ls_bundled_cases(char path[PATH_MAX], ls_error *error);
 
-/* What follows the last folder named `cases` in an absolute path; without one, the file's name.
- * So a label depends neither on the current folder nor on where a checkout lies. */
-const char *ls_file_label(const char *real);
-
 /* The files named, and the .lua files under the folders named (the bundled cases if `paths` is
  * empty), each once. Folders are read in the byte order of their names, without hidden entries and
  * without cases/faults/. */

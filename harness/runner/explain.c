@@ -2,7 +2,6 @@
 #include "harness/backend/device_backend.h"
 #include "harness/lua/case_file.h"
 #include "harness/report/record.h"
-#include "harness/report/report.h"
 #include "harness/report/text.h"
 #include "harness/runner/agenda.h"
 #include "reference/ops/op.h"

@@ -1,5 +1,5 @@
 /* lockstep list */
-#include "harness/backend/record.h"
+#include "harness/json.h"
 #include "harness/report/report.h"
 #include "harness/runner/agenda.h"
 

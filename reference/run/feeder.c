@@ -26,8 +26,9 @@ static bool converted(ls_tensor *tensor, const ls_type *type, const ls_region *r
     return true;
 }
 
-bool ls_initial_state(const ls_job *job, const char *name, const ls_type *type, ls_tensor *tensor,
-                      ls_arena *arena, ls_error *error) {
+/* The global value with which the state `name` starts. `type` is the global type that it has. */
+static bool initial_state(const ls_job *job, const char *name, const ls_type *type,
+                          ls_tensor *tensor, ls_arena *arena, ls_error *error) {
     const char *param = ls_after_prefix(name, "param/");
     param = param ? param : ls_after_prefix(name, "weight/");
     if (param) {
@@ -80,7 +81,7 @@ static bool earlier_state(ls_feeder *feeder, const char *name, const ls_type *ty
     ls_type first = *type;
     if (rounded_master)
         first.dtype = execution->job->amp.dtype;
-    return ls_initial_state(execution->job, name, &first, tensor, &feeder->arena, error);
+    return initial_state(execution->job, name, &first, tensor, &feeder->arena, error);
 }
 
 /* The dtype that this gives is the data's own; the feed's may be another. */

@@ -19,8 +19,4 @@ bool ls_feed(ls_feeder *feeder, const ls_op *feed, int rank, ls_tensor *part, ls
 /* Frees what was made, and moves on to `step`. */
 void ls_feeder_reset(ls_feeder *feeder, int step);
 
-/* The global value with which the state `name` starts. `type` is the global type that it has. */
-bool ls_initial_state(const ls_job *job, const char *name, const ls_type *type, ls_tensor *tensor,
-                      ls_arena *arena, ls_error *error);
-
 #endif
