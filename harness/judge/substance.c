@@ -12,8 +12,8 @@ static const char *const complaints[] = {
         "no step has a finite loss and finite gradients; allow = {\"nonfinite\"} waives this",
     [SKIPPED] = "the scaler skipped every update; allow = {\"nonfinite\"} waives this",
     [ZERO] = "no step has a finite gradient that is not all zero; allow = {\"zero\"} waives this",
-    [INCONCLUSIVE] = "in no step is the envelope tight enough to mean anything: rounding error is "
-                     "as large as the gradients; allow = {\"zero\"} waives this",
+    [INCONCLUSIVE] = ("in no step is the envelope tight enough to mean anything: rounding error is "
+                      "as large as the gradients; allow = {\"zero\"} waives this"),
 };
 
 static bool find_lack(const ls_run *run, int number, unsigned allowed, lack *found,

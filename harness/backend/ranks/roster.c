@@ -122,15 +122,17 @@ bool ls_ranks_are_stranded(const ls_roster *roster, double now, double seconds) 
     return roster->failure.status != LS_OK && waiting > 0 && now - roster->progressed > seconds;
 }
 
-/* Those that left without a farewell; if there are none, the first to get SIGTERM. */
+/* Those that left without a farewell; else, once any got SIGTERM, those that were never heard;
+ * else the first to get it. */
 static unsigned dead_ranks(const ls_roster *roster) {
-    unsigned wordless = 0, first = 0;
+    unsigned wordless = 0, unheard = 0, first = 0;
     for (int rank = 0; rank < LS_MAX_RANKS; rank++) {
         wordless |= (unsigned)(roster->ranks[rank].process && !roster->ranks[rank].terminated)
                     << rank;
+        unheard |= (unsigned)(!roster->ranks[rank].process && rank < roster->n_working) << rank;
         first |= (unsigned)(roster->ranks[rank].terminated == 1) << rank;
     }
-    return wordless ? wordless : first;
+    return wordless ? wordless : first && unheard ? unheard : first;
 }
 
 /* Of the ranks that still work, those that are furthest behind and wait for nobody. */

@@ -31,16 +31,19 @@ void ls_reserve_sigterm(void) {
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
 }
 
+static void announce_life(int rank) {
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+    ls_announce(rank, LS_NEWS_ALIVE, getpid(), host);
+}
+
 /* When one rank dies, its launcher terminates the rest. Their farewells tell them from it. */
 static void *beat(void *argument) {
     ls_heartbeat *heartbeat = argument;
     const sigset_t signals = just_sigterm();
     const struct timespec pause = {.tv_nsec = (long)(LS_BEAT_SECONDS * 1e9)};
-    char host[HOST_NAME_MAX + 1] = "";
-    gethostname(host, sizeof host - 1);
-    do
-        ls_announce(heartbeat->rank, LS_NEWS_ALIVE, getpid(), host);
-    while (sigtimedwait(&signals, NULL, &pause) != SIGTERM);
+    while (sigtimedwait(&signals, NULL, &pause) != SIGTERM)
+        announce_life(heartbeat->rank);
     if (heartbeat->stopping)
         return NULL;
     ls_announce(heartbeat->rank, LS_NEWS_TERMINATED, 0, "");
@@ -50,6 +53,7 @@ static void *beat(void *argument) {
 bool ls_start_heartbeat(ls_heartbeat *heartbeat, int rank, ls_error *error) {
     heartbeat->rank = rank;
     atomic_init(&heartbeat->stopping, false);
+    announce_life(rank); /* the rank may die before the thread has had a turn */
     const int cause = pthread_create(&heartbeat->thread, NULL, beat, heartbeat);
     return !cause || ls_fail(error, LS_FAILED, "cannot start a thread: %s", strerror(cause));
 }

@@ -107,6 +107,15 @@ START_TEST(the_right_rank_is_blamed) {
 }
 END_TEST
 
+START_TEST(a_rank_that_died_unheard_is_blamed) {
+    ls_roster roster = {0};
+    ls_roster_begin_order(&roster, 2, 0);
+    assert_explained(&roster, LS_LAUNCH_ENDED, "the launcher ended before any rank had started");
+    hear(&roster, "lockstep-rank 0 a 10 east\nlockstep-rank 0 t 0 \n", 1);
+    assert_explained(&roster, LS_LAUNCH_ENDED, "rank 1 died");
+}
+END_TEST
+
 START_TEST(ranks_are_stranded_only_by_a_failure) {
     ls_roster roster;
     start(&roster);
@@ -125,5 +134,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, frames_survive_cuts_and_noise);
     tcase_add_test(tests, only_the_offered_pipe_is_a_shortcut);
     tcase_add_test(tests, the_right_rank_is_blamed);
+    tcase_add_test(tests, a_rank_that_died_unheard_is_blamed);
     tcase_add_test(tests, ranks_are_stranded_only_by_a_failure);
 }
