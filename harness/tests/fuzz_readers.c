@@ -124,8 +124,8 @@ static void write_seed(void *backend_pointer, const ls_job *job) {
     ls_trace *trace = backend->run(backend, &small, &error);
     FILE *out = fopen(getenv("LOCKSTEP_SEED"), "w");
     if (!trace || !out ||
-        !(chosen_reader() == read_trace ? ls_trace_encode(trace, &file, &arena, &error)
-                                        : ls_job_encode(job, &file, &arena, &error)))
+        !(chosen_reader() != read_job ? ls_trace_encode(trace, &file, &arena, &error)
+                                      : ls_job_encode(job, &file, &arena, &error)))
         abort();
     uint64_t header = 0;
     memcpy(&header, file.data, LENGTH_BYTES);
