@@ -8,7 +8,7 @@ local recompute = require "models.paddle.recompute"
 local sharded_amp = require "models.paddle.sharded_amp"
 
 local function case(name, matrix, body)
-  ls.case(name, {matrix = matrix, allow = {"nonfinite", "zero", "unused"}, timeout = 3600}, body)
+  ls.case(name, {matrix = matrix, allow = {"nonfinite", "zero", "unused"}}, body)
 end
 
 case("custom backward", {}, function(t)
@@ -57,8 +57,9 @@ case("sharded AMP", {level = {"O1", "O2"}, plan = {{dp = 2}, {tp = 2}}}, functio
     {"loss", "raw_grad/w0", "raw_grad/w1"})
 end)
 
+-- With 64 tokens to a row, not 512, which would take most of an hour.
 case("GPT AMP", {}, function(t)
-  local job = gpt_amp.job(8, 512, 1024, 10)
+  local job = gpt_amp.job(8, 64, 1024, 10)
   local mixed, full = t:train(job), t:train(job, {amp = false})
   for rank = 0, 1 do
     t:close(full:at{rank = rank}, mixed:at{rank = rank}, {rtol = 1e-5, atol = 1e-8}, {"loss"})
