@@ -138,10 +138,7 @@ bool ls_rewrite_plan(ls_fault *fault, const ls_job *job, ls_plan *plan, bool *ed
 }
 
 bool ls_fault_wraps(const ls_fault *fault, const char *op) {
-    for (int i = 0; i < fault->wrapped.count; i++)
-        if (strcmp(fault->wrapped.items[i], op) == 0)
-            return true;
-    return false;
+    return ls_names_contain(&fault->wrapped, op);
 }
 
 typedef struct {

@@ -11,13 +11,6 @@ bool ls_names_add(ls_arena *arena, ls_names *names, const char *name) {
     return true;
 }
 
-bool ls_names_contain(const ls_names *names, const char *name) {
-    for (int i = 0; i < names->count; i++)
-        if (strcmp(names->items[i], name) == 0)
-            return true;
-    return false;
-}
-
 char *ls_names_join(ls_arena *arena, const ls_names *names, const char *separator) {
     size_t bytes = 1;
     for (int i = 0; i < names->count; i++)

@@ -1,4 +1,4 @@
-/* Building and searching lists of strings. */
+/* Building lists of strings. */
 #ifndef LS_RUNNER_NAMES_H
 #define LS_RUNNER_NAMES_H
 
@@ -7,7 +7,6 @@
 /* The list must have been grown from empty by this function alone. False when memory is exhausted,
  * which a NULL `name` is taken to mean. */
 bool ls_names_add(ls_arena *arena, ls_names *names, const char *name);
-bool ls_names_contain(const ls_names *names, const char *name);
 /* NULL only when memory is exhausted. */
 char *ls_names_join(ls_arena *arena, const ls_names *names, const char *separator);
 

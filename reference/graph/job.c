@@ -35,6 +35,13 @@ const ls_state_slot *ls_optimizer_state(ls_optimizer_kind kind) {
     return kind == LS_ADAM || kind == LS_ADAMW ? adam : kind == LS_MOMENTUM ? momentum : none;
 }
 
+bool ls_names_contain(const ls_names *names, const char *name) {
+    for (int i = 0; i < names->count; i++)
+        if (strcmp(names->items[i], name) == 0)
+            return true;
+    return false;
+}
+
 const ls_leaf *ls_find_leaf(const ls_job *job, const char *name) {
     if (job->leaf_places.count > 0) {
         const int place = ls_index_find(&job->leaf_places, name);

@@ -32,6 +32,8 @@ typedef struct {
     int count;
 } ls_names;
 
+bool ls_names_contain(const ls_names *names, const char *name);
+
 typedef enum { LS_NO_OPTIMIZER, LS_SGD, LS_MOMENTUM, LS_ADAM, LS_ADAMW } ls_optimizer_kind;
 
 typedef struct {

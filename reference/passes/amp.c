@@ -50,18 +50,11 @@ static ls_dtype last_computed_input(const ls_op *op, ls_dtype otherwise) {
     return otherwise;
 }
 
-static bool names_op(const ls_names *list, const ls_op *op) {
-    for (int i = 0; i < list->count; i++)
-        if (strcmp(list->items[i], op->def->name) == 0)
-            return true;
-    return false;
-}
-
 static bool covers_op(const ls_names *list, const ls_op *op) {
     for (int i = 0; i < list->count; i++)
         if (ls_glob_covers(list->items[i], op->site.scope))
             return true;
-    return names_op(list, op);
+    return ls_names_contain(list, op->def->name);
 }
 
 /* Where a name in one custom list meets a scope in the other, the safer black wins. */
@@ -73,9 +66,9 @@ static ls_amp_class classify(const ls_compilation *compilation, const ls_op *op)
     if (covers_op(&amp->white, op))
         return LS_AMP_WHITE;
     if (policy->own_lists)
-        return names_op(&policy->low, op)    ? LS_AMP_WHITE
-               : names_op(&policy->wide, op) ? LS_AMP_BLACK
-                                             : LS_AMP_GRAY;
+        return ls_names_contain(&policy->low, op->def->name)    ? LS_AMP_WHITE
+               : ls_names_contain(&policy->wide, op->def->name) ? LS_AMP_BLACK
+                                                                : LS_AMP_GRAY;
     if (op->def->amp == LS_AMP_BLACK_AT_O1)
         return amp->level == LS_O1 ? LS_AMP_BLACK : LS_AMP_UNLISTED;
     return op->def->amp;
@@ -160,8 +153,9 @@ static void type_op(ls_compilation *compilation, value_facts *facts, ls_op *op) 
 static void widen_results(ls_compilation *compilation) {
     ls_builder *builder = &compilation->builder;
     for (ls_op *op = builder->program->first; op && ls_builder_ok(builder); op = op->next) {
-        if (!names_op(&compilation->policy->widened, op) || op->def->amp == LS_AMP_NONE ||
-            !ls_is_float(op->outputs[0]->type.dtype) || op->outputs[0]->type.dtype == LS_F64)
+        if (!ls_names_contain(&compilation->policy->widened, op->def->name) ||
+            op->def->amp == LS_AMP_NONE || !ls_is_float(op->outputs[0]->type.dtype) ||
+            op->outputs[0]->type.dtype == LS_F64)
             continue;
         ls_op *const rest = op->next; /* never NULL: a graph ends with a fetch */
         ls_emit_before(builder, rest);
