@@ -60,8 +60,7 @@ static bool weigh(hunt *self, const json_t *result) {
     if (changed && !set(self, "changed", json_true()))
         return false;
     if (ls_status_is(result, "error") || ls_status_is(result, "timeout")) {
-        const bool outranked = json_object_get(self->entry, "error") &&
-                               (!mistake || ls_flag_at(self->entry, "mistake"));
+        const bool outranked = !mistake && json_object_get(self->entry, "error");
         return outranked || (set(self, "mistake", json_boolean(mistake)) &&
                              set(self, "error",
                                  json_sprintf("in %s: %s", ls_text_at(result, "id"),

@@ -59,8 +59,8 @@ Call.define{"give", "Makes the device give this in place of an output, counted f
 function calls.spoil(call, wrapper)
   call.attrs, call.types, call.given = operand.name_attrs(call.kind, call), {}, {}
   for number, output in ipairs(call.outputs) do call.types[number] = type_text(output) end
-  for _, key in ipairs{"inputs", "outputs", "stale"} do
-    call[key] = operand.wrap_all(Tensor, call[key])
+  for _, list in ipairs{call.inputs, call.outputs, call.stale} do
+    for index, tensor in ipairs(list) do list[index] = Tensor.wrap(tensor) end
   end
   wrapper(Call.wrap(call))
   return call.given

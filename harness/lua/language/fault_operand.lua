@@ -51,13 +51,6 @@ function operand.number_attrs(kind, attrs)
   return args
 end
 
---- The objects for a list of states.
-function operand.wrap_all(class, states)
-  local objects = {}
-  for index, state in ipairs(states) do objects[index] = class.wrap(state) end
-  return objects
-end
-
 --- Gives a class its fields and arithmetic. `apply(x, kind, inputs, args)` returns the state of
 --- the op's first output; x only says whose op it is.
 function operand.equip(class, apply)
