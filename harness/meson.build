@@ -1,12 +1,11 @@
 harness_tests = []
 embed_text = find_program('embed')
-harness_sources += files('folder.c', 'json.c', 'location.c')
-subdir('backend')
-subdir('fault')
-subdir('judge')
-subdir('lua')
-subdir('report')
-subdir('runner')
+
+# Each folder uses only those before it.
+foreach folder : ['base', 'format', 'verdict', 'device', 'audit', 'backend', 'judge', 'assert',
+                  'lua', 'report', 'fault', 'runner']
+  subdir(folder)
+endforeach
 unit_tests += {'harness': harness_tests}
 
 harness_dependencies += [kernels, jansson, lua]

@@ -1,6 +1,7 @@
 #include "kernels/module.h"
 
 #include "reference/base/error.h"
+#include "reference/run/forwarder.h"
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -19,7 +20,8 @@ static bool is_elf(const char *path) {
     return read && memcmp(magic, ELFMAG, SELFMAG) == 0;
 }
 
-static bool load(const char *path, const ls_module **module, ls_error *error) {
+static bool load(const char *path, const ls_module **module, ls_extender **extend,
+                 ls_error *error) {
     char absolute[PATH_MAX]; /* dlopen would look for a bare name among the system's libraries */
     if (!realpath(path, absolute))
         return ls_fail(error, LS_INVALID, "cannot open %s: %s", path, strerror(errno));
@@ -32,7 +34,8 @@ static bool load(const char *path, const ls_module **module, ls_error *error) {
     if (!*module)
         return ls_fail(error, LS_INVALID,
                        "%s is not a device module: it exports no lockstep_module", path);
-    if ((*module)->version != LS_DEVICE_VERSION)
+    *extend = (ls_extender *)dlsym(library, "lockstep_extend");
+    if ((*module)->version < 1 || (*module)->version > LS_DEVICE_VERSION)
         return ls_fail(error, LS_INVALID,
                        "%s was built for version %d of the device interface, but this lockstep has "
                        "version %d: rebuild it against this lockstep's <lockstep/device.h>",
@@ -55,9 +58,37 @@ static const char *missing_member(const ls_device *device) {
     return NULL;
 }
 
+/* A module's ls_device ends where its version of the header ended, so lockstep uses its own. */
+typedef struct {
+    ls_forwarder forwarder;
+    ls_extension extension;
+} module_device;
+
+static void close_module(ls_device *device) {
+    ls_device *inner = ((ls_forwarder *)device)->inner;
+    inner->close(inner);
+    free(device);
+}
+
+static ls_device *wrap(ls_device *device, ls_extender *extend, ls_error *error) {
+    module_device *self = calloc(1, sizeof *self);
+    if (!self) {
+        device->close(device);
+        (void)ls_out_of_memory(error);
+        return NULL;
+    }
+    const ls_extension *told = extend ? extend(device) : NULL;
+    if (told)
+        memcpy(&self->extension, told, told->size < sizeof *told ? told->size : sizeof *told);
+    ls_forward(&self->forwarder, device, &self->extension);
+    self->forwarder.device.close = close_module;
+    return &self->forwarder.device;
+}
+
 ls_device *ls_open_module(const char *path, const ls_device_config *config, ls_error *error) {
     const ls_module *module = NULL;
-    if (!load(path, &module, error))
+    ls_extender *extend = NULL;
+    if (!load(path, &module, &extend, error))
         return NULL;
     ls_error_set(error, LS_FAILED, "%s did not open, and did not say why", path);
     ls_device *device = module->open(config, error);
@@ -66,7 +97,7 @@ ls_device *ls_open_module(const char *path, const ls_device_config *config, ls_e
     const char *missing = missing_member(device);
     if (!missing) {
         *error = (ls_error){LS_OK};
-        return device;
+        return wrap(device, extend, error);
     }
     ls_error_set(error, LS_INVALID, "%s: its device leaves `%s` NULL", path, missing);
     if (device->close)

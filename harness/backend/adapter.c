@@ -4,12 +4,12 @@
 #include "harness/backend/adapter_folder.h"
 #include "harness/backend/adapter_process.h"
 #include "harness/backend/device_backend.h"
-#include "harness/backend/record.h"
-#include "harness/backend/trace_file.h"
-#include "harness/folder.h"
-#include "harness/location.h"
+#include "harness/base/folder.h"
+#include "harness/base/location.h"
+#include "harness/format/members.h"
+#include "harness/format/trace_file.h"
 #include "reference/base/glob.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <inttypes.h>
 #include <math.h>

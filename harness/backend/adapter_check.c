@@ -1,7 +1,7 @@
 #include "harness/backend/adapter_check.h"
 
 #include "reference/base/glob.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <string.h>
 

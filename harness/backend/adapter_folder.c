@@ -1,8 +1,8 @@
 #include "harness/backend/adapter_folder.h"
 
-#include "harness/backend/graph_file.h"
-#include "harness/backend/job_file.h"
-#include "harness/backend/record.h"
+#include "harness/format/graph_file.h"
+#include "harness/format/job_file.h"
+#include "harness/format/members.h"
 #include "reference/passes/compile.h"
 
 #include <errno.h>

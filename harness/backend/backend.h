@@ -2,7 +2,7 @@
 #ifndef LS_BACKEND_BACKEND_H
 #define LS_BACKEND_BACKEND_H
 
-#include "harness/judge/verdict.h"
+#include "harness/audit/inspect.h"
 #include "reference/passes/compile.h"
 
 typedef struct {
@@ -12,13 +12,6 @@ typedef struct {
     const char *launcher; /* or NULL */
     double timeout_seconds;
 } ls_backend_config;
-
-/* A run in which every op is watched. */
-typedef struct {
-    bool audit, probe, replay;
-    bool ends_only;       /* audit only the first and last step */
-    const char *evidence; /* a folder for a failing op's tensors, or NULL */
-} ls_inspection;
 
 /* Embedded as the first member of each kind of backend. */
 typedef struct ls_backend ls_backend;

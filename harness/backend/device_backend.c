@@ -1,9 +1,7 @@
 #include "harness/backend/device_backend.h"
 
-#include "harness/backend/checkpoint.h"
-#include "harness/backend/devices.h"
-#include "harness/json.h"
-#include "harness/judge/inspect.h"
+#include "harness/base/json.h"
+#include "harness/device/devices.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,8 +9,7 @@
 typedef struct {
     ls_backend backend; /* whose device is `device`, or the hook's wrapper round it */
     ls_device *device;
-    ls_peers *peers;
-    ls_hook *hook;
+    ls_target target;
     const char *note;
 } device_backend;
 
@@ -42,69 +39,13 @@ static json_t *describe(ls_backend *backend) {
     return json;
 }
 
-/* Tells the hook of each op, and passes the op on to the real watcher or the device. */
-typedef struct {
-    ls_watcher watcher;
-    ls_hook *hook;
-    ls_watcher *next;
-} locator;
-
-static bool locate_run(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                       const ls_call *call, ls_error *error) {
-    const locator *self = (const locator *)watcher;
-    self->hook->locate(self->hook, point);
-    const bool ok = self->next ? self->next->run(self->next, device, point, call, error)
-                               : device->run(device, point->rank, call, error);
-    self->hook->locate(self->hook, NULL);
-    return ok;
-}
-
-static bool locate_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                              const ls_collective *collective, ls_error *error) {
-    const locator *self = (const locator *)watcher;
-    if (!device->collective)
-        return ls_fail(error, LS_UNSUPPORTED, "%s has no collectives", device->name);
-    self->hook->locate(self->hook, point);
-    const bool ok = self->next
-                        ? self->next->collective(self->next, device, point, collective, error)
-                        : device->collective(device, collective, error);
-    self->hook->locate(self->hook, NULL);
-    return ok;
-}
-
-ls_trace *ls_run_watched(ls_backend *backend, const ls_job *job, ls_watcher *watcher,
-                         ls_error *error) {
-    const device_backend *self = (const device_backend *)backend;
-    ls_hook *hook = self->hook;
-    locator located = {{locate_run, locate_collective}, hook, watcher};
-    ls_arena arena = {0};
-    ls_plan plan;
-    ls_trace *trace = NULL;
-    if (ls_compile(job, &(ls_compile_options){.policy = &backend->policy}, &plan, &arena, error) &&
-        (!hook || !hook->rewrite || hook->rewrite(hook, job, &plan, error))) {
-        ls_checkpoint checkpoint = ls_new_checkpoint(job);
-        const ls_execution execution = {
-            .job = job,
-            .plan = &plan,
-            .device = backend->device,
-            .policy = &backend->policy,
-            .watcher = hook && hook->locate ? &located.watcher : watcher,
-            .storage = &checkpoint.storage,
-            .one_rank = self->peers != NULL,
-            .rank = self->peers ? self->peers->rank : 0,
-        };
-        trace = ls_execute(&execution, error);
-        ls_close_checkpoint(&checkpoint);
-    }
-    ls_arena_free(&arena);
-    if (!trace || !hook || !hook->amend || hook->amend(hook, job, trace, error))
-        return trace;
-    ls_trace_free(trace);
-    return NULL;
-}
-
 static ls_trace *run(ls_backend *backend, const ls_job *job, ls_error *error) {
-    return ls_run_watched(backend, job, NULL, error);
+    return ls_run_watched(&((device_backend *)backend)->target, job, NULL, error);
+}
+
+static ls_trace *inspect(ls_backend *backend, const ls_job *job, const ls_inspection *inspection,
+                         ls_verdict *verdict, ls_error *error) {
+    return ls_inspect(&((device_backend *)backend)->target, job, inspection, verdict, error);
 }
 
 static void close_backend(ls_backend *backend) {
@@ -113,23 +54,19 @@ static void close_backend(ls_backend *backend) {
     free(self);
 }
 
-ls_peers *ls_backend_peers(const ls_backend *backend) {
-    return ((const device_backend *)backend)->peers;
-}
-
-bool ls_takes_hooks(const ls_backend *backend) {
-    return backend->run == run;
+const ls_target *ls_backend_target(const ls_backend *backend) {
+    return backend->run == run ? &((const device_backend *)backend)->target : NULL;
 }
 
 bool ls_set_hook(ls_backend *backend, ls_hook *hook, ls_error *error) {
-    if (!ls_takes_hooks(backend))
+    if (!ls_backend_target(backend))
         return ls_fail(error, LS_UNSUPPORTED, "this backend runs its jobs in other processes");
     device_backend *self = (device_backend *)backend;
     ls_device *device = hook && hook->wrap ? hook->wrap(hook, self->device, error) : self->device;
     if (!device)
         return false;
-    self->hook = hook;
-    backend->device = device;
+    self->target.hook = hook;
+    self->target.device = backend->device = device;
     return true;
 }
 
@@ -145,10 +82,10 @@ ls_backend *ls_new_device_backend(ls_device *device, ls_peers *peers, ls_error *
                     .device = device,
                     .describe = describe,
                     .run = run,
-                    .inspect = ls_inspect,
+                    .inspect = inspect,
                     .close = close_backend},
         .device = device,
-        .peers = peers,
+        .target = {device, &self->backend.policy, .peers = peers},
     };
     return &self->backend;
 }

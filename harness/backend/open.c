@@ -1,8 +1,8 @@
 /* The table of backends. The first entry whose glob matches the name opens it. */
 #include "harness/backend/adapter.h"
 #include "harness/backend/device_backend.h"
-#include "harness/backend/devices.h"
 #include "harness/backend/ranks/ranks.h"
+#include "harness/device/devices.h"
 #include "reference/base/glob.h"
 
 static ls_backend *open_on_device(const ls_backend_config *config, ls_error *error) {

@@ -1,7 +1,7 @@
 #include "harness/fault/plant.h"
 
+#include "harness/base/json.h"
 #include "harness/fault/planting.h"
-#include "harness/json.h"
 #include "reference/base/glob.h"
 
 static void keep_description(ls_fault *fault, void *data) {
@@ -32,10 +32,10 @@ static bool amend(ls_hook *hook, const ls_job *job, ls_trace *trace, ls_error *e
     if (!planting->edited)
         return true;
     for (ls_step *step = trace->steps; step <= trace->steps + trace->n_steps; step++) {
-        const ls_census census = step->census;
+        const ls_op_counts op_counts = step->op_counts;
         if (!ls_step_select(*step, is_shown, step, &trace->arena, error))
             return false;
-        step->census = census;
+        step->op_counts = op_counts;
     }
     planting->asleep = true;
     ls_trace *sound = planting->backend->run(planting->backend, job, error);

@@ -5,11 +5,12 @@
 #include "harness/backend/device_backend.h"
 #include "harness/fault/changes.h"
 #include "harness/lua/fault_file.h"
+#include "reference/run/forwarder.h"
 
 typedef struct ls_planting ls_planting;
 
 typedef struct {
-    ls_device device, *sound;
+    ls_forwarder forwarder; /* to the sound device */
     ls_planting *planting;
 } ls_spoiled_device;
 

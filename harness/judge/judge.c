@@ -1,6 +1,6 @@
 #include "harness/judge/judge.h"
 
-#include "harness/judge/trial.h"
+#include "harness/judge/trace_check.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -32,14 +32,14 @@ static ls_trace *run_and_inspect(ls_run *run, ls_error *error) {
     return backend->run(backend, run->job, error);
 }
 
-static bool try_trace(ls_run *run, const ls_job *job, const ls_trace *trace, ls_judge judge,
-                      bool (*hear)(ls_trial *trial), ls_error *error) {
+static bool check_trace(ls_run *run, const ls_job *job, const ls_trace *trace, ls_judge judge,
+                        bool (*examine)(ls_trace_check *check), ls_error *error) {
     error->status = LS_OK;
-    const bool costly = hear == ls_judge_envelope;
-    ls_trial trial = {job,  trace, run->backend, &run->verdict, judge, costly && run->judging.slow,
-                      error};
-    const bool ok = hear(&trial);
-    ls_arena_free(&trial.arena);
+    const bool costly = examine == ls_judge_envelope;
+    ls_trace_check check = {
+        job, trace, run->backend, &run->verdict, judge, costly && run->judging.slow, error};
+    const bool ok = examine(&check);
+    ls_arena_free(&check.arena);
     return ok;
 }
 
@@ -51,17 +51,17 @@ static bool is_wide(const ls_job *job) {
     return !job->parallel.has_reduce_dtype || job->parallel.reduce_dtype == LS_F64;
 }
 
-static bool hear_replicas(ls_run *run, ls_error *error) {
-    return try_trace(run, run->job, run->trace, LS_JUDGE_REPLICAS, ls_judge_replicas, error);
+static bool judge_replicas(ls_run *run, ls_error *error) {
+    return check_trace(run, run->job, run->trace, LS_JUDGE_REPLICAS, ls_judge_replicas, error);
 }
 
-static bool hear_update(ls_run *run, ls_error *error) {
-    return try_trace(run, run->job, run->trace, LS_JUDGE_UPDATE, ls_judge_update, error);
+static bool judge_update(ls_run *run, ls_error *error) {
+    return check_trace(run, run->job, run->trace, LS_JUDGE_UPDATE, ls_judge_update, error);
 }
 
-static bool hear_envelope(ls_run *run, ls_error *error) {
+static bool judge_envelope(ls_run *run, ls_error *error) {
     if (!is_wide(run->job))
-        return try_trace(run, run->job, run->trace, LS_JUDGE_ENVELOPE, ls_judge_envelope, error);
+        return check_trace(run, run->job, run->trace, LS_JUDGE_ENVELOPE, ls_judge_envelope, error);
     ls_verdict_note(&run->verdict, LS_JUDGE_ENVELOPE, "an f64 run is its own twin");
     return true;
 }
@@ -77,14 +77,14 @@ static bool try_widened(ls_run *run, ls_job *wide, ls_error *error) {
         ls_verdict_note(&run->verdict, LS_JUDGE_TWIN, "%s", error->message);
         return true;
     }
-    const bool ok = trace && try_trace(run, wide, trace, LS_JUDGE_TWIN, ls_judge_envelope, error);
+    const bool ok = trace && check_trace(run, wide, trace, LS_JUDGE_TWIN, ls_judge_envelope, error);
     ls_trace_free(trace);
     return ok || ls_fail_within(error, "with the job widened to f64");
 }
 
-static bool hear_twin(ls_run *run, ls_error *error) {
+static bool judge_twin(ls_run *run, ls_error *error) {
     if (is_wide(run->job))
-        return try_trace(run, run->job, run->trace, LS_JUDGE_TWIN, ls_judge_envelope, error);
+        return check_trace(run, run->job, run->trace, LS_JUDGE_TWIN, ls_judge_envelope, error);
     if (run->verdict.failure.failed && run->verdict.failure.step <= 1) {
         ls_verdict_note(&run->verdict, LS_JUDGE_TWIN, "the run had failed already");
         return true;
@@ -99,15 +99,15 @@ static bool hear_twin(ls_run *run, ls_error *error) {
 /* Cheap judges first: a failure spares the others the steps after it. */
 static const struct {
     ls_judge judge;
-    bool (*hear)(ls_run *run, ls_error *error); /* NULL for those of run_and_inspect */
+    bool (*examine)(ls_run *run, ls_error *error); /* NULL for those of run_and_inspect */
 } judges[] = {
     {LS_JUDGE_AUDIT},
     {LS_JUDGE_PROBE},
     {LS_JUDGE_REPLAY},
-    {LS_JUDGE_REPLICAS, hear_replicas},
-    {LS_JUDGE_UPDATE, hear_update},
-    {LS_JUDGE_ENVELOPE, hear_envelope},
-    {LS_JUDGE_TWIN, hear_twin},
+    {LS_JUDGE_REPLICAS, judge_replicas},
+    {LS_JUDGE_UPDATE, judge_update},
+    {LS_JUDGE_ENVELOPE, judge_envelope},
+    {LS_JUDGE_TWIN, judge_twin},
 };
 
 static double first_value(const ls_step *step, const char *name, double otherwise) {
@@ -142,9 +142,9 @@ static bool judge_run(ls_run *run, ls_error *error) {
     for (int i = 0; i < LS_LENGTH(judges); i++) {
         if (!is_on(run, judges[i].judge))
             ls_verdict_note(verdict, judges[i].judge, "turned off");
-        else if (!judges[i].hear && !run->backend->inspect)
+        else if (!judges[i].examine && !run->backend->inspect)
             ls_verdict_note(verdict, judges[i].judge, "this backend's ops cannot be watched");
-        else if (judges[i].hear && !judges[i].hear(run, error))
+        else if (judges[i].examine && !judges[i].examine(run, error))
             return false;
     }
     if (verdict->failure.failed && run->backend->keep && run->judging.evidence)

@@ -1,26 +1,27 @@
 /* The replicas judge: ranks that hold the same part of a tensor hold the same bits. The other
  * judges read only the lowest rank's copy, so this one also makes sure that no rank is missing. */
-#include "harness/judge/trial.h"
+#include "harness/judge/trace_check.h"
 #include "reference/base/glob.h"
 
 #include <stdio.h>
 
-static void reject(ls_trial *trial, const ls_piece *first, const ls_piece *copy, int64_t index) {
-    const double *got = ls_tensor_doubles(&copy->tensor, &trial->arena, trial->error);
-    const double *want = ls_tensor_doubles(&first->tensor, &trial->arena, trial->error);
+static void reject(ls_trace_check *check, const ls_piece *first, const ls_piece *copy,
+                   int64_t index) {
+    const double *got = ls_tensor_doubles(&copy->tensor, &check->arena, check->error);
+    const double *want = ls_tensor_doubles(&first->tensor, &check->arena, check->error);
     if (!got || !want)
         return;
     ls_failure failure =
-        ls_new_failure("replicas", trial->step, "rank %d's copy of %s differs from rank %d's",
+        ls_new_failure("replicas", check->step, "rank %d's copy of %s differs from rank %d's",
                        copy->rank, copy->name, first->rank);
     ls_failure_at_element(&failure, copy->name, &copy->tensor.type, got, want, index, 0);
     failure.index = ls_global_index(&copy->tensor.type, &copy->region, index);
     failure.type = ls_global_type(&copy->tensor.type, &copy->region);
     failure.rank = copy->rank;
-    ls_verdict_fail(trial->verdict, &failure);
+    ls_verdict_fail(check->verdict, &failure);
 }
 
-static void check_piece(ls_trial *trial, const ls_step *step, const ls_piece *piece) {
+static void check_piece(ls_trace_check *check, const ls_step *step, const ls_piece *piece) {
     unsigned holders = 0;
     LS_EACH_PIECE(other, step, piece->name) {
         holders |= 1U << other->rank;
@@ -28,31 +29,31 @@ static void check_piece(ls_trial *trial, const ls_step *step, const ls_piece *pi
             continue;
         const int64_t index = ls_first_difference(&piece->tensor, &other->tensor);
         if (index >= 0) {
-            reject(trial, piece, other, index);
+            reject(check, piece, other, index);
             return;
         }
     }
     /* Only the owner of a shard of optimizer state need have it. */
-    if (holders + 1 != 1U << trial->trace->n_ranks && !ls_after_prefix(piece->name, "state/")) {
-        ls_failure failure = ls_new_failure("replicas", trial->step, "rank %d has no %s",
+    if (holders + 1 != 1U << check->trace->n_ranks && !ls_after_prefix(piece->name, "state/")) {
+        ls_failure failure = ls_new_failure("replicas", check->step, "rank %d has no %s",
                                             __builtin_ctz(~holders), piece->name);
         failure.rank = __builtin_ctz(~holders);
         snprintf(failure.tensor, sizeof failure.tensor, "%s", piece->name);
-        ls_verdict_fail(trial->verdict, &failure);
+        ls_verdict_fail(check->verdict, &failure);
     }
 }
 
-bool ls_judge_replicas(ls_trial *trial) {
-    if (trial->trace->n_ranks == 1) {
-        ls_verdict_note(trial->verdict, LS_JUDGE_REPLICAS, "there is one rank");
+bool ls_judge_replicas(ls_trace_check *check) {
+    if (check->trace->n_ranks == 1) {
+        ls_verdict_note(check->verdict, LS_JUDGE_REPLICAS, "there is one rank");
         return true;
     }
-    ls_verdict_share(trial->verdict, LS_JUDGE_REPLICAS, 0);
-    for (trial->step = -1; ls_next_step(trial);) {
-        const ls_step *step = &trial->trace->steps[trial->step];
+    ls_verdict_share(check->verdict, LS_JUDGE_REPLICAS, 0);
+    for (check->step = -1; ls_next_step(check);) {
+        const ls_step *step = &check->trace->steps[check->step];
         for (int i = 0; i < step->n_pieces; i++)
             if (!ls_after_prefix(step->pieces[i].name, "local_grad/"))
-                check_piece(trial, step, &step->pieces[i]);
+                check_piece(check, step, &step->pieces[i]);
     }
-    return trial->error->status == LS_OK;
+    return check->error->status == LS_OK;
 }

@@ -2,7 +2,7 @@
  * run. So a result never depends on which cases a worker ran before it. */
 #include "harness/lua/case_file.h"
 
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/lua/fields.h"
 #include "reference/base/glob.h"
 

@@ -1,9 +1,9 @@
 #include "harness/lua/fault_file.h"
 
-#include "harness/backend/record.h"
+#include "harness/format/members.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <string.h>
 
@@ -143,7 +143,7 @@ bool ls_fault_wraps(const ls_fault *fault, const char *op) {
 
 typedef struct {
     int step;
-    const ls_work *work;
+    const ls_op_call *call;
     const ls_tensor *stale;
 } spoiling;
 
@@ -166,26 +166,26 @@ static void replace_output(lua_State *lua, const ls_tensor *output, const ls_ten
 
 static int spoil_in_lua(lua_State *lua) {
     const spoiling *task = lua_touserdata(lua, 1);
-    const ls_work *work = task->work;
+    const ls_op_call *call = task->call;
     push_function(lua, "spoil");
     lua_newtable(lua);
-    ls_set_text(lua, "kind", work->def->name);
+    ls_set_text(lua, "kind", call->def->name);
     ls_set_integer(lua, "step", task->step);
-    ls_set_integer(lua, "rank", work->ranks[0]);
-    ls_set_attrs(lua, &work->attrs);
-    set_tensors(lua, "inputs", work->inputs, work->n_inputs);
-    set_tensors(lua, "outputs", work->outputs, work->n_outputs);
-    set_tensors(lua, "stale", task->stale, work->n_outputs);
+    ls_set_integer(lua, "rank", call->ranks[0]);
+    ls_set_attrs(lua, &call->attrs);
+    set_tensors(lua, "inputs", call->inputs, call->n_inputs);
+    set_tensors(lua, "outputs", call->outputs, call->n_outputs);
+    set_tensors(lua, "stale", task->stale, call->n_outputs);
     lua_call(lua, 1, 1);
-    for (int i = 0; i < work->n_outputs; i++) {
+    for (int i = 0; i < call->n_outputs; i++) {
         if (lua_rawgeti(lua, -1, i + 1) == LUA_TTABLE)
-            replace_output(lua, &work->outputs[i], ls_lua_to_tensor(lua, -1));
+            replace_output(lua, &call->outputs[i], ls_lua_to_tensor(lua, -1));
         lua_pop(lua, 1);
     }
     return 0;
 }
 
-bool ls_spoil_work(ls_fault *fault, int step, const ls_work *work, const ls_tensor *stale,
+bool ls_spoil_call(ls_fault *fault, int step, const ls_op_call *call, const ls_tensor *stale,
                    ls_error *error) {
-    return call_protected(fault, spoil_in_lua, &(spoiling){step, work, stale}, error);
+    return call_protected(fault, spoil_in_lua, &(spoiling){step, call, stale}, error);
 }

@@ -3,7 +3,7 @@
 #ifndef LS_LUA_FAULT_FILE_H
 #define LS_LUA_FAULT_FILE_H
 
-#include "harness/judge/work.h"
+#include "harness/audit/op_call.h"
 #include "reference/passes/compile.h"
 
 /* The state that a fault keeps for itself goes by names that start with this. */
@@ -26,7 +26,7 @@ bool ls_rewrite_plan(ls_fault *fault, const ls_job *job, ls_plan *plan, bool *ed
 bool ls_fault_wraps(const ls_fault *fault, const char *op);
 /* Lets the fault overwrite the outputs of work that has run. All tensors are in host memory;
  * `stale` is what the outputs held before. `step` is 0 outside a job. */
-bool ls_spoil_work(ls_fault *fault, int step, const ls_work *work, const ls_tensor *stale,
+bool ls_spoil_call(ls_fault *fault, int step, const ls_op_call *call, const ls_tensor *stale,
                    ls_error *error);
 
 #endif

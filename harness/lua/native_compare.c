@@ -42,7 +42,7 @@ static int substance(lua_State *lua) {
     const ls_view view = ls_lua_to_view(lua, 1);
     ls_failure failure = {0};
     ls_error error;
-    const bool ok = ls_check_substance(view.run, to_allowed(lua, 2), &failure, &error);
+    const bool ok = ls_check_nonempty(view.run, to_allowed(lua, 2), &failure, &error);
     return answer(lua, ok, &failure, &error);
 }
 

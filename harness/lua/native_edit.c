@@ -2,7 +2,7 @@
  * userdata; fault_program.lua sees to it that none outlives its program. */
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 /* program_ops(edit): in the order in which they run. */
 static int program_ops(lua_State *lua) {

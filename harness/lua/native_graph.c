@@ -1,8 +1,8 @@
 /* Native functions that build a job's graph. */
-#include "harness/backend/safetensors.h"
+#include "harness/format/safetensors.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 ls_lua_graph *ls_lua_to_graph(lua_State *lua, int index) {
     return luaL_checkudata(lua, index, "graph");

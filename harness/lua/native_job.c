@@ -1,7 +1,7 @@
 /* The native function that fills in an ls_job from the table that job.lua made. Each reader takes
  * its part of the table from the top of the stack. Lists of words follow the order of their enum.
  */
-#include "harness/backend/record.h"
+#include "harness/format/members.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
 #include "reference/number/random.h"

@@ -1,5 +1,5 @@
 /* Native functions that try a device's kernels outside any job. */
-#include "harness/judge/kernels.h"
+#include "harness/audit/kernel_test.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
 #include "reference/number/random.h"
@@ -47,15 +47,15 @@ static int kernels(lua_State *lua) {
 }
 
 /* The table on top of the stack has the field `k`, a list, and the rest of an ls_gemm. */
-static bool try_probes(lua_State *lua, ls_kernel_trial *trial, ls_dtype dtype, const int64_t *ks,
+static bool try_probes(lua_State *lua, ls_kernel_test *test, ls_dtype dtype, const int64_t *ks,
                        int count) {
     ls_gemm shape = {.m = ls_get_integer(lua, "m"),
                      .n = ls_get_integer(lua, "n"),
                      .transpose_a = ls_get_boolean(lua, "transpose_a"),
                      .transpose_b = ls_get_boolean(lua, "transpose_b")};
-    for (int i = 0; i < count && !trial->verdict.failure.failed; i++) {
+    for (int i = 0; i < count && !test->verdict.failure.failed; i++) {
         shape.k = ks[i];
-        if (!ls_try_probe(trial, dtype, &shape))
+        if (!ls_try_probe(test, dtype, &shape))
             return false;
     }
     return true;
@@ -84,18 +84,18 @@ static int try_kernel(lua_State *lua) {
     ls_dtype dtype = LS_F32;
     ls_get_dtype(lua, "dtype", &dtype);
 
-    ls_kernel_trial trial = {
-        .bench = {context->backend->device, context->judging.evidence, .error = &error},
+    ls_kernel_test test = {
+        .check = {context->backend->device, context->judging.evidence, .error = &error},
         .seed = ls_hash_word(ls_hash_text(context->seed, name), dtype),
         .skipped = context->judging.skipped};
-    const bool ok = call == KERNEL        ? ls_try_kernel(&trial, def, name, dtype, draws)
-                    : call == EVERY_INPUT ? ls_try_every_input(&trial, def, name, dtype)
-                                          : try_probes(lua, &trial, dtype, ks, n_ks);
-    const ls_run_label label = {source, ls_dtype_name(dtype), "kernel", trial.digest, -1};
-    if (!ok || !ls_record_verdict(session, &label, &trial.verdict, &error))
+    const bool ok = call == KERNEL        ? ls_try_kernel(&test, def, name, dtype, draws)
+                    : call == EVERY_INPUT ? ls_try_every_input(&test, def, name, dtype)
+                                          : try_probes(lua, &test, dtype, ks, n_ks);
+    const ls_run_label label = {source, ls_dtype_name(dtype), "kernel", test.digest, -1};
+    if (!ok || !ls_record_verdict(session, &label, &test.verdict, &error))
         return ls_lua_refuse(lua, &error);
     lua_pushboolean(lua, true);
-    ls_lua_push_failure(lua, &trial.verdict.failure);
+    ls_lua_push_failure(lua, &test.verdict.failure);
     return 2;
 }
 

@@ -1,10 +1,10 @@
 /* Native functions that run or compile a job, and read what came of it. */
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
 #include "reference/base/glob.h"
+#include "reference/graph/op.h"
 #include "reference/number/random.h"
-#include "reference/ops/op.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -141,7 +141,7 @@ static bool is_or_any(const char *wanted, const char *text) {
 }
 
 /* The entries that pass the filter on top of the stack. */
-static int64_t count_entries(lua_State *lua, const ls_census *census) {
+static int64_t count_entries(lua_State *lua, const ls_op_counts *op_counts) {
     const char *op = ls_get_text(lua, "op"), *dtype = ls_get_text(lua, "dtype");
     const char *phase = ls_get_text(lua, "phase"), *scope = ls_get_text(lua, "scope");
     const bool any_precision = lua_getfield(lua, -1, "multi_precision") == LUA_TNIL;
@@ -149,8 +149,8 @@ static int64_t count_entries(lua_State *lua, const ls_census *census) {
     lua_pop(lua, 1);
 
     int64_t count = 0;
-    for (int i = 0; i < census->count; i++) {
-        const ls_census_entry *entry = &census->entries[i];
+    for (int i = 0; i < op_counts->count; i++) {
+        const ls_counted_op *entry = &op_counts->entries[i];
         count += is_or_any(op, entry->op) && is_or_any(dtype, ls_dtype_name(entry->dtype)) &&
                  is_or_any(phase, ls_phase_name(entry->phase)) &&
                  (!scope || ls_glob_covers(scope, entry->scope)) &&
@@ -174,13 +174,13 @@ static int count_run(lua_State *lua) {
     lua_settop(lua, 2);
     int64_t count = 0;
     for (int step = ls_view_first_step(&view); step <= ls_view_last_step(&view); step++) {
-        const ls_census *census = &view.run->trace->steps[step].census;
-        if (!census->entries)
+        const ls_op_counts *op_counts = &view.run->trace->steps[step].op_counts;
+        if (!op_counts->entries)
             return unsupported(lua, "run:count: this backend does not record its ops");
-        if (census->model_only && !selects_model_ops(lua))
+        if (op_counts->model_only && !selects_model_ops(lua))
             return unsupported(lua, "run:count: this backend records only the model's own ops, in "
                                     "the forward and recompute phases");
-        count += count_entries(lua, census);
+        count += count_entries(lua, op_counts);
     }
     lua_pushinteger(lua, count);
     return 1;
@@ -191,13 +191,13 @@ static int compile(lua_State *lua) {
     const ls_job *job = ls_lua_to_job(lua, 1);
     const ls_compile_options options = {.policy = &ls_lua_session(lua)->context->backend->policy};
     ls_arena *scratch = ls_lua_new_arena(lua, true);
-    ls_census *census = ls_lua_new_object(lua, "census", sizeof *census, NULL);
+    ls_op_counts *op_counts = ls_lua_new_object(lua, "census", sizeof *op_counts, NULL);
     ls_arena *kept = ls_lua_new_arena(lua, false);
     lua_setiuservalue(lua, -2, 1);
     ls_plan plan;
     ls_error error;
     if (!ls_compile(job, &options, &plan, scratch, &error) ||
-        !ls_take_census(plan.programs[0], census, kept, &error))
+        !ls_count_ops(plan.programs[0], op_counts, kept, &error))
         return ls_lua_refuse(lua, &error);
     return 1;
 }

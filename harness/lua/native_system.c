@@ -1,7 +1,7 @@
 /* Native functions for places in the user's code, files, names and the case's context. */
 #include "harness/lua/fields.h"
 #include "reference/base/glob.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <errno.h>
 #include <glob.h>

@@ -2,7 +2,7 @@
 #ifndef LS_LUA_OBJECTS_H
 #define LS_LUA_OBJECTS_H
 
-#include "harness/judge/compare.h"
+#include "harness/assert/compare.h"
 #include "harness/lua/state.h"
 
 /* The arena also holds the options of the job that is made from the graph. */

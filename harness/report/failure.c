@@ -1,5 +1,5 @@
 /* One case's failure as text, for a terminal and for the formats that quote it. */
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/report/record.h"
 #include "harness/report/text.h"
 

@@ -1,7 +1,7 @@
 /* The verdict in words. Every format takes it from here, so that none can claim more than another.
  */
-#include "harness/judge/verdict.h"
 #include "harness/report/record.h"
+#include "harness/verdict/verdict.h"
 #include "reference/base/glob.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "harness/report/record.h"
 
-#include "harness/exit_status.h"
-#include "harness/json.h"
+#include "harness/base/exit_status.h"
+#include "harness/base/json.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Checks values against results/report.schema.json, which is built in, so that the reader and the
  * published schema cannot drift apart. Only the keywords that the schema uses are known. */
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/report/record.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "harness/report/text.h"
 
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/report/record.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Putting report files in place. A reader, or whoever comes after a crash, finds each file whole:
  * either as it was or as it should be. */
-#include "harness/folder.h"
+#include "harness/base/folder.h"
 #include "harness/report/formats.h"
 
 #include <errno.h>

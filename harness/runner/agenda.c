@@ -1,6 +1,6 @@
 #include "harness/runner/agenda.h"
 
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/runner/pool.h"
 #include "harness/runner/quote.h"
 #include "harness/runner/signals.h"

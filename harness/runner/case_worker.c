@@ -1,7 +1,7 @@
 /* The process in which Lua and the backend run, so that their crashes cost one case. */
 #include "harness/backend/device_backend.h"
+#include "harness/base/json.h"
 #include "harness/fault/plant.h"
-#include "harness/json.h"
 #include "harness/runner/discover.h"
 #include "harness/runner/protocol.h"
 #include "harness/runner/settings.h"
@@ -147,7 +147,7 @@ static json_t *greeting(const case_worker *worker) {
         return json_object();
     return json_pack("{s:o, s:b, s:b}", "backend", backend->describe(backend), "light",
                      backend->device && !backend->device->gpu, "plantable",
-                     ls_takes_hooks(backend));
+                     ls_backend_target(backend) != NULL);
 }
 
 static bool open_backend(case_worker *worker, ls_arena *arena, const ls_worker_settings *settings,

@@ -1,7 +1,7 @@
 #include "harness/runner/child.h"
 
-#include "harness/clock.h"
-#include "harness/location.h"
+#include "harness/base/clock.h"
+#include "harness/base/location.h"
 #include "harness/runner/machine.h"
 #include "harness/runner/signals.h"
 #include "reference/base/glob.h"

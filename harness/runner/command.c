@@ -1,6 +1,6 @@
 #include "harness/runner/command.h"
 
-#include "harness/backend/record.h"
+#include "harness/format/members.h"
 #include "harness/report/text.h"
 
 #include <errno.h>

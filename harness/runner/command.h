@@ -3,7 +3,7 @@
 #ifndef LS_RUNNER_COMMAND_H
 #define LS_RUNNER_COMMAND_H
 
-#include "harness/exit_status.h"
+#include "harness/base/exit_status.h"
 #include "harness/runner/names.h"
 
 #include <jansson.h>

@@ -1,6 +1,6 @@
 #include "harness/runner/description.h"
 
-#include "harness/backend/record.h"
+#include "harness/format/members.h"
 #include "harness/runner/names.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "harness/runner/discover.h"
 
-#include "harness/location.h"
+#include "harness/base/location.h"
 #include "reference/base/glob.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "harness/runner/expectations.h"
 
-#include "harness/location.h"
+#include "harness/base/location.h"
 #include "reference/base/glob.h"
 
 #include <ctype.h>

@@ -4,7 +4,7 @@
 #include "harness/report/record.h"
 #include "harness/report/text.h"
 #include "harness/runner/agenda.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 #include "reference/run/dry_device.h"
 
 #include <inttypes.h>
@@ -49,7 +49,7 @@ static void print_count_row(const char *name, const int counts[DTYPES]) {
     printf("%7d\n", total);
 }
 
-static void print_counts(const ls_census *census) {
+static void print_counts(const ls_op_counts *op_counts) {
     int totals[DTYPES] = {0};
     printf("  %-20s", "ops in one step");
     for (int dtype = 0; dtype < DTYPES; dtype++)
@@ -58,10 +58,10 @@ static void print_counts(const ls_census *census) {
     for (int op = 0; op < ls_op_count(); op++) {
         int counts[DTYPES] = {0};
         bool any = false;
-        for (int i = 0; i < census->count; i++) {
-            if (strcmp(census->entries[i].op, ls_op_at(op)->name) == 0) {
-                counts[census->entries[i].dtype]++;
-                totals[census->entries[i].dtype]++;
+        for (int i = 0; i < op_counts->count; i++) {
+            if (strcmp(op_counts->entries[i].op, ls_op_at(op)->name) == 0) {
+                counts[op_counts->entries[i].dtype]++;
+                totals[op_counts->entries[i].dtype]++;
                 any = true;
             }
         }
@@ -98,13 +98,13 @@ static bool explain_job(explainer *self, const ls_job *job, ls_arena *arena) {
     printf(": rank %d of %d, after the %s pass\n\n", rank, ranks, self->pass);
     self->n_shown++;
     ls_plan plan;
-    ls_census census;
+    ls_op_counts op_counts;
     if (!ls_compile(job, &(ls_compile_options){.last_pass = self->pass}, &plan, arena,
                     &self->error) ||
-        !ls_take_census(plan.programs[rank], &census, arena, &self->error) ||
+        !ls_count_ops(plan.programs[rank], &op_counts, arena, &self->error) ||
         !(self->summary || print_program(plan.programs[rank], &self->error)))
         return false;
-    print_counts(&census);
+    print_counts(&op_counts);
     return print_peak(job, rank, &self->error);
 }
 

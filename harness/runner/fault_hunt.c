@@ -1,7 +1,7 @@
 /* Cases run in batches, and count in their order, so the catcher does not depend on --jobs. */
 #include "harness/runner/fault_hunt.h"
 
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/report/record.h"
 
 enum { FIRST_BATCH = 4 };

@@ -1,5 +1,5 @@
 /* lockstep faults */
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/report/record.h"
 #include "harness/report/text.h"
 #include "harness/runner/fault_hunt.h"

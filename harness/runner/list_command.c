@@ -1,5 +1,5 @@
 /* lockstep list */
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/report/report.h"
 #include "harness/runner/agenda.h"
 

@@ -1,6 +1,6 @@
 #include "harness/runner/machine.h"
 
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "reference/base/glob.h"
 
 #include <limits.h>

@@ -1,5 +1,5 @@
 /* lockstep new */
-#include "harness/folder.h"
+#include "harness/base/folder.h"
 #include "harness/report/report.h"
 #include "harness/runner/command.h"
 #include "harness/runner/quote.h"

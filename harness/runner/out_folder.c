@@ -1,6 +1,6 @@
 #include "harness/runner/out_folder.h"
 
-#include "harness/folder.h"
+#include "harness/base/folder.h"
 #include "harness/report/report.h"
 #include "reference/base/glob.h"
 

@@ -1,6 +1,6 @@
 #include "harness/runner/pool.h"
 
-#include "harness/clock.h"
+#include "harness/base/clock.h"
 #include "harness/runner/child.h"
 #include "harness/runner/machine.h"
 #include "harness/runner/progress.h"

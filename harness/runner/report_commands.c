@@ -1,5 +1,5 @@
 /* lockstep report, lockstep merge and lockstep diff. */
-#include "harness/folder.h"
+#include "harness/base/folder.h"
 #include "harness/report/compare.h"
 #include "harness/runner/command.h"
 

@@ -1,6 +1,6 @@
 #include "harness/runner/result.h"
 
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/runner/quote.h"
 
 #include <math.h>

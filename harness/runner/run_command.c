@@ -1,5 +1,5 @@
 /* lockstep run */
-#include "harness/json.h"
+#include "harness/base/json.h"
 #include "harness/report/record.h"
 #include "harness/runner/out_folder.h"
 #include "harness/runner/progress.h"

@@ -1,6 +1,6 @@
 #include "harness/runner/signals.h"
 
-#include "harness/clock.h"
+#include "harness/base/clock.h"
 
 #include <dirent.h>
 #include <signal.h>

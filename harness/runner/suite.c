@@ -1,8 +1,8 @@
 #include "harness/runner/suite.h"
 
 #include "build_config.h"
-#include "harness/clock.h"
-#include "harness/json.h"
+#include "harness/base/clock.h"
+#include "harness/base/json.h"
 #include "harness/report/record.h"
 #include "harness/runner/description.h"
 #include "harness/runner/expectations.h"

@@ -4,8 +4,8 @@
  * A safetensors file starts with the length of its JSON header, which nearly every mutation would
  * make wrong. So the job and trace readers take the header, a NUL and the data, and the length is
  * put back here. */
-#include "harness/backend/job_file.h"
-#include "harness/backend/trace_file.h"
+#include "harness/format/job_file.h"
+#include "harness/format/trace_file.h"
 #include "harness/lua/case_file.h"
 #include "harness/report/compare.h"
 #include "harness/report/formats.h"

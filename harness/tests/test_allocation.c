@@ -35,10 +35,10 @@ void *__wrap_realloc(void *memory, size_t size) {
 typedef struct {
     ls_case_file *file;
     long count; /* of the allocations in the last attempt */
-} trial;
+} check;
 
 /* Check allocates too, so no assertion may run while an allocation is doomed. */
-static json_t *attempt(trial *one, long failing) {
+static json_t *attempt(check *one, long failing) {
     ls_error error;
     allocations = 0;
     doomed = failing;
@@ -65,7 +65,7 @@ START_TEST(a_failed_allocation_is_an_error_and_never_a_verdict) {
     ls_error error;
     char path[4096];
     snprintf(path, sizeof path, "%s/harness/tests/everything.lua", getenv("LOCKSTEP_SOURCE"));
-    trial one = {ls_load_case_file(path, "everything.lua", ".", &error)};
+    check one = {ls_load_case_file(path, "everything.lua", ".", &error)};
     ck_assert_ok(one.file, error);
     json_set_alloc_funcs(__wrap_malloc, free);
     json_t *truth = attempt(&one, -1);

@@ -1,6 +1,6 @@
 /* Adding ops to a program. */
 #include "reference/base/limits.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <stdarg.h>
 #include <string.h>

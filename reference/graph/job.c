@@ -2,7 +2,7 @@
 #include "reference/graph/job.h"
 
 #include "reference/base/glob.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* Refusing jobs that make no sense, before any pass sees them. */
 #include "reference/base/limits.h"
 #include "reference/graph/job.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* A job's hash. Every field that can change a run must be folded in. */
 #include "reference/graph/job.h"
+#include "reference/graph/op.h"
 #include "reference/number/random.h"
-#include "reference/ops/op.h"
 
 /* Small integers and flags are exact as doubles, so one list holds them all. */
 #define FOLD(hash, ...)                                                                            \

@@ -1,5 +1,5 @@
 /* A program as text, one op a line. */
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <inttypes.h>
 #include <string.h>

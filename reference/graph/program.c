@@ -1,7 +1,7 @@
 #include "reference/graph/program.h"
 
 #include "reference/base/glob.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <string.h>
 

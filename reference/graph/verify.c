@@ -1,6 +1,6 @@
 /* The checks that every program passes, after every pass. */
 #include "reference/base/limits.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <stdlib.h>
 

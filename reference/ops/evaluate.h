@@ -2,7 +2,7 @@
 #ifndef LS_OPS_EVALUATE_H
 #define LS_OPS_EVALUATE_H
 
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 typedef enum {
     /* Writes the outputs rounded to nearest: the reference. */

@@ -114,13 +114,13 @@ typedef struct {
 typedef struct {
     bool tf32, truncates;
     double half_roundings; /* of partial sums, to the operands' own type */
-} habits;
+} matmul_liberties;
 
-static habits habits_of(const ls_kernel *kernel, double k) {
+static matmul_liberties liberties_of(const ls_kernel *kernel, double k) {
     const ls_liberties *liberties = &kernel->liberties;
     ls_dtype dtype = kernel->outputs[0].type.dtype;
-    habits result = {liberties->tf32 && dtype == LS_F32,
-                     liberties->truncating_matmul && dtype != LS_F64};
+    matmul_liberties result = {liberties->tf32 && dtype == LS_F32,
+                               liberties->truncating_matmul && dtype != LS_F64};
     if (ls_is_half(dtype) && liberties->half_accumulator)
         result.half_roundings = 2 * k;
     else if (ls_is_half(dtype) && liberties->half_split_k)
@@ -130,12 +130,12 @@ static habits habits_of(const ls_kernel *kernel, double k) {
 
 /* Replaces operands by the sizes that bound their part in the error. Tensor cores align a
  * subnormal, and TF32 cuts it, as if it were the smallest normal number. */
-static void take_sizes(double *x, int64_t count, ls_dtype dtype, habits habit) {
-    double least = habit.tf32 || habit.truncates ? ls_smallest_normal(dtype) : 0;
-    double tf32_overflow = habit.tf32 ? ls_largest(dtype) * (1 - 0x1p-11) : INFINITY;
+static void take_sizes(double *x, int64_t count, ls_dtype dtype, matmul_liberties taken) {
+    double least = taken.tf32 || taken.truncates ? ls_smallest_normal(dtype) : 0;
+    double tf32_overflow = taken.tf32 ? ls_largest(dtype) * (1 - 0x1p-11) : INFINITY;
     for (int64_t i = 0; i < count; i++) {
         double size = isfinite(x[i]) ? fabs(x[i]) : 0;
-        if (size < least && (size > 0 || habit.tf32))
+        if (size < least && (size > 0 || taken.tf32))
             size = least;
         /* Rounded to TF32 this is infinite, so its product with anything must count as such. */
         x[i] = size > tf32_overflow ? 0x1p300 : size;
@@ -146,25 +146,25 @@ static bool worst_slack(const ls_kernel *kernel, const block *part, ls_error *er
     const ls_gemm *shape = &part->shape;
     ls_dtype dtype = kernel->outputs[0].type.dtype;
     double k = (double)shape->k;
-    habits habit = habits_of(kernel, k);
-    take_sizes(part->a, shape->m * shape->k, dtype, habit);
-    take_sizes(part->b, shape->k * shape->n, dtype, habit);
+    matmul_liberties taken = liberties_of(kernel, k);
+    take_sizes(part->a, shape->m * shape->k, dtype, taken);
+    take_sizes(part->b, shape->k * shape->n, dtype, taken);
     if (!ls_exact_matmul(LS_F64, shape, part->a, part->b, part->slack, error))
         return false;
     /* A whole ULP for each term, since an accumulator may truncate. */
-    double half_unit = ls_unit_roundoff(dtype) * (habit.truncates ? 2 : 1);
-    double relative = 2 * k * kernel->unit + (habit.tf32 ? 0x1p-9 + 0x1p-20 : 0) +
-                      ls_roundings_of(kernel, habit.half_roundings, half_unit);
+    double half_unit = ls_unit_roundoff(dtype) * (taken.truncates ? 2 : 1);
+    double relative = 2 * k * kernel->unit + (taken.tf32 ? 0x1p-9 + 0x1p-20 : 0) +
+                      ls_roundings_of(kernel, taken.half_roundings, half_unit);
     double half_underflow =
         kernel->liberties.flushes_subnormals ? ls_smallest_normal(dtype) : ls_ulp(dtype, 0);
-    double absolute = 2 * k * kernel->underflow + habit.half_roundings * half_underflow;
-    double headroom = habit.half_roundings > 0 ? kernel->largest / ls_largest(dtype) : 1;
+    double absolute = 2 * k * kernel->underflow + taken.half_roundings * half_underflow;
+    double headroom = taken.half_roundings > 0 ? kernel->largest / ls_largest(dtype) : 1;
     for (int64_t i = 0; i < shape->m * shape->n; i++) {
         double sizes = part->slack[i], slack = relative * sizes + absolute;
         double reach = (sizes + slack) * headroom;
-        if (habit.truncates && ls_overflows(kernel, reach))
+        if (taken.truncates && ls_overflows(kernel, reach))
             part->slack[i] = LS_UNBOUNDED; /* toward zero, an overflow may stop at a number */
-        else if (habit.tf32 && isinf(part->y[i]))
+        else if (taken.tf32 && isinf(part->y[i]))
             part->slack[i] = ls_may_overflow(0); /* inf times an operand that was cut to 0 */
         else
             part->slack[i] = ls_unless_overflow(kernel, slack, reach);
@@ -183,18 +183,18 @@ static bool usual_slack(const ls_kernel *kernel, const block *part, ls_error *er
     const ls_gemm *shape = &part->shape;
     ls_dtype dtype = kernel->outputs[0].type.dtype;
     double k = (double)shape->k;
-    habits habit = habits_of(kernel, k);
+    matmul_liberties taken = liberties_of(kernel, k);
     /* Beside a 16-bit result's rounding, the terms' own f32 errors are not worth a product. */
-    bool counts_terms = !ls_is_half(dtype) || habit.half_roundings > 0;
+    bool counts_terms = !ls_is_half(dtype) || taken.half_roundings > 0;
     if (counts_terms) {
         take_squares(part->a, shape->m * shape->k);
         take_squares(part->b, shape->k * shape->n);
         if (!ls_exact_matmul(LS_F64, shape, part->a, part->b, part->slack, error))
             return false;
     }
-    double relative = ls_roundings(kernel, k) + (habit.tf32 ? 0x1p-10 : 0) +
-                      ls_roundings_of(kernel, habit.half_roundings, ls_unit_roundoff(dtype));
-    double drift = (habit.truncates ? k * kernel->unit / 2 : 0) + (habit.tf32 ? 0x1p-10 : 0);
+    double relative = ls_roundings(kernel, k) + (taken.tf32 ? 0x1p-10 : 0) +
+                      ls_roundings_of(kernel, taken.half_roundings, ls_unit_roundoff(dtype));
+    double drift = (taken.truncates ? k * kernel->unit / 2 : 0) + (taken.tf32 ? 0x1p-10 : 0);
     double kept = 1 - fmin(drift, 1) * ((double)(kernel->salt >> 11) * 0x1p-53);
     for (int64_t i = 0; i < shape->m * shape->n; i++) {
         /* BLAS's last bits vary with its threads, and must not reach the hash. */

@@ -2,7 +2,7 @@
 #ifndef LS_OPS_RULES_H
 #define LS_OPS_RULES_H
 
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 /* A gradient rule's parameters, most of which most rules ignore. */
 #define LS_UNUSED __attribute__((unused))

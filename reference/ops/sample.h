@@ -3,7 +3,7 @@
 #ifndef LS_OPS_SAMPLE_H
 #define LS_OPS_SAMPLE_H
 
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 enum { LS_MAX_SAMPLE_INPUTS = 8 };
 

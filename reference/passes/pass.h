@@ -3,7 +3,7 @@
 #ifndef LS_PASSES_PASS_H
 #define LS_PASSES_PASS_H
 
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 #include "reference/passes/compile.h"
 
 /* A leaf's gradient on its way from the backward pass to the optimizer. */

@@ -1,6 +1,6 @@
 /* Each rank runs until it stands at a collective; a collective runs once all its members in this
  * process stand at it. The device is awaited only at the end of a step. */
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 #include "reference/run/rank.h"
 
 typedef struct {
@@ -152,19 +152,19 @@ static bool restart(executor_state *executor, int step, ls_error *error) {
 static bool run_steps(executor_state *executor, ls_error *error) {
     const ls_execution *execution = executor->execution;
     ls_trace *trace = executor->trace;
-    ls_census census = {0};
+    ls_op_counts op_counts = {0};
     if (execution->step) {
         ls_feeder_reset(&executor->feeder, execution->step);
         return run_programs(executor, executor->steps, execution->step, 1, error);
     }
-    if (!ls_take_census(execution->plan->programs[0], &census, &trace->arena, error) ||
+    if (!ls_count_ops(execution->plan->programs[0], &op_counts, &trace->arena, error) ||
         !run_once(executor, execution->plan->starts, 0, 0, error))
         return false;
     for (int step = 1; step <= trace->n_steps; step++) {
         ls_feeder_reset(&executor->feeder, step);
         if (!run_programs(executor, executor->steps, step, step, error))
             return false;
-        trace->steps[step].census = census;
+        trace->steps[step].op_counts = op_counts;
         if (step == execution->job->restart_after && !restart(executor, step, error))
             return false;
     }

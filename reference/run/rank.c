@@ -1,6 +1,6 @@
 #include "reference/run/rank.h"
 
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <stdlib.h>
 

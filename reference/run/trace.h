@@ -23,20 +23,20 @@ typedef struct {
     bool multi_precision;
     bool half;     /* some input or output has 16 bits */
     int mesh_axis; /* of a collective; else -1 */
-} ls_census_entry;
+} ls_counted_op;
 
 typedef struct {
-    const ls_census_entry *entries; /* NULL when the backend cannot tell */
+    const ls_counted_op *entries; /* NULL when the backend cannot tell */
     int count;
     /* Only the graph's own ops are listed, as the forward and recompute phases ran them. */
     bool model_only;
-} ls_census;
+} ls_op_counts;
 
 typedef struct ls_step {
     ls_piece *pieces; /* each rank's in the order of their making */
     int n_pieces;
-    ls_census census; /* of rank 0 */
-    ls_index firsts;  /* the place of each name's first piece */
+    ls_op_counts op_counts; /* of rank 0 */
+    ls_index firsts;        /* the place of each name's first piece */
 } ls_step;
 
 typedef struct {
@@ -77,6 +77,7 @@ bool ls_step_gather_rank(const ls_step *step, const char *name, int rank, ls_ten
 int ls_step_owner(const ls_step *step, const char *name, int64_t index);
 
 /* Every op but the markers. Its strings are copied into the arena. */
-bool ls_take_census(const ls_program *program, ls_census *census, ls_arena *arena, ls_error *error);
+bool ls_count_ops(const ls_program *program, ls_op_counts *op_counts, ls_arena *arena,
+                  ls_error *error);
 
 #endif

@@ -2,7 +2,7 @@
  * Times the reference's whole matmul op, from stored operands to the stored result, in turns with
  * cblas_dgemm on the same values. Prints JSON: the best times for each kind of data, dtype and
  * pair of transposes, and which BLAS that was. */
-#include "harness/clock.h"
+#include "harness/base/clock.h"
 #include "reference/number/random.h"
 #include "reference/number/round.h"
 #include "reference/ops/evaluate.h"

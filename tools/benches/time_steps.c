@@ -4,11 +4,11 @@
  */
 #include "build_config.h"
 #include "harness/backend/device_backend.h"
-#include "harness/backend/safetensors.h"
-#include "harness/clock.h"
+#include "harness/base/clock.h"
+#include "harness/format/safetensors.h"
 #include "harness/lua/case_file.h"
 #include "reference/base/glob.h"
-#include "reference/ops/op.h"
+#include "reference/graph/op.h"
 
 #include <string.h>
 
@@ -81,7 +81,8 @@ static bool save_tensors(const char *path, const ls_job *job, const ls_trace *tr
 
 static void time_job(void *context, const ls_job *job) {
     stopwatch *self = context;
-    ls_trace *trace = ls_run_watched(self->backend, job, &self->watcher, &self->error);
+    ls_trace *trace =
+        ls_run_watched(ls_backend_target(self->backend), job, &self->watcher, &self->error);
     begin_step(self, 0);
     self->done = trace && (!self->tensors_path ||
                            save_tensors(self->tensors_path, job, trace, &self->error));

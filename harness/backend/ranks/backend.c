@@ -1,10 +1,10 @@
 /* The backend that hands each job to rank processes and joins their traces and verdicts. */
-#include "harness/backend/job_file.h"
 #include "harness/backend/ranks/ranks.h"
 #include "harness/backend/ranks/remote_device.h"
-#include "harness/backend/trace_file.h"
-#include "harness/clock.h"
-#include "harness/json.h"
+#include "harness/base/clock.h"
+#include "harness/base/json.h"
+#include "harness/format/job_file.h"
+#include "harness/format/trace_file.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 #ifndef LS_RANKS_FRAME_H
 #define LS_RANKS_FRAME_H
 
-#include "harness/backend/safetensors.h"
+#include "harness/format/safetensors.h"
 
 /* The parts, one after another, as one frame in the arena. */
 bool ls_make_frame(const ls_buffer *parts, int n_parts, ls_buffer *frame, ls_arena *arena,

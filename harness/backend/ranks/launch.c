@@ -1,8 +1,8 @@
 #include "harness/backend/ranks/launch.h"
 
 #include "harness/backend/ranks/protocol.h"
-#include "harness/clock.h"
-#include "harness/location.h"
+#include "harness/base/clock.h"
+#include "harness/base/location.h"
 
 #include <errno.h>
 #include <fcntl.h>

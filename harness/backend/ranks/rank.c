@@ -1,14 +1,14 @@
 /* A rank process. */
-#include "harness/backend/devices.h"
-#include "harness/backend/job_file.h"
 #include "harness/backend/ranks/frame.h"
 #include "harness/backend/ranks/protocol.h"
 #include "harness/backend/ranks/rank_device.h"
 #include "harness/backend/ranks/ranks.h"
 #include "harness/backend/ranks/remote_device.h"
 #include "harness/backend/ranks/status.h"
-#include "harness/backend/trace_file.h"
-#include "harness/json.h"
+#include "harness/base/json.h"
+#include "harness/device/devices.h"
+#include "harness/format/job_file.h"
+#include "harness/format/trace_file.h"
 #include "kernels/cpu/device.h"
 
 #include <dlfcn.h>

@@ -1,7 +1,7 @@
 #include "harness/backend/ranks/rank_device.h"
 
-#include "harness/backend/devices.h"
 #include "harness/backend/ranks/status.h"
+#include "harness/device/devices.h"
 #include "reference/run/host_memory.h"
 
 #include <stdlib.h>

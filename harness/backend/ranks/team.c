@@ -1,6 +1,6 @@
 #include "harness/backend/ranks/team.h"
 
-#include "harness/clock.h"
+#include "harness/base/clock.h"
 
 #include <math.h>
 #include <string.h>

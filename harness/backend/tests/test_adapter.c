@@ -1,8 +1,8 @@
 /* The adapter backend, against adapters that are a line of shell. */
 #include "harness/backend/adapter.h"
 #include "harness/backend/adapter_process.h"
-#include "harness/backend/tests/sample_job.h"
-#include "harness/backend/trace_file.h"
+#include "harness/format/tests/sample_job.h"
+#include "harness/format/trace_file.h"
 #include "reference/base/tests/suite.h"
 
 #include <fcntl.h>

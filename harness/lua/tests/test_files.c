@@ -1,5 +1,5 @@
 /* Loading case files as people save them, listing their cases, and the record of a result. */
-#include "harness/backend/safetensors.h"
+#include "harness/format/safetensors.h"
 #include "harness/lua/tests/support.h"
 #include "reference/base/glob.h"
 

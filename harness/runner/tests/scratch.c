@@ -1,6 +1,6 @@
 #include "harness/runner/tests/scratch.h"
 
-#include "harness/folder.h"
+#include "harness/base/folder.h"
 #include "harness/runner/names.h"
 
 #include <stdarg.h>

@@ -11,8 +11,8 @@
 extern "C" {
 #endif
 
-/* Changes whenever the layout or the meaning of anything below does. */
-#define LS_DEVICE_VERSION 1
+/* Modules that were built for an earlier version keep loading. Version 2 added ls_extension. */
+#define LS_DEVICE_VERSION 2
 
 enum { LS_MAX_DIMS = 8, LS_MAX_RANKS = 8, LS_INT_ATTRS = 12, LS_REAL_ATTRS = 6 };
 
@@ -101,6 +101,25 @@ typedef struct {
     double timeout_seconds;
 } ls_device_config;
 
+/* One piece of hardware with a memory of its own. */
+typedef struct {
+    char name[96];
+    char uuid[48];         /* as NVML spells it, if that knows the card; may be empty */
+    uint64_t memory_bytes; /* that were free when the device was opened */
+} ls_card;
+
+/* What a device may tell beyond ls_device. Members are only ever added at the end, and lockstep
+ * reads those that `size` does not cover as zero, so adding one needs no new version. */
+typedef struct {
+    size_t size; /* sizeof(ls_extension) */
+    /* Rank r runs on cards[r % n_cards]. With none, the device uses the host's memory. */
+    const ls_card *cards;
+    int n_cards;
+    /* NULL-terminated, or NULL. An op, a collective or a type that version 1 did not have is only
+     * sent to a device that names it here. */
+    const char *const *features;
+} ls_extension;
+
 /* Embed this as the first member of the device's own state. One thread makes all calls.
  * Work on one rank takes effect in the order of the calls, and may be deferred until `finish`. */
 typedef struct ls_device ls_device;
@@ -132,6 +151,9 @@ struct ls_device {
     /* Waits for every rank. Even after a failure, no download is pending when it returns. */
     bool (*finish)(ls_device *device, ls_error *error);
     void (*close)(ls_device *device);
+
+    /* Set by lockstep, from the module's `lockstep_extend`. May be NULL. */
+    const ls_extension *extension;
 };
 
 /* A module exports one of these under the name `lockstep_module`. */
@@ -139,6 +161,10 @@ typedef struct {
     int version; /* LS_DEVICE_VERSION; stays the first member in every version */
     ls_device *(*open)(const ls_device_config *config, ls_error *error);
 } ls_module;
+
+/* A module may also export one of these under the name `lockstep_extend`. It is called once, after
+ * `open`. The answer, and what it points to, must stay valid until the device is closed. */
+typedef const ls_extension *ls_extender(ls_device *device);
 
 static inline size_t ls_dtype_size(ls_dtype dtype) {
     if (dtype == LS_F64 || dtype == LS_I64)

@@ -244,7 +244,7 @@ START_TEST(recompute_changes_no_bit_in_any_precision) {
     job.recompute = random_recompute(&g);
     ls_trace *got = run_exactly(&job);
     ck_assert_uint_eq(ls_trace_digest(got), ls_trace_digest(want));
-    ck_assert_int_gt(got->steps[1].census.count, want->steps[1].census.count);
+    ck_assert_int_gt(got->steps[1].op_counts.count, want->steps[1].op_counts.count);
     ls_trace_free(got);
     ls_trace_free(want);
     model_free(g.model);

@@ -1,0 +1,1 @@
+harness_sources += files('compare.c', 'divergence.c', 'equivalent.c')

@@ -1,0 +1,101 @@
+#include "harness/audit/blame.h"
+
+#include "harness/format/safetensors.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { NAMED_INPUTS = 4 };
+
+/* "matmul of f16[8, 64] and f16[64, 32]". This and the next return NULL for a lack of memory. */
+static const char *describe_op_call(const ls_op_call *call, ls_arena *arena) {
+    const char *text = call->def->name;
+    if (ls_is_collective(call))
+        return ls_arena_format(arena, "%s of %s on %d rank%s", text,
+                               ls_type_text(&call->inputs[0].type).text, call->n_inputs,
+                               call->n_inputs == 1 ? "" : "s");
+    for (int i = 0; text && i < call->n_inputs && i < NAMED_INPUTS; i++) {
+        const char *joint = i + 1 == call->n_inputs ? " and " : ", ";
+        text = ls_arena_format(arena, "%s%s%s", text, i ? joint : " of ",
+                               ls_type_text(&call->inputs[i].type).text);
+    }
+    return text && call->n_inputs > NAMED_INPUTS ? ls_arena_format(arena, "%s and more", text)
+                                                 : text;
+}
+
+/* "transpose_b=1". Integers that are 0 are left out. */
+static const char *describe_attrs(const ls_op_call *call, ls_arena *arena) {
+    const ls_op_def *def = call->def;
+    const char *text = "";
+    if (ls_is_collective(call))
+        return text;
+    for (int i = 0; text && i < LS_INT_ATTRS && def->ints[i]; i++)
+        if (call->attrs.ints[i] != 0)
+            text = ls_arena_format(arena, "%s%s%s=%" PRId64, text, *text ? " " : "", def->ints[i],
+                                   call->attrs.ints[i]);
+    for (int i = 0; text && i < LS_REAL_ATTRS && def->reals[i]; i++)
+        text = ls_arena_format(arena, "%s%s%s=%.17g", text, *text ? " " : "", def->reals[i],
+                               call->attrs.reals[i]);
+    return text;
+}
+
+static bool add_tensors(ls_op_check *check, ls_archive *archive, const char *side,
+                        const ls_tensor *tensors, int count, ls_error *error) {
+    for (int i = 0; i < count; i++) {
+        const char *name = ls_arena_format(&check->arena, "%s/%d", side, i);
+        if (!name || !ls_archive_add(archive, name, &tensors[i], &check->arena, error))
+            return false;
+    }
+    return true;
+}
+
+/* A failure stands even when its evidence cannot be written. The name is unique because a case's
+ * runs, and their ranks' processes, share the folder. */
+static void save(ls_op_check *check, const ls_op_call *seen, const ls_finding *site,
+                 const char *attrs) {
+    ls_failure *failure = &check->failure;
+    const ls_property metadata[] = {
+        {"op", seen->def->name}, {"attributes", attrs}, {"tensor", failure->tensor}};
+    ls_archive archive = {.metadata = metadata, .n_metadata = LS_LENGTH(metadata)};
+    ls_error error;
+    int own = 0;
+    while (ls_is_absent(seen, own))
+        own++;
+    mkdir(check->evidence, 0777);
+    const char *path = NULL;
+    for (int number = 1; number == 1 || (path && access(path, F_OK) == 0); number++)
+        path = ls_arena_format(&check->arena, "%s/%s-%s-rank%d-%d.safetensors", check->evidence,
+                               failure->judge, seen->def->name, seen->ranks[own], number);
+    if (path && add_tensors(check, &archive, "input", seen->inputs, seen->n_inputs, &error) &&
+        add_tensors(check, &archive, "output", seen->outputs, seen->n_outputs, &error) &&
+        (!site->want || ls_archive_add(&archive, "want", site->want, &check->arena, &error)) &&
+        ls_safetensors_write(path, &archive, &error))
+        snprintf(failure->saved, sizeof failure->saved, "%s", path);
+}
+
+bool ls_blame(ls_op_check *check, const ls_op_call *seen, const ls_finding *site,
+              const char *problem) {
+    ls_failure *failure = &check->failure;
+    ls_arena *arena = &check->arena;
+    if (failure->failed)
+        return true;
+    const char *what = describe_op_call(seen, arena), *attrs = describe_attrs(seen, arena);
+    const char *tensor = ls_arena_format(arena, "%s/%d", site->side, site->number);
+    const double *got = site->got ? ls_tensor_doubles(site->got, arena, check->error) : NULL;
+    const double *want = got ? ls_tensor_doubles(site->want, arena, check->error) : NULL;
+    if (!what || !attrs || !tensor || (site->got && !want))
+        return ls_out_of_memory(check->error);
+    const char *judge = check->assertion ? check->assertion : ls_judge_name(check->judge);
+    *failure = ls_new_failure(judge, -1, "%s%s%s%s %s", what, *attrs ? " (" : "", attrs,
+                              *attrs ? ")" : "", problem);
+    failure->rank = ls_rank_of(seen, site->number);
+    snprintf(failure->op, sizeof failure->op, "%s", seen->def->name);
+    snprintf(failure->tensor, sizeof failure->tensor, "%s", tensor);
+    if (want)
+        ls_failure_at_element(failure, tensor, &site->got->type, got, want, site->index,
+                              site->bound);
+    if (check->evidence)
+        save(check, seen, site, attrs);
+    return true;
+}

@@ -1,0 +1,212 @@
+/* With peers, every process must make the same exchanges and collective probes in the same order.
+ * So what is done to a collective never depends on what this process has found. */
+#include "harness/audit/inspect.h"
+
+#include "harness/audit/audit.h"
+#include "harness/audit/observe.h"
+#include "harness/audit/probe.h"
+#include "harness/audit/replay.h"
+#include "reference/number/random.h"
+
+#include <string.h>
+
+typedef struct {
+    ls_watcher watcher;
+    const ls_job *job;
+    const ls_inspection *inspection;
+    ls_verdict *verdict;
+    ls_peers *peers;
+    ls_op_check check;
+    ls_recording recording;
+    bool diverged;    /* from the first run, so that later differences say nothing */
+    uint64_t *probed; /* the shapes of this run alone: a device may go bad at any time */
+    int n_probed;
+    ls_arena arena;
+} inspector;
+
+/* Gives the verdict what the bench has found. `point` may be NULL. */
+static void report(inspector *self, const ls_point *point) {
+    ls_failure *failure = &self->check.failure;
+    ls_verdict_share(self->verdict, self->check.judge, 0);
+    if (!failure->failed)
+        return;
+    if (point) {
+        failure->step = point->step;
+        failure->position = point->position;
+        ls_failure_at_op(failure, point->op);
+    }
+    ls_verdict_fail(self->verdict, failure);
+    failure->failed = false;
+}
+
+/* Fills in the absent members' copies of the inputs or the outputs. */
+static bool exchange(inspector *self, const ls_op_call *seen, const ls_tensor *tensors) {
+    const size_t bytes = ls_bytes(&tensors[0].type);
+    if (bytes == 0)
+        return true;
+    int own = 0;
+    while (ls_is_absent(seen, own))
+        own++;
+    char *all = ls_arena_alloc(&self->check.arena, (size_t)seen->n_inputs, bytes);
+    if (!all)
+        return ls_out_of_memory(self->check.error);
+    if (!self->peers->gather(self->peers, seen->ranks, seen->n_inputs, tensors[own].data, all,
+                             bytes, self->check.error))
+        return false;
+    for (int member = 0; member < seen->n_inputs; member++)
+        memcpy(tensors[member].data, all + (size_t)member * bytes, bytes);
+    return true;
+}
+
+/* A collective passes a divergence on to all its members. */
+static bool share_divergence(inspector *self, const ls_op_call *seen) {
+    bool all[LS_MAX_RANKS];
+    if (!self->peers->gather(self->peers, seen->ranks, seen->n_inputs, &self->diverged, all,
+                             sizeof all[0], self->check.error))
+        return false;
+    for (int member = 0; member < seen->n_inputs; member++)
+        self->diverged = self->diverged || all[member];
+    return true;
+}
+
+static bool audit(inspector *self, const ls_op_call *seen) {
+    if (seen->absent &&
+        !(exchange(self, seen, seen->inputs) && exchange(self, seen, seen->outputs)))
+        return false;
+    return self->verdict->failure.failed || ls_audit(&self->check, seen);
+}
+
+static bool replay(inspector *self, const ls_op_call *seen) {
+    if (seen->absent && !share_divergence(self, seen))
+        return false;
+    if (self->diverged)
+        return true;
+    self->diverged = self->verdict->failure.failed;
+    if (self->diverged)
+        return true;
+    if (!ls_replay(&self->check, &self->recording, seen, &self->diverged))
+        return false;
+    if (self->diverged && !self->check.failure.failed)
+        ls_verdict_note(self->verdict, LS_JUDGE_REPLAY,
+                        "stopped at %s, which gave other bits, as the device declares it may",
+                        seen->def->name);
+    return true;
+}
+
+/* Ranks count, since each may be another piece of hardware. */
+static uint64_t hash_shape(const ls_op_call *call) {
+    uint64_t hash =
+        ls_hash_bytes(ls_hash_text(0, call->def->name), call->ranks, sizeof call->ranks);
+    hash = ls_hash_bytes(hash, call->attrs.ints, sizeof call->attrs.ints);
+    for (int i = 0; i < call->n_inputs; i++) {
+        const ls_type *type = &call->inputs[i].type;
+        hash = ls_hash_bytes(ls_hash_word(hash, type->dtype), type->shape,
+                             (size_t)type->ndim * sizeof type->shape[0]);
+    }
+    return hash;
+}
+
+static bool probe(inspector *self, const ls_op_call *call) {
+    const uint64_t shape = hash_shape(call);
+    for (int i = 0; i < self->n_probed; i++)
+        if (self->probed[i] == shape)
+            return true;
+    self->probed = ls_arena_grow(&self->arena, self->probed, self->n_probed, sizeof shape);
+    if (!self->probed)
+        return ls_out_of_memory(self->check.error);
+    self->probed[self->n_probed++] = shape;
+    return (self->verdict->failure.failed && !call->absent) ||
+           ls_probe(&self->check, call, ls_hash_word(shape, (uint64_t)self->job->seed));
+}
+
+static bool apply_judge(inspector *self, ls_judge judge,
+                        bool (*examine)(inspector *, const ls_op_call *), const ls_point *point,
+                        const ls_op_call *call) {
+    self->check.judge = judge;
+    if (!examine(self, call))
+        return false;
+    report(self, point);
+    return true;
+}
+
+static bool inspect_op_call(inspector *self, const ls_point *point, const ls_op_call *call) {
+    const ls_inspection *asked = self->inspection;
+    ls_op_check *check = &self->check;
+    const bool audits =
+        asked->audit && (!asked->ends_only || point->step <= 1 || point->step == self->job->steps);
+    const bool probes = asked->probe && ls_can_probe(call);
+    ls_op_call seen;
+    check->judge = asked->audit ? LS_JUDGE_AUDIT : LS_JUDGE_REPLAY;
+    check->evidence = self->verdict->failure.failed ? NULL : asked->evidence;
+    bool ok = audits || asked->replay ? ls_observe(check, call, &seen)
+                                      : ls_run_call(check->device, call, check->error);
+    if (ok && check->failure.failed)
+        report(self, point);
+    ok = ok && (!audits || apply_judge(self, LS_JUDGE_AUDIT, audit, point, &seen)) &&
+         (!probes || apply_judge(self, LS_JUDGE_PROBE, probe, point, call)) &&
+         (!asked->replay || apply_judge(self, LS_JUDGE_REPLAY, replay, point, &seen));
+    ls_arena_free(&check->arena);
+    return ok;
+}
+
+static bool inspect_call(ls_watcher *watcher, ls_device *device, const ls_point *point,
+                         const ls_call *device_call, ls_error *error) {
+    inspector *self = (inspector *)watcher;
+    const ls_op_call call = ls_op_call_of(point->op->def, point->rank, device_call);
+    self->check.device = device;
+    self->check.error = error;
+    return inspect_op_call(self, point, &call);
+}
+
+static bool inspect_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
+                               const ls_collective *collective, ls_error *error) {
+    inspector *self = (inspector *)watcher;
+    const ls_op_call call = ls_op_call_of_collective(point->op->def, collective);
+    self->check.device = device;
+    self->check.error = error;
+    return inspect_op_call(self, point, &call);
+}
+
+static bool conclude(inspector *self, const ls_trace *first, const ls_trace *second) {
+    const ls_inspection *asked = self->inspection;
+    ls_verdict *verdict = self->verdict;
+    if (asked->audit)
+        ls_verdict_share(verdict, LS_JUDGE_AUDIT, self->check.share);
+    if (asked->audit && asked->ends_only && self->job->steps > 2)
+        ls_verdict_note(verdict, LS_JUDGE_AUDIT, "first and last step only");
+    if (asked->probe && self->n_probed == 0)
+        ls_verdict_note(verdict, LS_JUDGE_PROBE, "the job has no matmul or collective");
+    if (!first || self->diverged || verdict->failure.failed)
+        return true;
+    self->check.judge = LS_JUDGE_REPLAY;
+    if (!ls_compare_traces(&self->check, first, second))
+        return false;
+    report(self, NULL);
+    return true;
+}
+
+ls_trace *ls_inspect(const ls_target *target, const ls_job *job, const ls_inspection *inspection,
+                     ls_verdict *verdict, ls_error *error) {
+    inspector self = {{inspect_call, inspect_collective},
+                      job,
+                      inspection,
+                      verdict,
+                      target->peers,
+                      .check.error = error};
+    ls_trace *first =
+        inspection->replay ? ls_record_run(target, job, &self.recording, error) : NULL;
+    ls_trace *second =
+        first || !inspection->replay ? ls_run_watched(target, job, &self.watcher, error) : NULL;
+    self.check.error = error;
+    const bool ok = second && conclude(&self, first, second);
+    ls_arena_free(&self.check.arena);
+    ls_arena_free(&self.recording.arena);
+    ls_arena_free(&self.arena);
+    if (ok && !first)
+        return second;
+    ls_trace_free(second);
+    if (ok)
+        return first;
+    ls_trace_free(first);
+    return NULL;
+}

@@ -1,0 +1,7 @@
+harness_sources += files('audit.c', 'blame.c', 'hint.c', 'inspect.c', 'kernel_test.c', 'observe.c',
+  'op_call.c', 'probe.c', 'replay.c')
+
+harness_tests += {'name': 'op_judges', 'sources': [test_model,
+  files('tests/test_op_judges.c', 'tests/broken_device.c', '../lua/tests/support.c')]}
+harness_tests += {'name': 'peers',
+  'sources': [test_model, files('tests/test_peers.c', 'tests/broken_device.c')]}

@@ -1,0 +1,32 @@
+/* Replay: a run leaves a fingerprint of every op's output, against which a second run is held. */
+#ifndef LS_AUDIT_REPLAY_H
+#define LS_AUDIT_REPLAY_H
+
+#include "harness/audit/op_call.h"
+#include "harness/device/target.h"
+
+/* The sums, of the elements' bits and of each times its index, give away a lone changed element. */
+typedef struct {
+    uint64_t hash, sum, moment;
+} ls_fingerprint;
+
+/* In the order in which this process made the outputs, which every run of a job repeats. */
+typedef struct {
+    ls_fingerprint *items;
+    int count;
+    int next; /* the first that the second run has not reached */
+    ls_arena arena;
+} ls_recording;
+
+/* Runs the job with nothing added but downloads: the device is not made to wait, unless they pile
+ * up. The caller frees the recording's arena. */
+ls_trace *ls_record_run(const ls_target *target, const ls_job *job, ls_recording *recording,
+                        ls_error *error);
+
+/* Holds the second run's next op against the recording. A difference is a failure, unless the
+ * device declares the op unrepeatable; `differs` is set in both cases. */
+bool ls_replay(ls_op_check *check, ls_recording *recording, const ls_op_call *seen, bool *differs);
+/* For runs whose ops all agreed: sets the failure, with its step, if their traces do not. */
+bool ls_compare_traces(ls_op_check *check, const ls_trace *first, const ls_trace *second);
+
+#endif

@@ -1,0 +1,21 @@
+#include "harness/base/folder.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+bool ls_make_folder(const char *folder, ls_error *error) {
+    char path[PATH_MAX];
+    if (!*folder || snprintf(path, sizeof path, "%s/", folder) >= PATH_MAX)
+        return ls_fail(error, LS_INVALID, "the folder's path is empty or too long");
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(path, 0777) != 0 && errno != EEXIST)
+            return ls_fail(error, LS_FAILED, "cannot make the folder %s: %s", path,
+                           strerror(errno));
+        *slash = '/';
+    }
+    return true;
+}

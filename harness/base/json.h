@@ -1,0 +1,31 @@
+/* JSON values for data that JSON itself cannot hold. */
+#ifndef LS_BASE_JSON_H
+#define LS_BASE_JSON_H
+
+#include "reference/graph/tensor.h"
+
+#include <jansson.h>
+#include <stdbool.h>
+
+/* The length of the valid UTF-8 sequence at the start of `bytes`, which encodes `point`; or 0. NUL
+ * does not count, since readers of JSON commonly refuse it. */
+size_t ls_utf8_decode(const char *bytes, size_t available, unsigned long *point);
+
+/* A string from any bytes: each one that is not part of valid UTF-8 becomes the text \xNN. */
+json_t *ls_json_text(const char *bytes);
+json_t *ls_json_text_n(const char *bytes, size_t length);
+/* A number, or the string "nan", "inf" or "-inf". */
+json_t *ls_json_number(double x);
+/* Reads what ls_json_number wrote. False for anything else. */
+bool ls_json_to_number(const json_t *json, double *x);
+
+json_t *ls_json_integers(const int64_t *integers, int count);
+/* Reads a list of lengths into type->ndim and type->shape, within ls_check_type's limits. */
+bool ls_json_to_shape(const json_t *json, ls_type *type, ls_error *error);
+
+/* Both take over `json` and `value`, either of which may be NULL, and return `json` with the value
+ * added, or NULL. So a document can be built in a chain and checked once. */
+json_t *ls_json_with(json_t *json, const char *key, json_t *value);
+json_t *ls_json_plus(json_t *list, json_t *value);
+
+#endif

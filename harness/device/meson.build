@@ -1,0 +1,14 @@
+harness_sources += files('devices.c', 'target.c')
+
+# An installed program finds its modules and helpers by a relative path, so the prefix can move.
+companion_folder = get_option('libdir') / 'lockstep'
+bindir_to_prefix = '.'
+foreach part : get_option('bindir').split('/')
+  bindir_to_prefix = bindir_to_prefix / '..'
+endforeach
+configure_file(output: 'folders.h', configuration: {
+  'LS_COMPANION_FOLDER': '"@0@"'.format(bindir_to_prefix / companion_folder)})
+
+harness_tests += {'name': 'recorded_hardware', 'sources': files('tests/test_recorded_hardware.c')}
+harness_tests += {'name': 'devices', 'runs_program': true, 'depends': example_modules,
+  'sources': files('tests/test_devices.c', '../runner/tests/scratch.c')}

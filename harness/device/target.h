@@ -1,0 +1,41 @@
+/* Running a job on a device in this process: compile it, and execute the plan. */
+#ifndef LS_DEVICE_TARGET_H
+#define LS_DEVICE_TARGET_H
+
+#include "reference/run/executor.h"
+
+/* Changes what a device does, out of the judges' sight. Every member may be NULL. */
+typedef struct ls_hook ls_hook;
+struct ls_hook {
+    /* Called once a run, on the fresh plan. New ops go into the plan's arena. */
+    bool (*rewrite)(ls_hook *hook, const ls_job *job, ls_plan *plan, ls_error *error);
+    /* Called once a run, on its finished trace. */
+    bool (*amend)(ls_hook *hook, const ls_job *job, ls_trace *trace, ls_error *error);
+    /* Called when the hook is set. Returns a device, which the hook owns, to use in its place. */
+    ls_device *(*wrap)(ls_hook *hook, ls_device *device, ls_error *error);
+    /* Tells the op for which the device's next calls stand; NULL when that op is over. */
+    void (*locate)(ls_hook *hook, const ls_point *point);
+};
+
+/* The other ranks, for a process that runs only one. */
+typedef struct ls_peers ls_peers;
+struct ls_peers {
+    int rank;
+    /* all[size][bytes] = each listed rank's `mine`, in host memory. Every listed rank calls it.
+     * The bytes are only moved, and not through the device under test. */
+    bool (*gather)(ls_peers *peers, const int *ranks, int size, const void *mine, void *all,
+                   size_t bytes, ls_error *error);
+};
+
+typedef struct {
+    ls_device *device; /* the hook's wrapper, if it made one */
+    const ls_policy *policy;
+    ls_hook *hook;   /* or NULL */
+    ls_peers *peers; /* NULL when every rank runs in this process */
+} ls_target;
+
+/* `watcher` may be NULL. The plan, and so each ls_point's op, is freed before this returns. */
+ls_trace *ls_run_watched(const ls_target *target, const ls_job *job, ls_watcher *watcher,
+                         ls_error *error);
+
+#endif

@@ -1,0 +1,374 @@
+/* A file is the length of a header, in 8 bytes; the header, a JSON object that gives each tensor's
+ * dtype, shape and data_offsets; and the tensors' bytes, with neither gaps nor overlaps. */
+#include "harness/format/safetensors.h"
+
+#include "harness/base/json.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors are little-endian");
+
+enum { PREFIX = 8, MAX_HEADER = 100 * 1000 * 1000 };
+static const char metadata_key[] = "__metadata__";
+
+typedef struct {
+    const char *name;
+    ls_dtype dtype;
+    size_t size; /* of an element in the file */
+} file_type;
+
+/* A dtype is written under the first name that it has here. */
+static const file_type file_types[] = {
+    {"F64", LS_F64, 8}, {"F32", LS_F32, 4}, {"F16", LS_F16, 2}, {"BF16", LS_BF16, 2},
+    {"I64", LS_I64, 8}, {"BOOL", LS_U8, 1}, {"I32", LS_I64, 4}, {"I16", LS_I64, 2},
+    {"I8", LS_I64, 1},  {"U64", LS_I64, 8}, {"U32", LS_I64, 4}, {"U16", LS_I64, 2},
+    {"U8", LS_I64, 1},
+};
+
+bool ls_archive_add(ls_archive *archive, const char *name, const ls_tensor *tensor, ls_arena *arena,
+                    ls_error *error) {
+    ls_named_tensor *items = ls_arena_grow(arena, archive->items, archive->count, sizeof *items);
+    if (!items || !name)
+        return ls_out_of_memory(error);
+    items[archive->count++] = (ls_named_tensor){name, *tensor};
+    archive->items = items;
+    return true;
+}
+
+const ls_tensor *ls_archive_find(const ls_archive *archive, const char *name) {
+    for (int i = 0; i < archive->count; i++)
+        if (strcmp(archive->items[i].name, name) == 0)
+            return &archive->items[i].tensor;
+    return NULL;
+}
+
+const char *ls_archive_metadata(const ls_archive *archive, const char *key) {
+    for (int i = 0; i < archive->n_metadata; i++)
+        if (strcmp(archive->metadata[i].key, key) == 0)
+            return archive->metadata[i].value;
+    return NULL;
+}
+
+typedef struct {
+    int descriptor; /* of the file, or -1 to read from `bytes` */
+    ls_buffer bytes;
+    const char *only; /* the one tensor that is wanted, or NULL for all */
+    ls_archive *archive;
+    ls_arena *arena;
+    ls_error *error;
+} reader;
+
+typedef struct {
+    const char *name;
+    const json_t *json;
+    json_int_t begin, end;
+} entry;
+
+/* The range must lie within bytes.size. */
+static bool read_range(const reader *in, size_t offset, size_t size, void *to) {
+    if (in->descriptor < 0) {
+        memcpy(to, (const char *)in->bytes.data + offset, size);
+        return true;
+    }
+    for (size_t done = 0; done < size;) {
+        const ssize_t got =
+            pread(in->descriptor, (char *)to + done, size - done, (off_t)(offset + done));
+        if (got == 0 || (got < 0 && errno != EINTR))
+            return ls_fail(in->error, LS_INVALID, "%s", got ? strerror(errno) : "it ends early");
+        done += got > 0 ? (size_t)got : 0;
+    }
+    return true;
+}
+
+static bool read_header(const reader *in, json_t **header, size_t *data_start) {
+    uint64_t length = 0;
+    if (in->bytes.size < PREFIX)
+        return ls_fail(in->error, LS_INVALID, "%zu bytes are too few for safetensors",
+                       in->bytes.size);
+    if (!read_range(in, 0, PREFIX, &length))
+        return false;
+    if (length > in->bytes.size - PREFIX)
+        return ls_fail(in->error, LS_INVALID,
+                       "not safetensors, or cut short: the header runs past the end");
+    if (length > MAX_HEADER)
+        return ls_fail(in->error, LS_INVALID, "the header is over the limit of %d bytes",
+                       MAX_HEADER);
+    char *text = malloc(length + 1);
+    if (!text)
+        return ls_out_of_memory(in->error);
+    json_error_t problem;
+    bool ok = read_range(in, PREFIX, length, text);
+    *header = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem) : NULL;
+    free(text);
+    *data_start = PREFIX + length;
+    if (ok && !json_is_object(*header))
+        ok = ls_fail(in->error, LS_INVALID, "the header is not a JSON object%s%s",
+                     *header ? "" : ": ", *header ? "" : problem.text);
+    return ok;
+}
+
+static bool read_metadata(const reader *in, json_t *json) {
+    if (!json || json_is_null(json))
+        return true;
+    if (!json_is_object(json))
+        return ls_fail(in->error, LS_INVALID, "%s is not an object", metadata_key);
+    ls_property *next = LS_NEW(in->arena, ls_property, json_object_size(json));
+    if (!next)
+        return ls_out_of_memory(in->error);
+    in->archive->metadata = next;
+    const char *key;
+    json_t *value;
+    json_object_foreach(json, key, value) {
+        if (!json_is_string(value))
+            return ls_fail(in->error, LS_INVALID, "the metadata '%s' is not a string", key);
+        next->key = ls_arena_format(in->arena, "%s", key);
+        next->value = ls_arena_format(in->arena, "%s", json_string_value(value));
+        if (!next->key || !next->value)
+            return ls_out_of_memory(in->error);
+        next++;
+        in->archive->n_metadata++;
+    }
+    return true;
+}
+
+static int by_offset(const void *left, const void *right) {
+    const entry *a = left, *b = right;
+    if (a->begin != b->begin)
+        return a->begin < b->begin ? -1 : 1;
+    return a->end != b->end ? (a->end < b->end ? -1 : 1) : strcmp(a->name, b->name);
+}
+
+/* Sorts the header's entries by offset. They must tile the data, so a small file cannot ask for
+ * much memory. */
+static bool list_entries(json_t *header, size_t data_size, entry *entries, ls_error *error) {
+    size_t count = 0;
+    const char *name;
+    json_t *json;
+    json_object_foreach(header, name, json) {
+        entry *next = &entries[count++];
+        *next = (entry){name, json};
+        if (json_unpack(json, "{s:[II!]}", "data_offsets", &next->begin, &next->end) != 0 ||
+            next->end < next->begin)
+            return ls_fail(error, LS_INVALID, "'%s' has no valid data_offsets", name);
+    }
+    qsort(entries, count, sizeof *entries, by_offset);
+    json_int_t end = 0;
+    for (size_t i = 0; i < count; end = entries[i++].end)
+        if (entries[i].begin != end)
+            return ls_fail(error, LS_INVALID, "the data of '%s' overlaps or leaves a gap",
+                           entries[i].name);
+    if ((size_t)end != data_size)
+        return ls_fail(error, LS_INVALID, "the header describes %lld bytes of data, not %zu", end,
+                       data_size);
+    return true;
+}
+
+/* Integers lie packed at the start of the tensor. Going backwards overwrites none that is unread.
+ */
+static bool widen_integers(const ls_tensor *tensor, const file_type *from, ls_error *error) {
+    const bool is_signed = from->name[0] == 'I';
+    const uint64_t sign = UINT64_C(1) << (8 * from->size - 1);
+    for (int64_t i = ls_elements(&tensor->type) - 1; i >= 0; i--) {
+        uint64_t bits = 0;
+        memcpy(&bits, (const char *)tensor->data + (size_t)i * from->size, from->size);
+        if (!is_signed && bits > INT64_MAX)
+            return ls_fail(error, LS_INVALID, "element %lld does not fit i64", (long long)i);
+        ((uint64_t *)tensor->data)[i] = is_signed ? (bits ^ sign) - sign : bits;
+    }
+    return true;
+}
+
+static bool read_tensor(const reader *in, const entry *from, size_t data_start, ls_tensor *tensor) {
+    const char *dtype = json_string_value(json_object_get(from->json, "dtype"));
+    const file_type *stored = NULL;
+    for (int i = 0; dtype && i < LS_LENGTH(file_types); i++)
+        if (strcmp(file_types[i].name, dtype) == 0)
+            stored = &file_types[i];
+    if (!stored)
+        return ls_fail(in->error, LS_INVALID, "cannot read the dtype %s", dtype ? dtype : "(none)");
+    ls_type type = {.dtype = stored->dtype};
+    if (!ls_json_to_shape(json_object_get(from->json, "shape"), &type, in->error))
+        return false;
+    const size_t size = (size_t)ls_elements(&type) * stored->size;
+    if ((size_t)(from->end - from->begin) != size)
+        return ls_fail(in->error, LS_INVALID, "its shape needs %zu bytes, but it has %lld", size,
+                       from->end - from->begin);
+    if (!ls_tensor_new(tensor, &type, in->arena, in->error) ||
+        !read_range(in, data_start + (size_t)from->begin, size, tensor->data))
+        return false;
+    for (size_t i = 0; type.dtype == LS_U8 && i < size; i++)
+        ((uint8_t *)tensor->data)[i] = ((uint8_t *)tensor->data)[i] != 0;
+    return type.dtype != LS_I64 || widen_integers(tensor, stored, in->error);
+}
+
+static bool read_tensors(const reader *in, json_t *header, size_t data_start) {
+    const size_t count = json_object_size(header);
+    entry *entries = calloc(count + 1, sizeof *entries);
+    if (!entries)
+        return ls_out_of_memory(in->error);
+    bool ok = list_entries(header, in->bytes.size - data_start, entries, in->error);
+    for (size_t i = 0; ok && i < count; i++) {
+        const char *name = entries[i].name;
+        if (in->only && strcmp(name, in->only) != 0)
+            continue;
+        ls_tensor tensor;
+        ok = read_tensor(in, &entries[i], data_start, &tensor)
+                 ? ls_archive_add(in->archive, ls_arena_format(in->arena, "%s", name), &tensor,
+                                  in->arena, in->error)
+                 : ls_fail_within(in->error, "tensor '%s'", name);
+    }
+    if (ok && in->only && in->archive->count == 0)
+        ok = count ? ls_fail(in->error, LS_INVALID, "no tensor '%s'; the first of its %zu is '%s'",
+                             in->only, count, entries[0].name)
+                   : ls_fail(in->error, LS_INVALID, "no tensor '%s'; it is empty", in->only);
+    free(entries);
+    return ok;
+}
+
+static bool read_archive(const reader *in) {
+    *in->archive = (ls_archive){0};
+    json_t *header = NULL;
+    size_t data_start = 0;
+    bool ok = read_header(in, &header, &data_start) &&
+              read_metadata(in, json_object_get(header, metadata_key));
+    if (ok) {
+        json_object_del(header, metadata_key);
+        ok = read_tensors(in, header, data_start);
+    }
+    json_decref(header);
+    return ok;
+}
+
+static bool read_file(const char *path, const char *only, ls_archive *archive, ls_arena *arena,
+                      ls_error *error) {
+    /* Without O_NONBLOCK, opening a named pipe would wait for ever. */
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0)
+        return ls_fail(error, LS_INVALID, "cannot read %s: %s", path, strerror(errno));
+    struct stat file;
+    bool ok = (fstat(descriptor, &file) == 0 && S_ISREG(file.st_mode)) ||
+              ls_fail(error, LS_INVALID, "not a regular file");
+    ok = ok && read_archive(&(reader){
+                   descriptor, {NULL, (size_t)file.st_size}, only, archive, arena, error});
+    close(descriptor);
+    return ok || ls_fail_within(error, "%s", path);
+}
+
+bool ls_safetensors_decode(ls_buffer bytes, ls_archive *archive, ls_arena *arena, ls_error *error) {
+    return read_archive(&(reader){-1, bytes, NULL, archive, arena, error});
+}
+
+bool ls_safetensors_read(const char *path, ls_archive *archive, ls_arena *arena, ls_error *error) {
+    return read_file(path, NULL, archive, arena, error);
+}
+
+bool ls_safetensors_read_one(const char *path, const char *name, ls_tensor *tensor, ls_arena *arena,
+                             ls_error *error) {
+    ls_archive archive;
+    if (!read_file(path, name, &archive, arena, error))
+        return false;
+    *tensor = archive.items[0].tensor;
+    return true;
+}
+
+static bool describe_archive(const ls_archive *archive, json_t *header, size_t *data_size,
+                             ls_error *error) {
+    if (archive->n_metadata && json_object_set_new(header, metadata_key, json_object()) != 0)
+        return ls_out_of_memory(error);
+    for (int i = 0; i < archive->n_metadata; i++)
+        if (json_object_set_new(json_object_get(header, metadata_key), archive->metadata[i].key,
+                                ls_json_text(archive->metadata[i].value)) != 0)
+            return ls_fail(error, LS_INVALID, "cannot store the metadata '%s'",
+                           archive->metadata[i].key);
+    json_int_t offset = 0;
+    for (int i = 0; i < archive->count; i++) {
+        const char *name = archive->items[i].name;
+        const ls_type *type = &archive->items[i].tensor.type;
+        if (json_object_get(header, name) || strcmp(name, metadata_key) == 0)
+            return ls_fail(error, LS_INVALID, "the tensor name '%s' is taken", name);
+        const file_type *stored = file_types;
+        while (stored->dtype != type->dtype)
+            stored++;
+        const json_int_t end = offset + (json_int_t)ls_bytes(type);
+        json_t *json =
+            json_pack("{s:s, s:o, s:[II]}", "dtype", stored->name, "shape",
+                      ls_json_integers(type->shape, type->ndim), "data_offsets", offset, end);
+        if (!json)
+            return ls_out_of_memory(error);
+        if (json_object_set_new(header, name, json) != 0)
+            return ls_fail(error, LS_INVALID, "cannot store the tensor name '%s'", name);
+        offset = end;
+    }
+    *data_size = (size_t)offset;
+    return true;
+}
+
+/* Allocates the whole file if `with_room`, else only its head, and fills in the head. */
+static char *encode_head(const ls_archive *archive, bool with_room, size_t *head_size,
+                         ls_arena *arena, ls_error *error) {
+    json_t *header = json_object();
+    size_t data_size = 0;
+    char *head = NULL;
+    if (header ? describe_archive(archive, header, &data_size, error) : ls_out_of_memory(error)) {
+        const size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT);
+        const uint64_t padded = (length + 7) / 8 * 8; /* aligns the data, for those who map it */
+        *head_size = PREFIX + padded;
+        head = ls_arena_alloc(arena, *head_size + (with_room ? data_size : 0), 1);
+        if (head && length && json_dumpb(header, head + PREFIX, length, JSON_COMPACT) == length) {
+            memcpy(head, &padded, PREFIX);
+            memset(head + PREFIX + length, ' ', padded - length);
+        } else {
+            head = NULL;
+            (void)ls_out_of_memory(error);
+        }
+    }
+    json_decref(header);
+    return head;
+}
+
+bool ls_safetensors_encode(const ls_archive *archive, ls_buffer *bytes, ls_arena *arena,
+                           ls_error *error) {
+    size_t used = 0;
+    char *file = encode_head(archive, true, &used, arena, error);
+    for (int i = 0; file && i < archive->count; i++) {
+        const ls_tensor *tensor = &archive->items[i].tensor;
+        const size_t size = ls_bytes(&tensor->type);
+        if (size)
+            memcpy(file + used, tensor->data, size);
+        used += size;
+    }
+    *bytes = (ls_buffer){file, used};
+    return file != NULL;
+}
+
+static bool write_file(const char *path, ls_buffer head, const ls_archive *archive,
+                       ls_error *error) {
+    FILE *file = fopen(path, "wbe");
+    if (!file)
+        return ls_fail(error, LS_FAILED, "cannot write %s: %s", path, strerror(errno));
+    bool ok = fwrite(head.data, head.size, 1, file) == 1;
+    for (int i = 0; ok && i < archive->count; i++) {
+        const ls_tensor *tensor = &archive->items[i].tensor;
+        const size_t size = ls_bytes(&tensor->type);
+        ok = size == 0 || fwrite(tensor->data, size, 1, file) == 1;
+    }
+    if (fclose(file) == 0 && ok)
+        return true;
+    ls_error_set(error, LS_FAILED, "cannot write %s: %s", path, strerror(errno));
+    unlink(path);
+    return false;
+}
+
+bool ls_safetensors_write(const char *path, const ls_archive *archive, ls_error *error) {
+    ls_arena arena = {0};
+    ls_buffer head = {0};
+    head.data = encode_head(archive, false, &head.size, &arena, error);
+    const bool ok = head.data && write_file(path, head, archive, error);
+    ls_arena_free(&arena);
+    return ok;
+}

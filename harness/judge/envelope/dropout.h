@@ -1,0 +1,11 @@
+/* A framework draws its own dropout masks, and the references follow them. So the masks themselves
+ * must be shown to be ones that dropout could have drawn. */
+#ifndef LS_JUDGE_ENVELOPE_DROPOUT_H
+#define LS_JUDGE_ENVELOPE_DROPOUT_H
+
+#include "harness/judge/trace_check.h"
+
+/* At the trial's step: each mask keeps about 1 - p of its elements, and is not the last step's. */
+void ls_check_dropout_masks(ls_trace_check *check);
+
+#endif

@@ -1,0 +1,4 @@
+harness_sources += files('dropout.c', 'envelope.c', 'narrowness.c', 'references.c', 'relu_flips.c')
+
+harness_tests += {'name': 'dropout_masks',
+  'sources': [files('tests/test_dropout_masks.c'), test_model]}

@@ -1,0 +1,130 @@
+#include "harness/judge/trace_check.h"
+
+#include "reference/graph/op.h"
+
+#include <math.h>
+#include <string.h>
+
+/* At the step of a known failure, only a judge that ranks before its finder has more to say. */
+static bool is_settled(const ls_trace_check *check) {
+    const ls_failure *failure = &check->verdict->failure;
+    if (!failure->failed || failure->step < 0 || check->step < failure->step)
+        return false;
+    for (ls_judge judge = 0; judge <= check->judge; judge++)
+        if (strcmp(failure->judge, ls_judge_name(judge)) == 0)
+            return true;
+    return check->step > failure->step;
+}
+
+bool ls_next_step(ls_trace_check *check) {
+    ls_arena_free(&check->arena);
+    const int last = check->trace->n_steps;
+    check->step++;
+    if (check->ends_only && check->step > 1 && check->step < last) {
+        ls_verdict_note(check->verdict, check->judge, "first and last step only");
+        check->step = last;
+    }
+    return check->error->status == LS_OK && check->step <= last && !is_settled(check);
+}
+
+static bool mismatched(double got, double want) {
+    return isfinite(got) != isfinite(want) || (isinf(got) && got == -want);
+}
+
+static ls_distance measure_in_units(const double *got, const double *want, int64_t count,
+                                    double per_unit) {
+    ls_distance distance = {.mismatch = -1, .finite = true};
+    for (int64_t i = 0; i < count; i++) {
+        if (isfinite(got[i]) && isfinite(want[i])) {
+            const double truth = want[i] * per_unit, error = got[i] * per_unit - truth;
+            distance.error += error * error;
+            distance.norm += truth * truth;
+        } else {
+            distance.finite = false;
+            if (distance.mismatch < 0 && mismatched(got[i], want[i]))
+                distance.mismatch = i;
+        }
+    }
+    distance.error = sqrt(distance.error) / per_unit;
+    distance.norm = sqrt(distance.norm) / per_unit;
+    return distance;
+}
+
+/* Squares of f64 values can overflow or vanish, and either would hide an error. */
+ls_distance ls_measure(const double *got, const double *want, int64_t count) {
+    const ls_distance plain = measure_in_units(got, want, count, 1);
+    const double size = fmax(plain.error, plain.norm);
+    if (size > 0x1p-400 && isfinite(size))
+        return plain;
+    return measure_in_units(got, want, count, isfinite(size) ? 0x1p600 : 0x1p-600);
+}
+
+int64_t ls_worst_element(const double *got, const double *want, int64_t count) {
+    int64_t worst = 0;
+    double largest = -1;
+    for (int64_t i = 0; i < count; i++) {
+        if (mismatched(got[i], want[i]))
+            return i;
+        if (fabs(got[i] - want[i]) > largest) {
+            largest = fabs(got[i] - want[i]);
+            worst = i;
+        }
+    }
+    return worst;
+}
+
+ls_values ls_read_values(const ls_step *step, const char *name, ls_arena *arena, ls_error *error) {
+    ls_tensor tensor;
+    if (!ls_step_gather(step, name, &tensor, arena, error))
+        return (ls_values){name};
+    const double *x =
+        tensor.type.dtype == LS_F64 ? tensor.data : ls_tensor_doubles(&tensor, arena, error);
+    return (ls_values){name, tensor.type, ls_elements(&tensor.type), x};
+}
+
+ls_values ls_read_traced(ls_trace_check *check, int step, const char *name, const ls_type *shape) {
+    const char *judge = ls_judge_name(check->judge);
+    ls_values values = {name};
+    ls_failure failure;
+    if (!ls_step_find(&check->trace->steps[step], name)) {
+        failure = ls_new_failure(judge, step, "the run has no %s", name);
+    } else {
+        values = ls_read_values(&check->trace->steps[step], name, &check->arena, check->error);
+        if (!values.x || !shape || ls_same_shape(&values.type, shape))
+            return values;
+        failure = ls_new_failure(judge, step, "%s is %s, but should have the shape of %s", name,
+                                 ls_type_text(&values.type).text, ls_type_text(shape).text);
+    }
+    snprintf(failure.tensor, sizeof failure.tensor, "%s", name);
+    ls_verdict_fail(check->verdict, &failure);
+    values.x = NULL;
+    return values;
+}
+
+const char *ls_check_text(ls_trace_check *check, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const char *text = ls_arena_vformat(&check->arena, format, arguments);
+    va_end(arguments);
+    if (!text)
+        (void)ls_out_of_memory(check->error);
+    return text ? text : "";
+}
+
+/* Looks through views and casts, which say little about where a value comes from. */
+static const ls_op *maker_of(const ls_program *program, const char *name) {
+    const ls_op *op = program ? ls_program_find(program, "fetch", name) : NULL;
+    while (op && (ls_op_is(op, "fetch") || ls_op_is(op, "reshape") || ls_op_is(op, "cast")))
+        op = op->inputs[0]->producer;
+    return op;
+}
+
+void ls_reject_element(ls_trace_check *check, ls_failure *failure, const ls_values *got,
+                       const double *want, int64_t index, double bound, const ls_program *program) {
+    ls_failure_at_element(failure, got->name, &got->type, got->x, want, index, bound);
+    failure->rank = ls_step_owner(&check->trace->steps[check->step], got->name, index);
+    const ls_op *maker = maker_of(program, got->name);
+    if (maker)
+        ls_failure_at_op(failure, maker);
+    ls_verdict_fail(check->verdict, failure);
+}

@@ -1,0 +1,173 @@
+/* The update judge, from the gradients that the optimizer takes to the new weights. With u the unit
+ * roundoff of the arithmetic, each result may be off by 8u times the size of its terms. */
+#include "harness/judge/update/update.h"
+#include "reference/number/round.h"
+
+#include <math.h>
+
+typedef struct {
+    ls_updating *updating;
+    const ls_optimizer *optimizer;
+    const ls_leaf *leaf;
+    double rate, u;
+    double decay; /* added to the gradient, times the weight */
+    ls_values weight, gradient;
+} param_step;
+
+static const char *state_name(ls_trace_check *check, const ls_leaf *leaf, const char *slot) {
+    return ls_check_text(check, "state/%s/%s", leaf->name, slot);
+}
+
+static double gradient_at(const param_step *step, int64_t i) {
+    return step->gradient.x[i] + (step->decay != 0 ? step->decay * step->weight.x[i] : 0);
+}
+
+static double gradient_size(const param_step *step, int64_t i) {
+    return fabs(step->gradient.x[i]) +
+           (step->decay != 0 ? step->decay * fabs(step->weight.x[i]) : 0);
+}
+
+/* Checks state' = keep * state + take * g, or g squared. `got.x` is NULL if the run lacks it. */
+static ls_expected check_moment(const param_step *step, const char *slot, double keep, double take,
+                                bool squared) {
+    ls_trace_check *check = step->updating->check;
+    const char *name = state_name(check, step->leaf, slot);
+    const ls_values before = ls_read_traced(check, check->step - 1, name, &step->leaf->type);
+    ls_expected after;
+    if (!before.x || !ls_expect(step->updating, name, &step->leaf->type, &after))
+        return (ls_expected){0};
+    const double weight = fmax(keep, 1);
+    for (int64_t i = 0; i < before.count; i++) {
+        const double g = gradient_at(step, i), size = gradient_size(step, i);
+        after.want[i] = keep * before.x[i] + take * (squared ? g * g : g);
+        after.slack[i] =
+            8 * step->u * (weight * fabs(before.x[i]) + (squared ? size * size : size));
+    }
+    ls_check_expected(step->updating, &after, "what the optimizer makes of its state and gradient");
+    return after;
+}
+
+static void check_power(const param_step *step, const char *slot, double beta) {
+    ls_trace_check *check = step->updating->check;
+    const char *name = state_name(check, step->leaf, slot);
+    if (!ls_step_find(&check->trace->steps[0], name))
+        return;
+    const double *before = ls_read_traced(check, check->step - 1, name, &(ls_type){0}).x;
+    if (before)
+        ls_check_scalar(step->updating, name, *before * beta, 3 * step->u * *before,
+                        "its last value times beta");
+}
+
+/* A moment that has left its type's normal range may have been used before it was stored. */
+static double before_storing(const ls_expected *moment, int64_t i) {
+    const double x = moment->got.x[i];
+    return isinf(x) || fabs(x) < ls_smallest_normal(moment->got.type.dtype) ? moment->want[i] : x;
+}
+
+static bool expect_adam(const param_step *step, const ls_expected *weight) {
+    const ls_optimizer *adam = step->optimizer;
+    const ls_expected m = check_moment(step, "m", adam->beta1, 1 - adam->beta1, false);
+    const ls_expected v = check_moment(step, "v", adam->beta2, 1 - adam->beta2, true);
+    if (!m.got.x || !v.got.x)
+        return false;
+    check_power(step, "beta1_power", adam->beta1);
+    check_power(step, "beta2_power", adam->beta2);
+
+    const int t = step->updating->updates + 1;
+    const double rate = step->rate / (1 - pow(adam->beta1, t)),
+                 root = sqrt(1 - pow(adam->beta2, t));
+    const double kept = 1 - (adam->kind == LS_ADAMW ? step->rate * adam->weight_decay : 0);
+    /* 1 - beta^t magnifies the rounding of beta. */
+    const double roundings = 16 + 2 / (1 - adam->beta1) + 2 / (1 - adam->beta2);
+    for (int64_t i = 0; i < weight->got.count; i++) {
+        const double start = step->weight.x[i] * kept, moved = start - weight->got.x[i];
+        double change = rate * m.got.x[i] / (sqrt(v.got.x[i]) / root + adam->eps);
+        if (!isnormal((float)m.got.x[i]) || !isnormal((float)v.got.x[i])) {
+            const double other =
+                rate * before_storing(&m, i) / (sqrt(before_storing(&v, i)) / root + adam->eps);
+            if (isfinite(moved) && isfinite(other) &&
+                !(fabs(moved - change) <= fabs(moved - other)))
+                change = other;
+        }
+        weight->want[i] = start - change;
+        weight->slack[i] = step->u * (8 * fabs(step->weight.x[i]) + roundings * fabs(change));
+    }
+    return true;
+}
+
+static bool expect_descent(const param_step *step, const ls_expected *weight) {
+    const double *velocity = NULL;
+    if (step->optimizer->kind == LS_MOMENTUM) {
+        velocity = check_moment(step, "velocity", step->optimizer->momentum, 1, false).got.x;
+        if (!velocity)
+            return false;
+    }
+    for (int64_t i = 0; i < weight->got.count; i++) {
+        const double direction = velocity ? velocity[i] : gradient_at(step, i);
+        const double size = velocity ? fabs(velocity[i]) : gradient_size(step, i);
+        weight->want[i] = step->weight.x[i] - step->rate * direction;
+        weight->slack[i] = 8 * step->u * (fabs(step->weight.x[i]) + step->rate * size);
+    }
+    return true;
+}
+
+static void check_unchanged(ls_updating *updating, const char *name) {
+    ls_trace_check *check = updating->check;
+    if (!ls_step_find(&check->trace->steps[check->step - 1], name))
+        return;
+    const ls_values before = ls_read_traced(check, check->step - 1, name, NULL);
+    ls_check_copy(updating, name, &before,
+                  updating->skipped ? "unchanged, though the step was skipped"
+                                    : "unchanged, though nothing updates it");
+}
+
+static void check_param(param_step *step) {
+    ls_updating *updating = step->updating;
+    ls_trace_check *check = updating->check;
+    const ls_leaf *leaf = step->leaf;
+    const char *name = ls_check_text(check, "weight/%s", leaf->name);
+    const char *stage = check->job->clip.kind == LS_NO_CLIP ? "grad" : "clipped_grad";
+    const char *gradient = ls_check_text(check, "%s/%s", stage, leaf->name);
+
+    if (step->optimizer->kind == LS_NO_OPTIMIZER || updating->skipped ||
+        !ls_step_find(&check->trace->steps[check->step], gradient)) {
+        check_unchanged(updating, name);
+        for (const ls_state_slot *slot = ls_optimizer_state(step->optimizer->kind); slot->name;
+             slot++)
+            check_unchanged(updating, state_name(check, leaf, slot->name));
+    } else {
+        step->weight = ls_read_traced(check, check->step - 1, name, &leaf->type);
+        step->gradient = ls_read_traced(check, check->step, gradient, &leaf->type);
+        step->u = ls_unit_roundoff(ls_compute_dtype(step->weight.type.dtype));
+        const bool adam = step->optimizer->kind == LS_ADAM || step->optimizer->kind == LS_ADAMW;
+        ls_expected weight;
+        if (step->weight.x && step->gradient.x && ls_expect(updating, name, &leaf->type, &weight) &&
+            (adam ? expect_adam(step, &weight) : expect_descent(step, &weight)))
+            ls_check_expected(updating, &weight,
+                              "what the optimizer makes of its weight and state");
+    }
+    const ls_values after = ls_read_traced(check, check->step, name, &leaf->type);
+    ls_check_copy(updating, ls_check_text(check, "param/%s", leaf->name), &after,
+                  "its master weight, rounded");
+}
+
+void ls_check_optimizer(ls_updating *updating) {
+    const ls_job *job = updating->check->job;
+    const ls_optimizer *optimizer = job->forward_only ? &(ls_optimizer){0} : &job->optimizer;
+    param_step step = {updating, optimizer,
+                       .decay = optimizer->kind == LS_ADAMW ? 0 : optimizer->weight_decay};
+    const bool applied = optimizer->kind != LS_NO_OPTIMIZER && !updating->skipped;
+    if (optimizer->kind != LS_NO_OPTIMIZER)
+        ls_check_scalar(updating, "updates", updating->updates + applied, 0,
+                        "the number of updates that were applied");
+    if (applied) {
+        const int last = optimizer->n_rates - 1;
+        step.rate = optimizer->rates[updating->updates < last ? updating->updates : last];
+        ls_check_scalar(updating, "lr", step.rate, 2 * ls_unit_roundoff(LS_F32) * step.rate,
+                        "the schedule's rate for this update");
+    }
+    for (step.leaf = job->leaves; step.leaf < job->leaves + job->n_leaves; step.leaf++)
+        if (step.leaf->role == LS_PARAM)
+            check_param(&step);
+    updating->updates += applied;
+}

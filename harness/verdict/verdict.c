@@ -1,0 +1,233 @@
+#include "harness/verdict/verdict.h"
+
+#include "harness/base/json.h"
+#include "reference/graph/op.h"
+
+#include <float.h>
+#include <limits.h>
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+
+#define SET_TEXT(field, text) snprintf(field, sizeof(field), "%s", (text) ? (text) : "")
+
+const char *ls_judge_name(ls_judge judge) {
+    static const char *const names[LS_JUDGES] = {
+        [LS_JUDGE_AUDIT] = "audit",       [LS_JUDGE_PROBE] = "probe",
+        [LS_JUDGE_REPLAY] = "replay",     [LS_JUDGE_REPLICAS] = "replicas",
+        [LS_JUDGE_ENVELOPE] = "envelope", [LS_JUDGE_UPDATE] = "update",
+        [LS_JUDGE_TWIN] = "twin",
+    };
+    return names[judge];
+}
+
+ls_failure ls_new_failure(const char *judge, int step, const char *format, ...) {
+    ls_failure failure = {.failed = true, .step = step, .rank = -1, .position = -1, .index = -1};
+    SET_TEXT(failure.judge, judge);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(failure.message, sizeof failure.message, format, arguments);
+    va_end(arguments);
+    return failure;
+}
+
+void ls_failure_at_op(ls_failure *failure, const ls_op *op) {
+    SET_TEXT(failure->op, op->def->name);
+    snprintf(failure->phase, sizeof failure->phase, "%s", ls_phase_name(op->site.phase));
+    SET_TEXT(failure->scope, op->site.scope);
+    SET_TEXT(failure->source, op->site.source);
+}
+
+/* Zero only where the two agree, so that no difference is lost in the narrowing. A NaN on one side
+ * is an infinite error. */
+static float cell_error(double got, double want) {
+    if (got == want || (isnan(got) && isnan(want)))
+        return 0;
+    const double error = fabs(got - want);
+    return error <= FLT_MAX ? fmaxf((float)error, FLT_MIN) : INFINITY;
+}
+
+static void draw_map(ls_error_map *map, const ls_type *type, const double *got,
+                     const double *want) {
+    *map = (ls_error_map){0};
+    const int64_t elements = ls_elements(type);
+    if (elements == 0)
+        return;
+    const int64_t columns = type->ndim > 0 ? type->shape[type->ndim - 1] : 1;
+    const int64_t rows = elements / columns;
+    map->rows = rows < LS_MAP_SIDE ? (int)rows : LS_MAP_SIDE;
+    map->columns = columns < LS_MAP_SIDE ? (int)columns : LS_MAP_SIDE;
+    for (int64_t row = 0; row < rows; row++) {
+        float *cells = map->cells + row * map->rows / rows * map->columns;
+        for (int64_t column = 0; column < columns; column++) {
+            const int64_t at = row * columns + column;
+            float *cell = cells + column * map->columns / columns;
+            *cell = fmaxf(*cell, cell_error(got[at], want[at]));
+        }
+    }
+}
+
+void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_type *type,
+                           const double *got, const double *want, int64_t index, double bound) {
+    SET_TEXT(failure->tensor, tensor);
+    failure->type = *type;
+    failure->has_values = index >= 0 && index < ls_elements(type);
+    failure->index = failure->has_values ? index : -1;
+    failure->bound = bound;
+    if (failure->has_values) {
+        failure->got = got[index];
+        failure->want = want[index];
+    }
+    draw_map(&failure->map, type, got, want);
+}
+
+/* Assertions come after all judges. */
+static int judge_order(const char *name) {
+    int judge = 0;
+    while (judge < LS_JUDGES && strcmp(name, ls_judge_name((ls_judge)judge)) != 0)
+        judge++;
+    return judge;
+}
+
+static int unknown_last(int x) {
+    return x < 0 ? INT_MAX : x;
+}
+
+static bool is_earlier(const ls_failure *a, const ls_failure *b) {
+    if (unknown_last(a->step) != unknown_last(b->step))
+        return unknown_last(a->step) < unknown_last(b->step);
+    if (judge_order(a->judge) != judge_order(b->judge))
+        return judge_order(a->judge) < judge_order(b->judge);
+    return unknown_last(a->position) < unknown_last(b->position);
+}
+
+void ls_verdict_fail(ls_verdict *verdict, const ls_failure *failure) {
+    if (failure->failed && (!verdict->failure.failed || is_earlier(failure, &verdict->failure)))
+        verdict->failure = *failure;
+}
+
+void ls_verdict_share(ls_verdict *verdict, ls_judge judge, double share) {
+    ls_judge_record *record = &verdict->judges[judge];
+    record->ran = true;
+    if (isnan(share) || share > record->share) /* a NaN stays: no later share may hide it */
+        record->share = share;
+}
+
+void ls_verdict_note(ls_verdict *verdict, ls_judge judge, const char *format, ...) {
+    ls_judge_record *record = &verdict->judges[judge];
+    char note[sizeof record->note];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    if (strstr(record->note, note))
+        return;
+    const size_t used = strlen(record->note);
+    if (snprintf(record->note + used, sizeof note - used, "%s%s", used ? "; " : "", note) >=
+        (int)(sizeof note - used))
+        memcpy(record->note + sizeof note - sizeof "...", "...", sizeof "...");
+}
+
+/* json_pack and json_array_append_new take over their arguments even when they fail, and a NULL
+ * argument makes them fail, so one check at the end covers every allocation below. */
+
+static json_t *text_or_null(const char *text) {
+    return *text ? ls_json_text(text) : json_null();
+}
+
+static json_t *count_or_null(int64_t count) {
+    return count >= 0 ? json_integer(count) : json_null();
+}
+
+static json_t *value_or_null(const ls_failure *failure, double value) {
+    return failure->has_values ? ls_json_number(value) : json_null();
+}
+
+/* Returns the array, or frees it and returns NULL. */
+static json_t *append(json_t *array, json_t *item) {
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+static json_t *element_json(const ls_type *type, int64_t index) {
+    json_t *shape = json_array(), *element = json_array();
+    for (int axis = 0; axis < type->ndim; axis++) {
+        const int64_t coordinate = index / ls_span(type, axis + 1, type->ndim) % type->shape[axis];
+        shape = append(shape, json_integer(type->shape[axis]));
+        element = append(element, json_integer(coordinate));
+    }
+    return json_pack("{so ss so}", "shape", shape, "dtype", ls_dtype_name(type->dtype), "element",
+                     element);
+}
+
+static json_t *map_json(const ls_error_map *map) {
+    json_t *cells = json_array();
+    for (int i = 0; i < map->rows * map->columns; i++)
+        cells = append(cells, ls_json_number(map->cells[i]));
+    return json_pack("{si si so}", "rows", map->rows, "columns", map->columns, "cells", cells);
+}
+
+json_t *ls_failure_json(const ls_failure *failure) {
+    const struct {
+        const char *key;
+        json_t *value;
+    } fields[] = {
+        {"message", ls_json_text(failure->message)},
+        {"judge", text_or_null(failure->judge)},
+        {"step", count_or_null(failure->step)},
+        {"rank", count_or_null(failure->rank)},
+        {"op", text_or_null(failure->op)},
+        {"phase", text_or_null(failure->phase)},
+        {"scope", text_or_null(failure->scope)},
+        {"tensor", text_or_null(failure->tensor)},
+        {"index", count_or_null(failure->index)},
+        {"got", value_or_null(failure, failure->got)},
+        {"want", value_or_null(failure, failure->want)},
+        {"bound", value_or_null(failure, failure->bound)},
+        {"source", text_or_null(failure->source)},
+        {"hint", text_or_null(failure->hint)},
+        {"saved", text_or_null(failure->saved)},
+        {"rerun", json_null()},
+    };
+    json_t *json = json_object();
+    bool ok = true;
+    for (int i = 0; i < LS_LENGTH(fields); i++)
+        ok = json_object_set_new(json, fields[i].key, fields[i].value) == 0 && ok;
+    if (ok && failure->index >= 0 && failure->index < ls_elements(&failure->type))
+        ok = json_object_update_new(json, element_json(&failure->type, failure->index)) == 0;
+    if (ok && failure->map.rows > 0)
+        ok = json_object_set_new(json, "map", map_json(&failure->map)) == 0;
+    if (ok)
+        return json;
+    json_decref(json);
+    return NULL;
+}
+
+static json_t *judge_json(const ls_judge_record *record) {
+    if (!*record->note)
+        return json_pack("{sb so}", "ran", record->ran, "share", ls_json_number(record->share));
+    return json_pack("{sb so so}", "ran", record->ran, "share", ls_json_number(record->share),
+                     "note", ls_json_text(record->note));
+}
+
+static json_t *step_json(int step, const ls_step_record *record) {
+    return json_pack("{si so so so sb sb}", "step", step, "loss", ls_json_number(record->loss),
+                     "share", ls_json_number(record->share), "ratio", ls_json_number(record->ratio),
+                     "conclusive", record->conclusive, "skipped", record->skipped);
+}
+
+json_t *ls_verdict_json(const ls_verdict *verdict) {
+    json_t *judges = json_object(), *steps = json_array();
+    for (int judge = 0; judge < LS_JUDGES; judge++)
+        if (json_object_set_new(judges, ls_judge_name((ls_judge)judge),
+                                judge_json(&verdict->judges[judge])) != 0) {
+            json_decref(judges);
+            judges = NULL;
+        }
+    for (int step = 1; verdict->steps && step <= verdict->n_steps; step++)
+        steps = append(steps, step_json(step, &verdict->steps[step]));
+    return json_pack("{sb so so}", "rejected", verdict->failure.failed, "judges", judges, "steps",
+                     steps);
+}

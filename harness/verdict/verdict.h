@@ -1,0 +1,88 @@
+/* What the judges found in one run. */
+#ifndef LS_VERDICT_VERDICT_H
+#define LS_VERDICT_VERDICT_H
+
+#include "reference/base/limits.h"
+#include "reference/run/trace.h"
+
+#include <jansson.h>
+
+/* Within a step, a failure of an earlier judge is the likelier cause and is the one reported. */
+typedef enum {
+    LS_JUDGE_AUDIT,
+    LS_JUDGE_PROBE,
+    LS_JUDGE_REPLAY,
+    LS_JUDGE_REPLICAS,
+    LS_JUDGE_ENVELOPE,
+    LS_JUDGE_UPDATE,
+    LS_JUDGE_TWIN,
+    LS_JUDGES,
+} ls_judge;
+
+enum { LS_MAP_SIDE = 32, LS_FIELD = 2 * LS_MAX_NAME };
+
+/* Where in a tensor the errors lie. The tensor is seen as rows by its last axis, and cut into at
+ * most LS_MAP_SIDE cells each way; each cell holds its largest absolute error. */
+typedef struct {
+    int rows, columns; /* 0 when there is no map */
+    float cells[LS_MAP_SIDE * LS_MAP_SIDE];
+} ls_error_map;
+
+/* Plain bytes, so that it can be copied between processes. Unknown parts are "", -1 or absent. */
+typedef struct {
+    bool failed;
+    char judge[16];     /* a judge's name, or an assertion's */
+    char message[2048]; /* holds an error's whole message */
+    char hint[256];     /* a known pattern that the evidence fits */
+    int step, rank;
+    int position; /* of the op in its program, to order failures within a step */
+    char op[32], phase[16], scope[LS_FIELD], source[1024], tensor[LS_FIELD];
+    ls_type type;  /* of the tensor, when `index` is known */
+    int64_t index; /* flat */
+    bool has_values;
+    double got, want, bound;
+    ls_error_map map;
+    char saved[1024]; /* a file or folder that holds the evidence */
+} ls_failure;
+
+typedef struct {
+    bool ran;
+    double share;   /* the largest part of a bound that was used */
+    char note[160]; /* why it did not run, or what it left out */
+} ls_judge_record;
+
+typedef struct {
+    double loss;     /* NaN for a forward-only job */
+    double share;    /* the envelope's error over its bound; NaN where it did not run */
+    double ratio;    /* the error over that of the reference that rounds to nearest; or NaN */
+    bool conclusive; /* the bound was tight enough to mean something */
+    bool skipped;    /* the scaler skipped the update */
+} ls_step_record;
+
+typedef struct {
+    ls_failure failure; /* the earliest */
+    ls_judge_record judges[LS_JUDGES];
+    ls_step_record *steps; /* indexed by step, from 1; NULL when there is no job */
+    int n_steps;
+} ls_verdict;
+
+const char *ls_judge_name(ls_judge judge);
+/* A failure with a message and nothing else known. */
+ls_failure ls_new_failure(const char *judge, int step, const char *format, ...) LS_PRINTF(3, 4);
+/* Fills in op, phase, scope and source. */
+void ls_failure_at_op(ls_failure *failure, const ls_op *op);
+/* Fills in tensor, type, index, got, want, bound and the map, from all elements of both sides. */
+void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_type *type,
+                           const double *got, const double *want, int64_t index, double bound);
+
+/* Keeps the earlier of `failure` and the verdict's own. */
+void ls_verdict_fail(ls_verdict *verdict, const ls_failure *failure);
+/* Records that a judge ran and used `share` of a bound. */
+void ls_verdict_share(ls_verdict *verdict, ls_judge judge, double share);
+void ls_verdict_note(ls_verdict *verdict, ls_judge judge, const char *format, ...) LS_PRINTF(3, 4);
+
+/* The `failure` object, and a run's `rejected`, `judges` and `steps`: see docs/reports.md. */
+json_t *ls_failure_json(const ls_failure *failure);
+json_t *ls_verdict_json(const ls_verdict *verdict);
+
+#endif
