@@ -24,12 +24,24 @@ json_t *ls_liberties_json(const ls_liberties *liberties) {
                      liberties->flushes_subnormals, "unrepeatable", unrepeatable);
 }
 
+static json_t *cards_json(const ls_extension *extension) {
+    json_t *cards = json_array();
+    for (const ls_card *card = extension->cards; card < extension->cards + extension->n_cards;
+         card++)
+        cards = ls_json_plus(cards, json_pack("{s:o, s:o, s:I}", "name", ls_json_text(card->name),
+                                              "uuid", ls_json_text(card->uuid), "memory_bytes",
+                                              (json_int_t)card->memory_bytes));
+    return cards;
+}
+
 static json_t *describe(ls_backend *backend) {
     const device_backend *self = (const device_backend *)backend;
     ls_device *device = self->device;
     json_t *json = json_pack("{s:o, s:b, s:b, s:o}", "name", ls_json_text(device->name), "gpu",
                              device->gpu, "simulated", device->simulated, "liberties",
                              ls_liberties_json(&device->liberties));
+    if (device->extension && device->extension->n_cards > 0)
+        json_object_set_new(json, "cards", cards_json(device->extension));
     if (self->note)
         json_object_set_new(json, "note", json_string(self->note));
     const ls_property *property = device->describe ? device->describe(device) : NULL;

@@ -2,8 +2,10 @@
 
 #include "harness/base/json.h"
 #include "reference/graph/op.h"
+#include "reference/number/round.h"
 
 #include <float.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <math.h>
 #include <stdarg.h>
@@ -94,6 +96,8 @@ static int unknown_last(int x) {
 }
 
 static bool is_earlier(const ls_failure *a, const ls_failure *b) {
+    if (a->inconclusive != b->inconclusive)
+        return b->inconclusive;
     if (unknown_last(a->step) != unknown_last(b->step))
         return unknown_last(a->step) < unknown_last(b->step);
     if (judge_order(a->judge) != judge_order(b->judge))
@@ -169,6 +173,14 @@ static json_t *map_json(const ls_error_map *map) {
     return json_pack("{si si so}", "rows", map->rows, "columns", map->columns, "cells", cells);
 }
 
+/* The bits in which the two values differ, in the tensor's own type, as "0x0040". */
+static json_t *flipped_bits_json(const ls_failure *failure) {
+    uint64_t got = 0, want = 0;
+    ls_encode(&got, failure->type.dtype, &failure->got, 1);
+    ls_encode(&want, failure->type.dtype, &failure->want, 1);
+    return json_sprintf("0x%0*" PRIx64, 2 * (int)ls_dtype_size(failure->type.dtype), got ^ want);
+}
+
 json_t *ls_failure_json(const ls_failure *failure) {
     const struct {
         const char *key;
@@ -197,6 +209,10 @@ json_t *ls_failure_json(const ls_failure *failure) {
         ok = json_object_set_new(json, fields[i].key, fields[i].value) == 0 && ok;
     if (ok && failure->index >= 0 && failure->index < ls_elements(&failure->type))
         ok = json_object_update_new(json, element_json(&failure->type, failure->index)) == 0;
+    if (ok && failure->has_values)
+        ok = json_object_set_new(json, "flipped_bits", flipped_bits_json(failure)) == 0;
+    if (ok && failure->inconclusive)
+        ok = json_object_set_new(json, "inconclusive", json_true()) == 0;
     if (ok && failure->map.rows > 0)
         ok = json_object_set_new(json, "map", map_json(&failure->map)) == 0;
     if (ok)
@@ -228,6 +244,9 @@ json_t *ls_verdict_json(const ls_verdict *verdict) {
         }
     for (int step = 1; verdict->steps && step <= verdict->n_steps; step++)
         steps = append(steps, step_json(step, &verdict->steps[step]));
-    return json_pack("{sb so so}", "rejected", verdict->failure.failed, "judges", judges, "steps",
-                     steps);
+    json_t *json = json_pack("{sb so so}", "rejected", verdict->failure.failed, "judges", judges,
+                             "steps", steps);
+    if (verdict->flops > 0)
+        json = ls_json_with(json, "flops", json_real(verdict->flops));
+    return *verdict->ran ? ls_json_with(json, "ran", ls_json_text(verdict->ran)) : json;
 }

@@ -31,6 +31,7 @@ typedef struct {
 /* Plain bytes, so that it can be copied between processes. Unknown parts are "", -1 or absent. */
 typedef struct {
     bool failed;
+    bool inconclusive;  /* nothing is known to be wrong, but no bound was tight enough to tell */
     char judge[16];     /* a judge's name, or an assertion's */
     char message[2048]; /* holds an error's whole message */
     char hint[256];     /* a known pattern that the evidence fits */
@@ -64,6 +65,8 @@ typedef struct {
     ls_judge_record judges[LS_JUDGES];
     ls_step_record *steps; /* indexed by step, from 1; NULL when there is no job */
     int n_steps;
+    double flops;  /* of the matmuls that were checked in every element; 0 when not counted */
+    char ran[256]; /* what ran, where the case alone does not say: shapes, calls; or "" */
 } ls_verdict;
 
 const char *ls_judge_name(ls_judge judge);
@@ -75,7 +78,7 @@ void ls_failure_at_op(ls_failure *failure, const ls_op *op);
 void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_type *type,
                            const double *got, const double *want, int64_t index, double bound);
 
-/* Keeps the earlier of `failure` and the verdict's own. */
+/* Keeps the earlier of `failure` and the verdict's own; one that is inconclusive comes last. */
 void ls_verdict_fail(ls_verdict *verdict, const ls_failure *failure);
 /* Records that a judge ran and used `share` of a bound. */
 void ls_verdict_share(ls_verdict *verdict, ls_judge judge, double share);
