@@ -1,6 +1,7 @@
 #include "harness/runner/agenda.h"
 
 #include "harness/base/json.h"
+#include "harness/report/record.h"
 #include "harness/runner/pool.h"
 #include "harness/runner/quote.h"
 #include "harness/runner/signals.h"
@@ -17,6 +18,8 @@ typedef struct {
     ls_found_files files;
     json_t *first_files; /* from each id seen to the index of its file */
     int chosen;          /* in all shards */
+    const ls_run_settings *settings;
+    bool asked, gpu; /* the backend is opened only if the choice depends on it */
 } agenda_maker;
 
 ls_flag_table ls_query_flags(ls_case_query *query) {
@@ -25,7 +28,7 @@ ls_flag_table ls_query_flags(ls_case_query *query) {
          .words = &query->filters},
         {"tags", "LIST", "Only cases with one of these tags", .list = &query->tags},
         {"id", "ID", "Only the case with exactly this id; may be repeated", .words = &query->ids},
-        {"all", NULL, "Include the cases tagged slow", .on = &query->all},
+        {"all", NULL, "Include the cases tagged slow or large", .on = &query->all},
         {"shard", "I/N", "Only the Ith of N equal parts, counting from 1", .text = &query->shard},
     }};
 }
@@ -114,6 +117,38 @@ static bool find_id(const char *id, const ls_names *texts, bool whole, bool *fou
     return printed && text;
 }
 
+static bool is_tagged(const ls_case_task *task, const char *tag) {
+    return has_tag(task->listing, &(ls_names){&tag, 1});
+}
+
+static void ask_for_greeting(void *context, int number, ls_order *order) {
+    (void)context, (void)number;
+    order->request.kind = LS_ASK_GREETING;
+}
+
+static ls_pool_step keep_greeting(void *context, int number, const ls_outcome *outcome) {
+    (void)number;
+    ((agenda_maker *)context)->gpu = ls_ran_on_gpu(outcome->reply);
+    return LS_POOL_GO_ON;
+}
+
+static bool is_on_gpu(agenda_maker *maker) {
+    ls_worker_pool *pool =
+        maker->asked ? NULL : ls_open_worker_pool(maker->settings, 1, false, &(ls_error){0});
+    if (pool)
+        ls_carry_out_orders(pool, &(ls_orders){1, ask_for_greeting, keep_greeting, maker});
+    ls_close_worker_pool(pool);
+    maker->asked = true;
+    return maker->gpu;
+}
+
+static bool wants_heavy(agenda_maker *maker, const ls_case_query *query, const ls_case_task *task) {
+    return query->ids.count || task->file->named ||
+           (is_tagged(task, "burn") && ls_names_contain(&query->tags, "burn")) ||
+           (is_tagged(task, "large") && (query->all || ls_names_contain(&query->tags, "large") ||
+                                         (query->by_backend && is_on_gpu(maker))));
+}
+
 static bool consider(agenda_maker *maker, const ls_case_query *query, const ls_case_task *task,
                      ls_error *error) {
     ls_agenda *agenda = maker->agenda;
@@ -123,9 +158,12 @@ static bool consider(agenda_maker *maker, const ls_case_query *query, const ls_c
         return ls_out_of_memory(error);
     if (!named || !filtered || (query->tags.count && !has_tag(task->listing, &query->tags)))
         return true;
-    const char *slow = "slow";
-    if (has_tag(task->listing, &(ls_names){&slow, 1}) && !query->all && !query->ids.count &&
-        !ls_names_contain(&query->tags, slow)) {
+    if ((is_tagged(task, "large") || is_tagged(task, "burn")) && !wants_heavy(maker, query, task)) {
+        agenda->heavy_left_out++;
+        return true;
+    }
+    if (is_tagged(task, "slow") && !query->all && !query->ids.count &&
+        !ls_names_contain(&query->tags, "slow")) {
         agenda->slow_left_out++;
         return true;
     }
@@ -194,7 +232,7 @@ static bool check_ids(const agenda_maker *maker, const ls_names *ids, ls_error *
 bool ls_make_agenda(const ls_case_query *query, const ls_run_settings *settings, ls_agenda *agenda,
                     ls_error *error) {
     *agenda = (ls_agenda){.listings = json_array()};
-    agenda_maker maker = {agenda, .first_files = json_object()};
+    agenda_maker maker = {agenda, .first_files = json_object(), .settings = settings};
     bool ok = ((agenda->listings && maker.first_files) || ls_out_of_memory(error)) &&
               (!query->shard || read_shard(query->shard, agenda, error)) &&
               ls_find_files(&agenda->arena, &query->paths, &maker.files, error) &&
@@ -237,6 +275,9 @@ void ls_explain_empty_agenda(const ls_agenda *agenda) {
     if (agenda->slow_left_out)
         fprintf(stderr, "No case was chosen; --all would add %d tagged slow.\n",
                 agenda->slow_left_out);
+    else if (agenda->heavy_left_out)
+        fprintf(stderr, "No case was chosen; --tags large,burn would add %d.\n",
+                agenda->heavy_left_out);
     else
         fputs("No case was chosen.\n", stderr);
 }

@@ -12,7 +12,8 @@ typedef struct {
     ls_names filters;  /* its id contains one of these */
     ls_names tags;     /* it has one of these */
     ls_names ids;      /* its id is one of these, as it is or as `list` prints it */
-    bool all;          /* slow cases too; naming their id or the tag `slow` does the same */
+    bool all;          /* slow and large cases too */
+    bool by_backend;   /* large cases too, if the backend is a real GPU */
     const char *shard; /* "I/N": every Nth of those chosen, from the Ith */
 } ls_case_query;
 
@@ -36,9 +37,9 @@ typedef struct {
 typedef struct {
     ls_case_task *tasks;
     int count;
-    int slow_left_out;
-    int shard_index, shard_count; /* 0 without a shard */
-    uint64_t selection;           /* a hash of the ids that were chosen, in all shards */
+    int slow_left_out, heavy_left_out; /* the second counts large and burn cases */
+    int shard_index, shard_count;      /* 0 without a shard */
+    uint64_t selection;                /* a hash of the ids that were chosen, in all shards */
     ls_arena arena;
     json_t *listings;
 } ls_agenda;

@@ -193,7 +193,7 @@ static bool run_and_report(run_command *run, int *status, ls_error *error) {
 
 int ls_run_command(ls_invocation *invocation) {
     run_command run = {invocation, .settings.program = invocation->argv[0], .out = "results/latest",
-                       .repeat = 1};
+                       .repeat = 1, .query.by_backend = true};
     ls_error error;
     if (!parse(&run))
         return invocation->status;

@@ -63,6 +63,7 @@ function runsView({ result, runs }) {
   const judges = [...new Set(runs.flatMap((run) => Object.keys(run.judges ?? {})))];
   const rows = runs.map((run, index) => [
     [html("span", { class: seriesClass(index) }, "● "), `${index + 1}. ${run.precision ?? ""}, ${run.plan ?? ""}`,
+      run.ran && html("div", { class: "aside" }, run.ran),
       isWrongOnPurpose(run, result) && html("div", { class: "aside" }, "rejected, as the case expects")],
     ...judges.map((name) => judgeCell(run.judges?.[name], isWrongOnPurpose(run, result))),
     run.peak_bytes > 0 && byteSize(run.peak_bytes),

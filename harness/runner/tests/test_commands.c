@@ -115,6 +115,20 @@ START_TEST(flags_choose_cases) {
 }
 END_TEST
 
+START_TEST(large_and_burn_cases_must_be_asked_for) {
+    write_cases("s/a.lua", "ls.case('x', ok) ls.case('l', {tags = {'large', 'red'}}, ok)\n"
+                           "ls.case('b', {tags = {'burn'}}, ok)");
+    static const char *const choices[][2] = {
+        {"s", "x "},           {"s --all", "x l "},       {"s --tags large,burn", "l b "},
+        {"s/a.lua", "x l b "}, {"s --id a.lua::b", "b "}, {"s --tags burn", "b "},
+    };
+    for (int i = 0; i < LS_LENGTH(choices); i++)
+        ck_assert_str_eq(shell(0, "lockstep list %s | cut -d: -f3 | tr '\\n' ' '", choices[i][0]),
+                         choices[i][1]);
+    assert_contains(shell(3, RUN "s --tags red"), "--tags large,burn would add 1");
+}
+END_TEST
+
 START_TEST(strict_counts_what_is_unsupported) {
     write_cases("a.lua", "ls.case('one', ok) ls.case('two', function(t)\n"
                          "t:eval(function(m) return ls.exp(m:input('x', {2}, {1, 2})) end) end)");
@@ -243,6 +257,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, ids_do_not_depend_on_how_a_file_is_reached);
     tcase_add_test(tests, a_duplicate_id_is_a_mistake);
     tcase_add_test(tests, flags_choose_cases);
+    tcase_add_test(tests, large_and_burn_cases_must_be_asked_for);
     tcase_add_test(tests, strict_counts_what_is_unsupported);
     tcase_add_test(tests, a_case_does_not_see_what_another_left);
     tcase_add_test(tests, failures_can_be_rerun_alone);
