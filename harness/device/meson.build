@@ -1,4 +1,4 @@
-harness_sources += files('devices.c', 'target.c')
+harness_sources += files('devices.c', 'room.c', 'target.c')
 
 # An installed program finds its modules and helpers by a relative path, so the prefix can move.
 companion_folder = get_option('libdir') / 'lockstep'

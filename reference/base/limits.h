@@ -2,9 +2,13 @@
 #ifndef LS_BASE_LIMITS_H
 #define LS_BASE_LIMITS_H
 
+#include <stdint.h>
+
+/* In one tensor. It keeps sizes from overflowing; whether they fit in memory is asked apart. */
+#define LS_MAX_ELEMENTS (INT64_C(1) << 38)
+
 enum {
-    LS_MAX_ELEMENTS = 1 << 28, /* in one tensor */
-    LS_MAX_OPS = 1 << 20,      /* in one program, after every pass */
+    LS_MAX_OPS = 1 << 20, /* in one program, after every pass */
     LS_MAX_STEPS = 100000,
     LS_MAX_TRACED_GIB = 256, /* of parameters, over all the steps of a run */
     LS_MAX_MICRO_BATCHES = 1024,

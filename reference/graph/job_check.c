@@ -3,6 +3,7 @@
 #include "reference/graph/job.h"
 #include "reference/graph/op.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -72,7 +73,8 @@ static bool check_plan(const ls_job *job, ls_error *error) {
             "accumulate passes the limit of %d micro-batches", LS_MAX_MICRO_BATCHES);
     for (int i = 0; job->accumulate.sizes && i < job->accumulate.count; i++)
         REQUIRE(in_range((double)job->accumulate.sizes[i], 1, LS_MAX_ELEMENTS),
-                "micro-batch %d needs at least one row, and fewer than %d", i + 1, LS_MAX_ELEMENTS);
+                "micro-batch %d needs at least one row, and fewer than %" PRId64, i + 1,
+                LS_MAX_ELEMENTS);
     return true;
 }
 

@@ -72,7 +72,7 @@ bool ls_check_type(const ls_type *type, ls_error *error) {
         if (length < 0)
             return ls_fail(error, LS_INVALID, "%s has a negative length", ls_type_text(type).text);
         if (length > LS_MAX_ELEMENTS / elements)
-            return ls_fail(error, LS_INVALID, "%s has too many elements; the limit is %d",
+            return ls_fail(error, LS_INVALID, "%s has too many elements; the limit is %" PRId64,
                            ls_type_text(type).text, LS_MAX_ELEMENTS);
         elements *= length > 0 ? length : 1;
     }
