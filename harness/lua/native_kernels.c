@@ -34,6 +34,8 @@ static int kernels(lua_State *lua) {
     ls_arena *scratch = ls_lua_new_arena(lua, true);
     lua_newtable(lua);
     for (int i = 0; i < ls_op_count(); i++) {
+        if (ls_op_at(i)->flags & LS_OP_FEATURE) /* a device need not have it */
+            continue;
         for (int dtype = LS_F64; dtype <= LS_U8; dtype++) {
             ls_samples samples;
             ls_error error;

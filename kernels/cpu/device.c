@@ -104,18 +104,23 @@ static bool check_dtypes(const cpu_device *cpu, const ls_tensor *tensors, int co
     return true;
 }
 
+/* False if the op is not among `ops`. */
+static bool run_as_stored(const ls_cpu_layout_op *ops, const ls_call *call) {
+    while (ops->name && strcmp(ops->name, call->op) != 0)
+        ops++;
+    if (ops->name)
+        ops->kernel(call);
+    return ops->name;
+}
+
 static bool run(ls_device *device, int rank, const ls_call *call, ls_error *error) {
     (void)rank;
     const cpu_device *cpu = (const cpu_device *)device;
     if (!check_dtypes(cpu, call->inputs, call->n_inputs, error) ||
         !check_dtypes(cpu, call->outputs, call->n_outputs, error))
         return false;
-    for (const ls_cpu_layout_op *op = ls_cpu_layout_ops; op->name; op++) {
-        if (strcmp(op->name, call->op) == 0) {
-            op->kernel(call);
-            return true;
-        }
-    }
+    if (run_as_stored(ls_cpu_layout_ops, call) || run_as_stored(ls_cpu_spread_ops, call))
+        return true;
     const ls_dtype dtype = call->n_outputs > 0 ? call->outputs[0].type.dtype : LS_F32;
     const ls_dtype compute = dtype == LS_F64 ? LS_F64 : LS_F32;
     const ls_cpu_op *op = find_op(call->op, compute);
@@ -143,6 +148,8 @@ static void close_device(ls_device *device) {
 }
 
 static cpu_device *new_device(ls_error *error) {
+    static const char *const features[] = {"spread", "spread_check", NULL};
+    static const ls_extension extension = {sizeof extension, .features = features};
     cpu_device *cpu = malloc(sizeof *cpu);
     if (!cpu) {
         (void)ls_out_of_memory(error);
@@ -154,7 +161,8 @@ static cpu_device *new_device(ls_error *error) {
                    .describe = describe,
                    .run = run,
                    .collective = collective,
-                   .close = close_device},
+                   .close = close_device,
+                   .extension = &extension},
         .name = "cpu",
         .properties = {{"blas", openblas_get_config()}, {"blas_kernel", openblas_get_corename()}},
     };

@@ -13,6 +13,7 @@ enum {
     LS_OP_OPTIMIZER = 1 << 4,
     LS_OP_EXACT = 1 << 5,     /* every device must give the correctly rounded result */
     LS_OP_ANY_DTYPE = 1 << 6, /* also takes i64 and u8 */
+    LS_OP_FEATURE = 1 << 7,   /* sent only to a device that names it in ls_extension.features */
 };
 
 /* The attributes of every collective, and of `share`. */

@@ -140,10 +140,11 @@ LS_GRADIENT_RULE(div_gradient) {
 
 static void sample_binary(ls_sampler *sampler) {
     ls_dtype dtype = sampler->dtype;
+    const int64_t rows = ls_length_or(sampler, 0, 5), columns = ls_length_or(sampler, 1, 65);
     const ls_type pairs[][2] = {
-        {LS_TYPE(dtype, 5, 33), ls_scalar_type(dtype)},
-        {LS_TYPE(dtype, 9, 65), LS_TYPE(dtype, 65)},
-        {LS_TYPE(dtype, 5, 129), LS_TYPE(dtype, 5, 1)},
+        {LS_TYPE(dtype, rows, ls_length_or(sampler, 1, 33)), ls_scalar_type(dtype)},
+        {LS_TYPE(dtype, ls_length_or(sampler, 0, 9), columns), LS_TYPE(dtype, columns)},
+        {LS_TYPE(dtype, rows, ls_length_or(sampler, 1, 129)), LS_TYPE(dtype, rows, 1)},
         {LS_TYPE(dtype, 3, 1, 7), LS_TYPE(dtype, 5, 1)},
         {LS_TYPE(dtype, 2, 3, 4, 5), LS_TYPE(dtype, 2, 1, 4, 1)},
         {LS_TYPE(dtype, 0, 3), LS_TYPE(dtype, 1, 3)},

@@ -197,8 +197,11 @@ static bool all_gather_kernel(ls_kernel *kernel, ls_error *error) {
 
 static void sample_collective(ls_sampler *sampler) {
     static const int sizes[] = {1, 2, 3, 4, 8};
-    static const ls_type shapes[] = {
-        {.ndim = 0}, {.ndim = 1, {0}}, {.ndim = 2, {3, 11}}, {.ndim = 1, {1025}}};
+    const ls_type shapes[] = {
+        {.ndim = 0},
+        {.ndim = 1, {0}},
+        {.ndim = 2, {ls_length_or(sampler, 0, 3), ls_length_or(sampler, 1, 11)}},
+        {.ndim = 1, {1025}}};
     bool scatters = sampler->def->kernel == reduce_scatter_kernel;
     for (int i = 0; i < LS_LENGTH(sizes); i++) {
         for (int j = 0; j < LS_LENGTH(shapes); j++) {

@@ -120,6 +120,17 @@ static bool embedding_grad_kernel(ls_kernel *kernel, ls_error *error) {
     return ok;
 }
 
+static void offer_lookup(ls_sampler *sampler, int64_t rows, int64_t width, int64_t first,
+                         ls_type ids) {
+    ls_type table = LS_TYPE(sampler->dtype, rows, width);
+    ls_type dy = ls_with_dtype(ids, sampler->dtype);
+    dy.shape[dy.ndim++] = width;
+    ls_args args = {.attrs.ints = {first}, .result = table};
+    /* A shard's ids fall on both sides of it. */
+    double last = (double)(rows + 2 * first - 1);
+    LS_OFFER(sampler, &args, {sampler->def->gradient ? table : dy}, {ids, LS_DRAW_WHOLE, 0, last});
+}
+
 static void sample_embedding(ls_sampler *sampler) {
     static const struct {
         int64_t rows, width, first;
@@ -130,16 +141,11 @@ static void sample_embedding(ls_sampler *sampler) {
         {7, 33, 0, {LS_I64, 2, {3, 5}}}, {65, 5, 65, {LS_I64, 1, {129}}},
         {2, 3, 0, {LS_I64, 1, {1025}}},  {3, 513, 3, {LS_I64, 1, {7}}},
     };
-    for (int i = 0; i < LS_LENGTH(calls); i++) {
-        ls_type table = LS_TYPE(sampler->dtype, calls[i].rows, calls[i].width);
-        ls_type dy = ls_with_dtype(calls[i].ids, sampler->dtype);
-        dy.shape[dy.ndim++] = calls[i].width;
-        ls_args args = {.attrs.ints = {calls[i].first}, .result = table};
-        /* A shard's ids fall on both sides of it. */
-        double last = (double)(calls[i].rows + 2 * calls[i].first - 1);
-        LS_OFFER(sampler, &args, {sampler->def->gradient ? table : dy},
-                 {calls[i].ids, LS_DRAW_WHOLE, 0, last});
-    }
+    const int64_t *asked = sampler->lengths;
+    if (asked)
+        offer_lookup(sampler, asked[0], asked[1], 0, LS_TYPE(LS_I64, asked[2]));
+    for (int i = 0; !asked && i < LS_LENGTH(calls); i++)
+        offer_lookup(sampler, calls[i].rows, calls[i].width, calls[i].first, calls[i].ids);
 }
 
 static const ls_op_def ops[] = {

@@ -22,6 +22,8 @@ static void describe_arithmetic(ls_kernel *kernel, const ls_evaluation *evaluati
     kernel->largest = ls_largest(kernel->compute);
     if (kernel->mode != LS_AUDIT)
         return;
+    kernel->least = evaluation->least;
+    kernel->greatest = evaluation->greatest;
     kernel->underflow = kernel->liberties.flushes_subnormals ? ls_smallest_normal(kernel->compute)
                                                              : ls_ulp(kernel->compute, 0);
     if (kernel->compute == LS_F64) {

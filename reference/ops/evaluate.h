@@ -28,6 +28,9 @@ typedef struct {
     ls_mode mode;
     const ls_liberties *liberties; /* of the device in question; unused by LS_NEAREST */
     uint64_t variant;
+    /* LS_AUDIT, or NULL: by element of the first output, the least and the greatest number of its
+     * dtype that a correct device could give. Only for ordinary numbers: no overflow, no NaN. */
+    double *least, *greatest;
 
     /* Results accumulate over calls; zero them to start afresh. */
     double peak;  /* the largest size written, before rounding, over its dtype's largest number */

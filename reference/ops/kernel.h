@@ -37,6 +37,7 @@ struct ls_kernel {
     double largest;        /* its largest number */
 
     ls_flush flush;
+    double *least, *greatest; /* as in ls_evaluation */
     unsigned char **passed; /* or NULL; by output, the elements that some earlier audit accepted */
     ls_evaluation tally;    /* the results so far */
 };

@@ -242,30 +242,50 @@ static bool concat_kernel(ls_kernel *kernel, ls_error *error) {
     return run_blocks(kernel, concat_block, error);
 }
 
+static ls_type sized(const ls_sampler *sampler, ls_type own) {
+    for (int axis = 0; axis < own.ndim; axis++)
+        own.shape[axis] = ls_length_or(sampler, axis, own.shape[axis]);
+    return own;
+}
+
 static void sample_transpose(ls_sampler *sampler) {
     ls_dtype dtype = sampler->dtype;
-    const ls_type matrices[] = {LS_TYPE(dtype, 1, 1), LS_TYPE(dtype, 0, 3), LS_TYPE(dtype, 33, 65)};
+    const ls_type matrices[] = {
+        LS_TYPE(dtype, 1, 1), LS_TYPE(dtype, 0, 3),
+        LS_TYPE(dtype, ls_length_or(sampler, 0, 33), ls_length_or(sampler, 1, 65))};
     for (int i = 0; i < LS_LENGTH(matrices); i++)
         LS_OFFER(sampler, (&(ls_args){.attrs.ints = {1, 0}}), {matrices[i]});
     for (int a = 0; a < 4; a++)
         for (int b = a; b < 4; b++)
-            LS_OFFER(sampler, (&(ls_args){.attrs.ints = {a, b}}), {LS_TYPE(dtype, 2, 3, 5, 7)});
+            LS_OFFER(sampler, (&(ls_args){.attrs.ints = {a, b}}),
+                     {sized(sampler, LS_TYPE(dtype, 2, 3, 5, 7))});
 }
 
 static void sample_slice(ls_sampler *sampler) {
     static const int64_t ranges[][3] = {{0, 1, 3}, {1, 0, 5},  {1, 2, 2},
                                         {1, 4, 5}, {2, 1, 34}, {2, 0, 64}};
-    for (int i = 0; i < LS_LENGTH(ranges); i++) {
+    const ls_type x = sized(sampler, LS_TYPE(sampler->dtype, 3, 5, 65));
+    for (int axis = 0; sampler->lengths && axis < x.ndim; axis++) {
+        const int64_t n = x.shape[axis];
+        LS_OFFER(sampler, (&(ls_args){.attrs.ints = {axis, n / 3, n}}), {x});
+        LS_OFFER(sampler, (&(ls_args){.attrs.ints = {axis, 0, n - n / 4}}), {x});
+    }
+    for (int i = 0; !sampler->lengths && i < LS_LENGTH(ranges); i++) {
         ls_args args = {.attrs.ints = {ranges[i][AXIS], ranges[i][FROM], ranges[i][TO]}};
-        LS_OFFER(sampler, &args, {LS_TYPE(sampler->dtype, 3, 5, 65)});
+        LS_OFFER(sampler, &args, {x});
     }
 }
 
 static void sample_pad(ls_sampler *sampler) {
     static const int64_t places[][3] = {{0, 1, 4}, {1, 0, 5}, {1, 2, 9}, {2, 0, 33}, {2, 58, 65}};
-    for (int i = 0; i < LS_LENGTH(places); i++) {
+    const ls_type x = sized(sampler, LS_TYPE(sampler->dtype, 3, 5, 7));
+    for (int axis = 0; sampler->lengths && axis < x.ndim; axis++) {
+        const int64_t n = x.shape[axis];
+        LS_OFFER(sampler, (&(ls_args){.attrs.ints = {axis, n / 3, n + n / 2 + 1}}), {x});
+    }
+    for (int i = 0; !sampler->lengths && i < LS_LENGTH(places); i++) {
         ls_args args = {.attrs.ints = {places[i][AXIS], places[i][FROM], places[i][LENGTH]}};
-        LS_OFFER(sampler, &args, {LS_TYPE(sampler->dtype, 3, 5, 7)});
+        LS_OFFER(sampler, &args, {x});
     }
     LS_OFFER(sampler, (&(ls_args){.attrs.ints = {1, 2, 257}}), {LS_TYPE(sampler->dtype, 3, 0)});
 }
@@ -275,8 +295,9 @@ static void sample_concat(ls_sampler *sampler) {
     for (int axis = 0; axis < 3; axis++) {
         ls_sample_input inputs[LS_LENGTH(lengths)];
         for (int i = 0; i < LS_LENGTH(lengths); i++) {
-            inputs[i] = (ls_sample_input){LS_TYPE(sampler->dtype, 2, 3, 5)};
-            inputs[i].type.shape[axis] = lengths[i];
+            inputs[i] = (ls_sample_input){sized(sampler, LS_TYPE(sampler->dtype, 2, 3, 5))};
+            if (!sampler->lengths || i % 2)
+                inputs[i].type.shape[axis] = lengths[i];
         }
         for (int count = 1; count <= LS_LENGTH(lengths); count += 2)
             ls_offer(sampler, &(ls_args){.attrs.ints = {axis}}, inputs, count);

@@ -299,7 +299,12 @@ static void sample_matmul(ls_sampler *sampler) {
         {{.ndim = 2, {2, 1}}, {.ndim = 1, {3}}},
         {{.ndim = 1, {0}}, {.ndim = 0}},
     };
-    for (int transposes = 0; transposes < 4; transposes++) {
+    for (int transposes = 0; sampler->lengths && transposes < 4; transposes++) {
+        const ls_type batch = {.ndim = 1, {sampler->lengths[3]}};
+        offer_product(sampler, transposes, sampler->lengths, batches[0]);
+        offer_product(sampler, transposes, sampler->lengths, (ls_type[]){batch, batch});
+    }
+    for (int transposes = 0; !sampler->lengths && transposes < 4; transposes++) {
         for (int i = 0; i < LS_LENGTH(sizes); i++)
             offer_product(sampler, transposes, sizes[i], batches[0]);
         for (int i = 1; i < LS_LENGTH(batches); i++)

@@ -2,7 +2,7 @@ reference_sources += files(
   'evaluate.c', 'functions.c', 'kernel.c', 'manual.c', 'op.c', 'rules.c', 'sample.c', 'store.c',
   'activation.c', 'arithmetic.c', 'collective.c', 'dropout.c', 'embedding.c', 'layer_norm.c',
   'layout.c', 'loss.c', 'marker.c', 'matmul.c', 'optimizer.c', 'reduction.c', 'softmax.c',
-  'unary.c', 'update.c')
+  'spread.c', 'unary.c', 'update.c')
 op_trials = files('tests/trial.c')
 foreach name : ['audit', 'gradients', 'modes', 'rules', 'values']
   reference_tests += {'name': 'op_' + name, 'sources': files('tests/test_' + name + '.c') + op_trials,

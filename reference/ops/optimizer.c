@@ -235,7 +235,7 @@ static void sample_optimizer(ls_sampler *sampler) {
         args.attrs.reals[WEIGHT_DECAY] = i % 2 ? 0 : 0.1;
         offer_update(sampler, w, dtype, false, args);
     }
-    w = LS_TYPE(dtype, 3, 43);
+    w = LS_TYPE(dtype, ls_length_or(sampler, 0, 3), ls_length_or(sampler, 1, 43));
     offer_update(sampler, w, dtype, true, args);
     if (sampler->def->reals[EPS]) /* an eps large enough to show where it is added */
         offer_update(sampler, w, dtype, false, (ls_args){.attrs.reals = {0.01, 0.78, 0.836, 0.25}});

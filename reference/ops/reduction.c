@@ -113,6 +113,8 @@ static void sample_reduction(ls_sampler *sampler) {
     };
     for (int i = 0; i < LS_LENGTH(calls); i++) {
         ls_type x = ls_with_dtype(calls[i].x, sampler->dtype);
+        for (int axis = 0; sampler->lengths && axis < x.ndim; axis++)
+            x.shape[axis] = sampler->lengths[axis];
         ls_args args = {.attrs.ints = {calls[i].from, calls[i].to, i % 2}};
         /* Every third call is a shard, whose divisor counts other ranks' elements too. */
         if (sampler->def->reals[0])
@@ -148,11 +150,12 @@ static void expand_slack(const ls_kernel *kernel, ls_tile *tile) {
 LS_MAP_KERNEL(expand, expand_slack)
 
 static void sample_expand(ls_sampler *sampler) {
-    static const ls_type pairs[][2] = {
+    const int64_t rows = ls_length_or(sampler, 0, 5), columns = ls_length_or(sampler, 1, 65);
+    const ls_type pairs[][2] = {
         {{.ndim = 0}, {.ndim = 0}},
         {{.ndim = 0}, {.ndim = 1, {1025}}},
-        {{.ndim = 2, {5, 1}}, {.ndim = 2, {5, 33}}},
-        {{.ndim = 1, {65}}, {.ndim = 2, {3, 65}}},
+        {{.ndim = 2, {rows, 1}}, {.ndim = 2, {rows, ls_length_or(sampler, 1, 33)}}},
+        {{.ndim = 1, {columns}}, {.ndim = 2, {ls_length_or(sampler, 0, 3), columns}}},
         {{.ndim = 3, {3, 1, 7}}, {.ndim = 4, {2, 3, 5, 7}}},
         {{.ndim = 2, {3, 1}}, {.ndim = 2, {3, 0}}},
     };

@@ -6,6 +6,24 @@
 
 #include <string.h>
 
+static bool has_length(const ls_type *type, int64_t length) {
+    for (int axis = 0; axis < type->ndim; axis++)
+        if (type->shape[axis] == length)
+            return true;
+    return false;
+}
+
+/* Calls of a fixed shape, and those that have no use for the longest axis, were not asked for. */
+static bool was_asked_for(const ls_sampler *sampler, const ls_sample *sample) {
+    int64_t longest = 0;
+    for (int axis = 0; sampler->lengths && axis < LS_SAMPLE_AXES; axis++)
+        longest = sampler->lengths[axis] > longest ? sampler->lengths[axis] : longest;
+    bool found = !sampler->lengths || has_length(&sample->outputs.types[0], longest);
+    for (int i = 0; i < sample->n_inputs; i++)
+        found = found || has_length(&sample->inputs[i].type, longest);
+    return found;
+}
+
 void ls_offer(ls_sampler *sampler, const ls_args *args, const ls_sample_input *inputs, int count) {
     if (sampler->failed)
         return;
@@ -16,28 +34,37 @@ void ls_offer(ls_sampler *sampler, const ls_args *args, const ls_sample_input *i
         types[i] = inputs[i].type;
     }
     ls_signature signature = {count, types, &sample.args};
-    ls_samples *samples = sampler->samples;
-    ls_sample *items = ls_arena_grow(sampler->arena, samples->items, samples->count, sizeof sample);
-    sampler->failed =
-        !(items ? ls_infer(sampler->def, &signature, false, &sample.outputs, sampler->error)
-                : ls_out_of_memory(sampler->error));
-    if (sampler->failed)
+    sampler->failed = !ls_infer(sampler->def, &signature, false, &sample.outputs, sampler->error);
+    if (sampler->failed || !was_asked_for(sampler, &sample))
         return;
-    items[samples->count++] = sample;
-    samples->items = items;
+    ls_samples *samples = sampler->samples;
+    samples->items = ls_arena_grow(sampler->arena, samples->items, samples->count, sizeof sample);
+    if (samples->items)
+        samples->items[samples->count++] = sample;
+    else
+        sampler->failed = !ls_out_of_memory(sampler->error);
 }
 
-bool ls_list_samples(const ls_op_def *def, ls_dtype dtype, ls_samples *samples, ls_arena *arena,
-                     ls_error *error) {
-    ls_sampler sampler = {def, dtype, samples, arena, error};
+bool ls_list_samples_at(const ls_op_def *def, ls_dtype dtype, const int64_t lengths[LS_SAMPLE_AXES],
+                        ls_samples *samples, ls_arena *arena, ls_error *error) {
+    ls_sampler sampler = {def, dtype, samples, arena, error, lengths};
     *samples = (ls_samples){0};
     if (def->sample && (ls_is_float(dtype) || def->flags & LS_OP_ANY_DTYPE))
         def->sample(&sampler);
     return !sampler.failed;
 }
 
+bool ls_list_samples(const ls_op_def *def, ls_dtype dtype, ls_samples *samples, ls_arena *arena,
+                     ls_error *error) {
+    return ls_list_samples_at(def, dtype, NULL, samples, arena, error);
+}
+
 static bool pick_shape(const ls_sampler *sampler, const ls_type *shapes, int count, int index,
                        ls_type *type) {
+    if (sampler->lengths) {
+        *type = LS_TYPE(sampler->dtype, sampler->lengths[0], sampler->lengths[1]);
+        return index < 2; /* ops alternate their settings from one shape to the next */
+    }
     if (index < count)
         *type = ls_with_dtype(shapes[index], sampler->dtype);
     return index < count;

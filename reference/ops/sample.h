@@ -5,7 +5,7 @@
 
 #include "reference/graph/op.h"
 
-enum { LS_MAX_SAMPLE_INPUTS = 8 };
+enum { LS_MAX_SAMPLE_INPUTS = 8, LS_SAMPLE_AXES = 4 };
 
 /* The values that an input takes. */
 typedef enum {
@@ -42,6 +42,12 @@ typedef struct {
 bool ls_list_samples(const ls_op_def *def, ls_dtype dtype, ls_samples *samples, ls_arena *arena,
                      ls_error *error);
 
+/* The op's calls at these lengths: rows and columns for most ops; m, n, k and batches for a matmul;
+ * the table's rows, its width and the number of ids for an embedding. None if the op has no axis
+ * for the longest of them. */
+bool ls_list_samples_at(const ls_op_def *def, ls_dtype dtype, const int64_t lengths[LS_SAMPLE_AXES],
+                        ls_samples *samples, ls_arena *arena, ls_error *error);
+
 /* Makes a sample's n_inputs tensors in the arena. With `special`, they are laced with zeros of both
  * signs, subnormals, the largest numbers, infinities, NaN and numbers of every size; the seed
  * decides which and how thickly. */
@@ -55,8 +61,14 @@ struct ls_sampler {
     ls_samples *samples;
     ls_arena *arena;
     ls_error *error;
+    const int64_t *lengths; /* NULL when the op is to offer its own list of shapes */
     bool failed;
 };
+
+/* The length that was asked for on this axis, or else the op's own. */
+static inline int64_t ls_length_or(const ls_sampler *sampler, int axis, int64_t own) {
+    return sampler->lengths ? sampler->lengths[axis] : own;
+}
 
 #define LS_COUNT_OF(type, ...) ((int)(sizeof((type[]){__VA_ARGS__}) / sizeof(type)))
 #define LS_TYPE(dtype, ...) ((ls_type){dtype, LS_COUNT_OF(int64_t, __VA_ARGS__), {__VA_ARGS__}})
@@ -69,7 +81,7 @@ void ls_offer(ls_sampler *sampler, const ls_args *args, const ls_sample_input *i
 
 /* Shapes that are empty, single, odd, or just past the edge of a tile. Each sets `type` to its
  * shape number `index` in the sampler's dtype, and returns false past the last. Row shapes have at
- * least one axis. */
+ * least one axis. When lengths were asked for, both give rows by columns, twice. */
 bool ls_sample_shape(const ls_sampler *sampler, int index, ls_type *type);
 bool ls_sample_rows(const ls_sampler *sampler, int index, ls_type *type);
 

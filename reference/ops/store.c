@@ -156,12 +156,25 @@ LS_VECTORISED static double largest_plain_share(ls_dtype dtype, int64_t count, c
     return ls_from_bits(largest);
 }
 
+/* Rounding is monotonic, so the ends of the slack round to the ends of the range. */
+static void note_range(const ls_kernel *kernel, int64_t first, int64_t count, const double *values,
+                       const double *slack) {
+    const ls_dtype dtype = kernel->outputs[0].type.dtype;
+    for (int64_t i = 0; i < count; i++) {
+        const double reach = slack ? fabs(slack[i]) + least_slack(kernel) : 0;
+        kernel->least[first + i] = ls_round(dtype, values[i] - reach);
+        kernel->greatest[first + i] = ls_round(dtype, values[i] + reach);
+    }
+}
+
 static void audit(ls_task *task, int output, int64_t first, int64_t count, const double *values,
                   const double *slack) {
     const ls_kernel *kernel = task->kernel;
     ls_dtype dtype = kernel->outputs[output].type.dtype;
     const void *stored = ls_address(&kernel->outputs[output], first);
     double got[LS_TILE];
+    if (kernel->least && output == 0)
+        note_range(kernel, first, count, values, slack);
     if (!slack && !kernel->passed) {
         ls_encode(got, dtype, values, count);
         if (memcmp(got, stored, (size_t)count * ls_dtype_size(dtype)) == 0)

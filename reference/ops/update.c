@@ -120,9 +120,10 @@ static bool schedule_kernel(ls_kernel *kernel, ls_error *error LS_UNUSED) {
 }
 
 static void sample_schedule(ls_sampler *sampler) {
+    const int64_t n = ls_length_or(sampler, 0, 5);
     for (int i = 0; i < 8 && !ls_is_half(sampler->dtype); i++)
-        LS_OFFER(sampler, NULL, {LS_TYPE(sampler->dtype, i < 2 ? 1 : 5), LS_DRAW_POSITIVE},
-                 {ls_scalar_type(LS_I64), LS_DRAW_WHOLE, i, i},
+        LS_OFFER(sampler, NULL, {LS_TYPE(sampler->dtype, i < 2 ? 1 : n), LS_DRAW_POSITIVE},
+                 {ls_scalar_type(LS_I64), LS_DRAW_WHOLE, i, sampler->lengths ? (double)(n + i) : i},
                  {ls_scalar_type(LS_F32), LS_DRAW_WHOLE, i % 2, i % 2});
 }
 
