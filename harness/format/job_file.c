@@ -60,7 +60,7 @@ static const ls_member scaler_members[] = {
 
 static const ls_member amp_members[] = {
     LS_MEMBER(ls_amp, level, CHOICE, CHOICES("none", "O1", "O2")),
-    LS_MEMBER(ls_amp, dtype, CHOICE, ls_dtype_choices),
+    LS_MEMBER(ls_amp, dtype, CHOICE, ls_dtype_names),
     LS_MEMBER(ls_amp, scaler, RECORD, NULL, scaler_members),
     LS_MEMBER(ls_amp, promote, CHOICE, CHOICES("eager", "static", "activations")),
     LS_MEMBER(ls_amp, white, NAMES),
@@ -82,7 +82,7 @@ static const ls_member parallel_members[] = {
     LS_MEMBER(ls_parallel, tp, INT),
     LS_MEMBER(ls_parallel, sync, CHOICE, ls_sync_choices),
     LS_MEMBER(ls_parallel, has_reduce_dtype, BOOL),
-    LS_MEMBER(ls_parallel, reduce_dtype, CHOICE, ls_dtype_choices),
+    LS_MEMBER(ls_parallel, reduce_dtype, CHOICE, ls_dtype_names),
     LS_MEMBER(ls_parallel, bucket_bytes, INT64),
     LS_MEMBER(ls_parallel, uneven, BOOL),
     LS_MEMBER(ls_parallel, sequence, BOOL),

@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <string.h>
 
-const char *const ls_dtype_choices[] = {"f64", "f32", "f16", "bf16", "i64", "u8", NULL};
 const char *const ls_phase_choices[] = {"forward", "recompute", "backward", "update", NULL};
 const char *const ls_sync_choices[] = {"placement", "buckets", "manual", NULL};
 
@@ -17,7 +16,7 @@ json_t *ls_names_json(const ls_names *names) {
 }
 
 json_t *ls_type_json(const ls_type *type) {
-    return json_pack("{s:s, s:o}", "dtype", ls_dtype_choices[type->dtype], "shape",
+    return json_pack("{s:s, s:o}", "dtype", ls_dtype_names[type->dtype], "shape",
                      ls_json_integers(type->shape, type->ndim));
 }
 
@@ -91,7 +90,7 @@ bool ls_names_from_json(const json_t *json, ls_names *names, ls_arena *arena, ls
 
 static bool read_type(const json_t *json, ls_type *type, ls_error *error) {
     int dtype = 0;
-    if (!read_choice(json_object_get(json, "dtype"), ls_dtype_choices, &dtype, error))
+    if (!read_choice(json_object_get(json, "dtype"), ls_dtype_names, &dtype, error))
         return ls_fail_within(error, "dtype");
     *type = (ls_type){.dtype = (ls_dtype)dtype};
     return ls_json_to_shape(json_object_get(json, "shape"), type, error);

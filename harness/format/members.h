@@ -30,7 +30,7 @@ typedef struct ls_member {
     { #name, LS_MEMBER_##member_kind, offsetof(record, name), __VA_ARGS__ }
 
 /* In the order of their enums. */
-extern const char *const ls_dtype_choices[], *const ls_phase_choices[], *const ls_sync_choices[];
+extern const char *const ls_phase_choices[], *const ls_sync_choices[];
 
 /* These return NULL only when memory is exhausted. */
 json_t *ls_record_json(const ls_member *members, const void *record);

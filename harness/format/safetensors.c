@@ -22,13 +22,12 @@ typedef struct {
     size_t size; /* of an element in the file */
 } file_type;
 
-/* A dtype is written under the first name that it has here. */
+#define OWN_TYPE(dtype, bytes, fraction_bits, has_infinity, name, ...) {name, dtype, bytes},
+
+/* Other integers are read as i64. */
 static const file_type file_types[] = {
-    {"F64", LS_F64, 8}, {"F32", LS_F32, 4}, {"F16", LS_F16, 2}, {"BF16", LS_BF16, 2},
-    {"I64", LS_I64, 8}, {"BOOL", LS_U8, 1}, {"I32", LS_I64, 4}, {"I16", LS_I64, 2},
-    {"I8", LS_I64, 1},  {"U64", LS_I64, 8}, {"U32", LS_I64, 4}, {"U16", LS_I64, 2},
-    {"U8", LS_I64, 1},
-};
+    {"I32", LS_I64, 4}, {"I16", LS_I64, 2}, {"I8", LS_I64, 1}, {"U64", LS_I64, 8},
+    {"U32", LS_I64, 4}, {"U16", LS_I64, 2}, {"U8", LS_I64, 1}, LS_EACH_DTYPE(OWN_TYPE)};
 
 bool ls_archive_add(ls_archive *archive, const char *name, const ls_tensor *tensor, ls_arena *arena,
                     ls_error *error) {
@@ -291,12 +290,9 @@ static bool describe_archive(const ls_archive *archive, json_t *header, size_t *
         const ls_type *type = &archive->items[i].tensor.type;
         if (json_object_get(header, name) || strcmp(name, metadata_key) == 0)
             return ls_fail(error, LS_INVALID, "the tensor name '%s' is taken", name);
-        const file_type *stored = file_types;
-        while (stored->dtype != type->dtype)
-            stored++;
         const json_int_t end = offset + (json_int_t)ls_bytes(type);
         json_t *json =
-            json_pack("{s:s, s:o, s:[II]}", "dtype", stored->name, "shape",
+            json_pack("{s:s, s:o, s:[II]}", "dtype", ls_dtypes[type->dtype].in_safetensors, "shape",
                       ls_json_integers(type->shape, type->ndim), "data_offsets", offset, end);
         if (!json)
             return ls_out_of_memory(error);

@@ -123,6 +123,19 @@ static int covers(lua_State *lua) {
     return 1;
 }
 
+/* dtypes(): a list of {name, floating, half}. */
+static int dtypes(lua_State *lua) {
+    lua_newtable(lua);
+    for (int dtype = 0; dtype < LS_DTYPES; dtype++) {
+        lua_newtable(lua);
+        ls_set_text(lua, "name", ls_dtype_name(dtype));
+        ls_set_boolean(lua, "floating", ls_is_float(dtype));
+        ls_set_boolean(lua, "half", ls_is_half(dtype));
+        lua_rawseti(lua, -2, dtype + 1);
+    }
+    return 1;
+}
+
 /* dtype(spelling): lockstep's name for the type, or nil. */
 static int dtype(lua_State *lua) {
     ls_dtype parsed = LS_F32;
@@ -157,6 +170,6 @@ static int context(lua_State *lua) {
 const luaL_Reg ls_lua_system_functions[] = {
     {"where", where},         {"defined_at", defined_at},   {"entry", entry},
     {"read_file", read_file}, {"list_folder", list_folder}, {"write", write_text},
-    {"matches", matches},     {"covers", covers},           {"dtype", dtype},
+    {"matches", matches},     {"covers", covers},           {"dtype", dtype}, {"dtypes", dtypes},
     {"op_names", op_names},   {"context", context},         {NULL, NULL},
 };

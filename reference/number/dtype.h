@@ -1,19 +1,33 @@
-/* Facts about the element types. */
+/* Facts about the element types. All come from the table LS_EACH_DTYPE, in device.h. */
 #ifndef LS_NUMBER_DTYPE_H
 #define LS_NUMBER_DTYPE_H
 
 #include <lockstep/device.h>
 
-const char *ls_dtype_name(ls_dtype dtype); /* f64, f32, f16, bf16, i64, u8 */
+#define LS_COUNT_ROW(...) +1
+enum { LS_DTYPES = 0 LS_EACH_DTYPE(LS_COUNT_ROW) };
+
+typedef struct {
+    int fraction_bits; /* 0 for an integer */
+    /* Without infinities, the top exponent holds numbers too, and only all ones is NaN. */
+    bool has_infinity;
+    const char *in_safetensors;
+    const char *spellings[4]; /* the first is lockstep's own */
+} ls_dtype_traits;
+
+extern const ls_dtype_traits ls_dtypes[LS_DTYPES];
+extern const char *const ls_dtype_names[]; /* by ls_dtype, then NULL */
+
+const char *ls_dtype_name(ls_dtype dtype);
 /* Also takes the frameworks' spellings in any case: float16, FP16, half, bfloat16, int64... */
 bool ls_dtype_parse(const char *name, ls_dtype *dtype);
 
-static inline bool ls_is_half(ls_dtype dtype) {
-    return dtype == LS_F16 || dtype == LS_BF16;
+static inline bool ls_is_float(ls_dtype dtype) {
+    return ls_dtypes[dtype].fraction_bits > 0;
 }
 
-static inline bool ls_is_float(ls_dtype dtype) {
-    return dtype == LS_F64 || dtype == LS_F32 || ls_is_half(dtype);
+static inline bool ls_is_half(ls_dtype dtype) {
+    return ls_is_float(dtype) && ls_dtype_size(dtype) == 2;
 }
 
 /* The type in which devices do the arithmetic for `dtype`. */

@@ -8,23 +8,21 @@
 /* Fields of a double. The exponent's mask is also the bits of infinity. */
 #define LS_EXPONENT_MASK INT64_C(0x7ff0000000000000)
 #define LS_FRACTION_MASK INT64_C(0x000fffffffffffff)
+#define LS_NAN_BITS INT64_C(0x7ff8000000000000)
 
 typedef struct {
-    int precision;    /* significand bits */
-    int max_exponent; /* of the largest number; the smallest normal one has 1 - max_exponent */
+    int precision;                  /* significand bits */
+    int min_exponent, max_exponent; /* of the smallest normal number, and of the largest */
+    bool has_infinity;
 } ls_format;
 
+/* An integer type has the format of the doubles that carry its values. */
 LS_INLINE ls_format ls_format_of(ls_dtype dtype) {
-    switch (dtype) {
-    case LS_F32:
-        return (ls_format){24, 127};
-    case LS_F16:
-        return (ls_format){11, 15};
-    case LS_BF16:
-        return (ls_format){8, 127};
-    default:
-        return (ls_format){53, 1023};
-    }
+    const ls_dtype floating = ls_is_float(dtype) ? dtype : LS_F64;
+    const ls_dtype_traits *traits = &ls_dtypes[floating];
+    const int precision = traits->fraction_bits + 1;
+    const int bias = (1 << (8 * (int)ls_dtype_size(floating) - precision - 1)) - 1;
+    return (ls_format){precision, 1 - bias, bias + !traits->has_infinity, traits->has_infinity};
 }
 
 /* The bits of 2^exponent, a normal double or infinity. */
@@ -32,9 +30,15 @@ LS_INLINE int64_t ls_power_bits(int exponent) {
     return (int64_t)(exponent + 1023) << 52;
 }
 
+/* The bits of the largest number. Without infinities, NaN takes the last code of its binade. */
+LS_INLINE int64_t ls_largest_bits(ls_format format) {
+    const int64_t steps = format.has_infinity ? 1 : 2;
+    return ls_power_bits(format.max_exponent + 1) - (steps << (53 - format.precision));
+}
+
 /* The bits of the largest power of two not above |x|, kept within the format's normal numbers. */
 LS_INLINE int64_t ls_binade_bits(ls_format format, double x) {
-    const int64_t least = ls_power_bits(1 - format.max_exponent);
+    const int64_t least = ls_power_bits(format.min_exponent);
     const int64_t most = ls_power_bits(format.max_exponent);
     const int64_t power = ls_bits(x) & LS_EXPONENT_MASK;
     const int64_t raised = power < least ? least : power;
@@ -55,11 +59,12 @@ LS_INLINE int64_t ls_rounded_size_bits(ls_format format, double x) {
     return ls_bits((__builtin_fabs(x) + rounder) - rounder) & INT64_MAX;
 }
 
+/* What passes the largest number becomes infinity, or NaN in a format that has none. */
 LS_INLINE double ls_round_to(ls_format format, double x) {
     const int64_t size = ls_rounded_size_bits(format, x);
-    const int64_t overflows =
-        (size >= ls_power_bits(format.max_exponent + 1)) & (size <= LS_EXPONENT_MASK);
-    return ls_from_bits(ls_select(overflows, LS_EXPONENT_MASK, size) | (ls_bits(x) & INT64_MIN));
+    const int64_t overflows = (size > ls_largest_bits(format)) & (size <= LS_EXPONENT_MASK);
+    const int64_t beyond = format.has_infinity ? LS_EXPONENT_MASK : LS_NAN_BITS;
+    return ls_from_bits(ls_select(overflows, beyond, size) | (ls_bits(x) & INT64_MIN));
 }
 
 /* floor(x / ulp + h) * ulp, before a result past the largest number becomes infinity. */

@@ -1,8 +1,17 @@
+/* The processor converts f64 and f32. Every narrower floating type takes the same code, given only
+ * its ls_format, so that a new one needs nothing here. Loops have no branches, and become vector
+ * code. */
 #include "reference/number/round.h"
 
 #include "reference/number/format.h"
 
 #include <math.h>
+
+#define IS_HANDLED(dtype, bytes, fraction_bits, ...)                                               \
+    _Static_assert(dtype == LS_F64 || dtype == LS_F32 || dtype == LS_I64 || dtype == LS_U8 ||      \
+                       (fraction_bits > 0 && bytes <= 2),                                          \
+                   "round.c cannot round, encode or decode " #dtype);
+LS_EACH_DTYPE(IS_HANDLED)
 
 /* Saturates, and takes NaN to 0, where a plain conversion would be undefined. */
 static double round_to_integer(ls_dtype dtype, double x) {
@@ -14,17 +23,9 @@ static double round_to_integer(ls_dtype dtype, double x) {
 }
 
 double ls_round(ls_dtype dtype, double x) {
-    switch (dtype) {
-    case LS_F64:
-        return x;
-    case LS_F32:
-        return (float)x;
-    case LS_F16:
-    case LS_BF16:
-        return ls_round_to(ls_format_of(dtype), x);
-    default:
-        return round_to_integer(dtype, x);
-    }
+    if (dtype == LS_F64 || dtype == LS_F32)
+        return dtype == LS_F32 ? (float)x : x;
+    return ls_is_float(dtype) ? ls_round_to(ls_format_of(dtype), x) : round_to_integer(dtype, x);
 }
 
 double ls_round_stochastic(ls_dtype dtype, double x, double h) {
@@ -45,53 +46,70 @@ LS_INLINE uint32_t float_bits(float x) {
     return bits;
 }
 
-/* Moves the fields into an f32 and adds the difference of the exponents' biases; twice that takes
- * the exponent of infinity and NaN to all ones. A subnormal is its bits times 2^-24. */
-LS_INLINE float f16_value(uint16_t code) {
-    const int32_t size = code & 0x7fff;
-    const uint32_t rebias = (127U - 15U) << 23;
-    const uint32_t is_special = -(uint32_t)(size >= 0x7c00), is_small = -(uint32_t)(size < 0x400);
-    const uint32_t normal = ((uint32_t)size << 13) + rebias + (rebias & is_special);
-    const uint32_t small = float_bits((float)size * 0x1p-24F);
-    return float_from_bits((small & is_small) | (normal & ~is_small) | (code & 0x8000U) << 16);
+/* The first code past the largest number: infinity's, or else NaN's. `sign` is the sign's bit. */
+LS_INLINE int32_t beyond_code(ls_format format, int32_t sign) {
+    return sign - (format.has_infinity ? 1 << (format.precision - 1) : 1);
+}
+
+/* Moves the fields into an f32 and adds the difference of the exponents' biases. A subnormal is its
+ * bits times the smallest one. */
+LS_INLINE float narrow_value(ls_format format, int width, uint32_t code) {
+    const int fraction_bits = format.precision - 1;
+    const int32_t sign = 1 << (width - 1), size = (int32_t)code & (sign - 1);
+    const uint32_t is_special = -(uint32_t)(size >= beyond_code(format, sign));
+    const uint32_t is_small = -(uint32_t)(size < 1 << fraction_bits);
+    const uint32_t rebias = (uint32_t)(126 + format.min_exponent) << 23;
+    const uint32_t normal = (((uint32_t)size << (23 - fraction_bits)) + rebias) | (is_special & 0x7f800000U);
+    const float smallest = (float)ls_from_bits(ls_power_bits(format.min_exponent - fraction_bits));
+    const uint32_t small = float_bits((float)size * smallest);
+    return float_from_bits((small & is_small) | (normal & ~is_small) | code >> (width - 1) << 31);
+}
+
+LS_INLINE int64_t is_nan(double x) {
+    return (ls_bits(x) & INT64_MAX) > LS_EXPONENT_MASK;
 }
 
 /* After the rounding addition, the sum's low bits count the format's steps from zero to |x|. Added
  * to the exponent field, that count supplies the hidden bit and carries into the next binade. */
-LS_INLINE uint16_t half_code(ls_format format, double x) {
+LS_INLINE int64_t narrow_code(ls_format format, int width, double x) {
     const int fraction_bits = format.precision - 1;
-    const int64_t infinity = (int64_t)(2 * format.max_exponent + 1) << fraction_bits;
-    const int64_t quiet_nan = infinity | INT64_C(1) << (fraction_bits - 1);
+    const int64_t beyond = beyond_code(format, 1 << (width - 1));
+    const int64_t quiet_nan = beyond | INT64_C(1) << (fraction_bits - 1);
     const double rounder = ls_rounder(format, x);
     const int64_t steps = (ls_bits(fabs(x) + rounder) & INT64_MAX) - ls_bits(rounder);
-    const uint64_t binade = ls_binade_bits(format, x) - ls_power_bits(1 - format.max_exponent);
+    const uint64_t binade = ls_binade_bits(format, x) - ls_power_bits(format.min_exponent);
     const int64_t size = (int64_t)(binade >> (52 - fraction_bits)) + steps;
-    const int64_t sign = (int64_t)((uint64_t)ls_bits(x) >> 63 << 15);
-    const int64_t code = (size > infinity ? infinity : size) | sign;
-    return (uint16_t)ls_select((ls_bits(x) & INT64_MAX) > LS_EXPONENT_MASK, quiet_nan, code);
+    const int64_t sign = (int64_t)((uint64_t)ls_bits(x) >> 63 << (width - 1));
+    const int64_t bounded = size > beyond ? beyond : size;
+    return ls_select(is_nan(x) | (bounded == quiet_nan), quiet_nan, bounded | sign);
 }
 
 LS_INLINE double with_one_nan(double x) {
-    const int64_t is_nan = (ls_bits(x) & INT64_MAX) > LS_EXPONENT_MASK;
-    return ls_from_bits(ls_select(is_nan, LS_EXPONENT_MASK | INT64_C(1) << 51, ls_bits(x)));
+    return ls_from_bits(ls_select(is_nan(x), LS_NAN_BITS, ls_bits(x)));
 }
 
 LS_VECTORISED static void decode_narrow_floats(double *to, const void *from, ls_dtype dtype,
                                                int64_t count) {
+    const ls_format format = ls_format_of(dtype);
     const float *singles = from;
     const uint16_t *halves = from;
+    const uint8_t *bytes = from;
     if (dtype == LS_F32) {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
             to[i] = singles[i];
-    } else if (dtype == LS_F16) {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            to[i] = f16_value(halves[i]);
-    } else {
+    } else if (dtype == LS_BF16) { /* the top half of an f32 */
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
             to[i] = float_from_bits((uint32_t)halves[i] << 16);
+    } else if (ls_dtype_size(dtype) == 2) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            to[i] = narrow_value(format, 16, halves[i]);
+    } else {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            to[i] = narrow_value(format, 8, bytes[i]);
     }
 }
 
@@ -115,12 +133,18 @@ void ls_decode(double *to, const void *from, ls_dtype dtype, int64_t count) {
         decode_narrow_floats(to, from, dtype, count);
 }
 
-LS_VECTORISED static void encode_halves(uint16_t *to, ls_dtype dtype, const double *from,
-                                        int64_t count) {
+LS_VECTORISED static void encode_narrow_floats(void *to, ls_dtype dtype, const double *from,
+                                               int64_t count) {
     const ls_format format = ls_format_of(dtype);
+    if (ls_dtype_size(dtype) == 2) {
 #pragma omp simd
-    for (int64_t i = 0; i < count; i++)
-        to[i] = half_code(format, from[i]);
+        for (int64_t i = 0; i < count; i++)
+            ((uint16_t *)to)[i] = (uint16_t)narrow_code(format, 16, from[i]);
+    } else {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            ((uint8_t *)to)[i] = (uint8_t)narrow_code(format, 8, from[i]);
+    }
 }
 
 LS_VECTORISED static void encode_singles(float *to, const double *from, int64_t count) {
@@ -157,5 +181,5 @@ void ls_encode(void *to, ls_dtype dtype, const double *from, int64_t count) {
         for (int64_t i = 0; i < count; i++)
             ((int64_t *)to)[i] = (int64_t)round_to_integer(dtype, from[i]);
     else
-        encode_halves(to, dtype, from, count);
+        encode_narrow_floats(to, dtype, from, count);
 }

@@ -9,7 +9,7 @@
 typedef struct {
     int uses;
     bool normalises;              /* is the gain or bias of a norm */
-    ls_value *casts[LS_BF16 + 1]; /* made once, for all who need them */
+    ls_value *casts[LS_DTYPES]; /* made once, for all who need them */
 } value_facts;
 
 static bool is_number(const ls_value *x) {

@@ -111,7 +111,7 @@ static void average_bucket(ls_compilation *compilation, const gradient_bucket *b
 static int fill_buckets(ls_compilation *compilation, int n_params, gradient_bucket *buckets) {
     const ls_parallel *parallel = &compilation->job->parallel;
     const bool manual = parallel->sync == LS_SYNC_MANUAL;
-    gradient_bucket *open[LS_BF16 + 1] = {0};
+    gradient_bucket *open[LS_DTYPES] = {0};
     int count = 0;
     for (int i = 0; i < n_params; i++) {
         ls_gradient *gradient = &compilation->gradients[i];

@@ -7,7 +7,6 @@ local text = require "text"
 
 local operand = {}
 
-operand.dtype = schema.dtype{"f32", "f16", "bf16", "f64", "i64", "u8"}
 operand.attrs = schema.map(schema.any, "a table of attributes")
 
 local known_names = {}
@@ -28,7 +27,7 @@ function operand.name_attrs(kind, args)
   return attrs
 end
 
-local OTHER_ARGS = {dtype = operand.dtype, shape = schema.shape, name = schema.name}
+local OTHER_ARGS = {dtype = schema.any_dtype, shape = schema.shape, name = schema.name}
 local ATTR_KINDS = {ints = schema.integer(), reals = schema.real}
 
 --- The reverse. `dtype` and `shape`, of the result, and `name` pass through.
@@ -54,7 +53,7 @@ end
 --- Gives a class its fields and arithmetic. `apply(x, kind, inputs, args)` returns the state of
 --- the op's first output; x only says whose op it is.
 function operand.equip(class, apply)
-  table.insert(class.fields, {"dtype", operand.dtype, "Its element type."})
+  table.insert(class.fields, {"dtype", schema.any_dtype, "Its element type."})
   table.insert(class.fields, {"shape", schema.shape, "Its lengths on this rank."})
 
   local function emit(x, kind, inputs, attrs)
@@ -75,7 +74,7 @@ function operand.equip(class, apply)
     end}
 
   class.define{"cast", "Rounded to each of the types in turn.",
-    takes = {{"dtype", operand.dtype}, {"then_dtype", operand.dtype, optional = true}},
+    takes = {{"dtype", schema.any_dtype}, {"then_dtype", schema.any_dtype, optional = true}},
     returns = class,
     run = function(x, ...)
       for _, dtype in ipairs{...} do

@@ -64,7 +64,7 @@ local function define_leaf(role, meaning, options)
     run = function(...) return declare(role, ...) end}
 end
 
-local dtype_field = {"dtype", schema.dtype{"f32", "f16", "bf16", "f64", "i64"},
+local dtype_field = {"dtype", schema.dtype_that(function(dtype) return dtype.name ~= "u8" end),
   "Default: i64 for a source of integers, else the job's `dtype`."}
 
 define_leaf("input", "Split on axis 0 by `dp` and `accumulate`.", schema.record("InputOptions", {

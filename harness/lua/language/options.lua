@@ -47,11 +47,12 @@ define_optimizer("adamw", "Adam with decoupled weight decay.", record("AdamW", {
 }))
 
 local count = integer(1, (1 << 31) - 1)
+local half = schema.dtype_that(function(dtype) return dtype.half end)
 
 local amp = record("Amp", {
   {"level", schema.word{"O1", "O2"}, "O1 casts at each use; O2 also stores parameters in 16 bits.",
     default = "O1"},
-  {"dtype", schema.dtype{"f16", "bf16"}, "The 16-bit type.", default = "f16"},
+  {"dtype", half, "The 16-bit type.", default = "f16"},
   {"loss_scale", schema.either(positive, record("DynamicScale", {
     {"init", positive, "The first scale.", default = 65536},
     {"grow", positive, "Multiplies the scale after `grow_after` good steps in a row.", default = 2},

@@ -157,6 +157,15 @@ function schema.record(name, fields)
   return record
 end
 
+--- One of the element types for whose {name, floating, half} `wanted` holds.
+function schema.dtype_that(wanted)
+  local names = {}
+  for _, dtype in ipairs(native.dtypes()) do
+    if wanted(dtype) then names[#names + 1] = dtype.name end
+  end
+  return schema.dtype(names)
+end
+
 --- A kind that is described as `kind`, but leaves the checking to whoever takes the value.
 function schema.unchecked(kind)
   return schema.plain_table(kind.annotation, "a table")
@@ -177,7 +186,8 @@ schema.non_negative = schema.number("a number of at least 0",
 schema.name = schema.kind("string", "string", "a name: not empty, and with no NUL byte",
   function(name) return #name > 0 and not name:find("\0", 1, true) and name or nil end)
 schema.names = schema.list(schema.name, "a list of names")
-schema.float_dtype = schema.dtype{"f32", "f16", "bf16", "f64"}
+schema.any_dtype = schema.dtype_that(function() return true end)
+schema.float_dtype = schema.dtype_that(function(dtype) return dtype.floating end)
 schema.shape = schema.list(schema.integer(0),
   ("a list of at most %d lengths"):format(native.limits.axes), 0, native.limits.axes)
 

@@ -16,8 +16,19 @@ extern "C" {
 
 enum { LS_MAX_DIMS = 8, LS_MAX_RANKS = 8, LS_INT_ATTRS = 12, LS_REAL_ATTRS = 6 };
 
-/* LS_U8 holds masks: 0 or 1. */
-typedef enum { LS_F64, LS_F32, LS_F16, LS_BF16, LS_I64, LS_U8 } ls_dtype;
+/* The element types. A row gives the enumerator, the bytes in an element, its fraction bits (0 for
+ * an integer), whether it has infinities, its name in safetensors, its name in lockstep, and any
+ * other spellings. Rows are only ever added at the end. LS_U8 holds masks: 0 or 1. */
+#define LS_EACH_DTYPE(ROW)                                                                         \
+    ROW(LS_F64, 8, 52, true, "F64", "f64", "float64", "fp64", "double")                            \
+    ROW(LS_F32, 4, 23, true, "F32", "f32", "float32", "fp32", "float")                             \
+    ROW(LS_F16, 2, 10, true, "F16", "f16", "float16", "fp16", "half")                              \
+    ROW(LS_BF16, 2, 7, true, "BF16", "bf16", "bfloat16")                                           \
+    ROW(LS_I64, 8, 0, false, "I64", "i64", "int64", "long")                                        \
+    ROW(LS_U8, 1, 0, false, "BOOL", "u8", "uint8", "bool")
+
+#define LS_ENUMERATOR(enumerator, ...) enumerator,
+typedef enum { LS_EACH_DTYPE(LS_ENUMERATOR) } ls_dtype;
 
 typedef enum {
     LS_OK,
@@ -166,10 +177,10 @@ typedef struct {
  * `open`. The answer, and what it points to, must stay valid until the device is closed. */
 typedef const ls_extension *ls_extender(ls_device *device);
 
+#define LS_DTYPE_SIZE(enumerator, bytes, ...) bytes,
 static inline size_t ls_dtype_size(ls_dtype dtype) {
-    if (dtype == LS_F64 || dtype == LS_I64)
-        return 8;
-    return dtype == LS_F32 ? 4 : dtype == LS_U8 ? 1 : 2;
+    static const unsigned char sizes[] = {LS_EACH_DTYPE(LS_DTYPE_SIZE)};
+    return sizes[dtype];
 }
 
 /* The product of the lengths of axes [from, to). */
