@@ -1,24 +1,12 @@
 #include "harness/fault/changes.h"
 
 #include "harness/report/record.h"
-#include "reference/base/glob.h"
 #include "reference/base/limits.h"
 
-enum { FORWARD, GRADIENTS, CLIP, UPDATE, STAGES };
-
-static int stage_of(const char *name) {
-    static const struct {
-        const char *glob;
-        int stage;
-    } stages[] = {
-        {"loss", FORWARD},         {"out", FORWARD},         {"value/*", FORWARD},
-        {"relu/*", FORWARD},       {"grad/*", GRADIENTS},    {"local_grad/*", GRADIENTS},
-        {"raw_grad/*", GRADIENTS}, {"clipped_grad/*", CLIP},
-    };
-    for (int i = 0; i < LS_LENGTH(stages); i++)
-        if (ls_glob_matches(stages[i].glob, name))
-            return stages[i].stage;
-    return UPDATE;
+/* A fault may fetch under any name. */
+static ls_stage stage_of(const char *name) {
+    const ls_quantity *quantity = ls_quantity_of(name);
+    return quantity ? quantity->stage : LS_STAGE_UPDATE;
 }
 
 bool ls_note_changed_op(ls_changes *changes, const char *op) {
@@ -38,7 +26,7 @@ static bool has_equal(const ls_step *step, const ls_piece *piece) {
 }
 
 /* Notes the pieces of one stage that `other` lacks, or has with other bits. */
-static bool note_stage(ls_changes *changes, int number, int stage, const ls_step *step,
+static bool note_stage(ls_changes *changes, int number, ls_stage stage, const ls_step *step,
                        const ls_step *other, bool *found) {
     for (int i = 0; i < step->n_pieces; i++) {
         const ls_piece *piece = &step->pieces[i];
@@ -56,7 +44,7 @@ bool ls_note_changed_run(ls_changes *changes, const ls_trace *sound, const ls_tr
     bool found = false;
     for (int step = 0; step <= sound->n_steps && !found; step++) {
         const ls_step *a = &sound->steps[step], *b = &faulty->steps[step];
-        for (int stage = 0; stage < STAGES && !found; stage++)
+        for (ls_stage stage = 0; stage < LS_STAGES && !found; stage++)
             if (!note_stage(changes, step, stage, a, b, &found) ||
                 !note_stage(changes, step, stage, b, a, &found))
                 return false;

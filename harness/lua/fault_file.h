@@ -7,7 +7,7 @@
 #include "reference/passes/compile.h"
 
 /* The state that a fault keeps for itself goes by names that start with this. */
-#define LS_FAULT_STATE "state/(fault)/"
+#define LS_FAULT_STATE LS_TRACE_STATE "(fault)/"
 
 typedef struct ls_fault ls_fault;
 

@@ -123,6 +123,12 @@ static int covers(lua_State *lua) {
     return 1;
 }
 
+/* is_optional(name): whether a framework's trace may lack it. */
+static int is_optional(lua_State *lua) {
+    lua_pushboolean(lua, ls_quantity_is(luaL_checkstring(lua, 1), LS_IS_OPTIONAL));
+    return 1;
+}
+
 /* dtypes(): a list of {name, floating, half}. */
 static int dtypes(lua_State *lua) {
     lua_newtable(lua);
@@ -170,6 +176,6 @@ static int context(lua_State *lua) {
 const luaL_Reg ls_lua_system_functions[] = {
     {"where", where},         {"defined_at", defined_at},   {"entry", entry},
     {"read_file", read_file}, {"list_folder", list_folder}, {"write", write_text},
-    {"matches", matches},     {"covers", covers},           {"dtype", dtype}, {"dtypes", dtypes},
+    {"matches", matches},     {"covers", covers},           {"dtype", dtype}, {"dtypes", dtypes}, {"is_optional", is_optional},
     {"op_names", op_names},   {"context", context},         {NULL, NULL},
 };

@@ -1,6 +1,5 @@
 #include "reference/graph/program.h"
 
-#include "reference/base/glob.h"
 #include "reference/graph/op.h"
 
 #include <string.h>
@@ -80,15 +79,6 @@ ls_op *ls_program_find(const ls_program *program, const char *kind, const char *
         if (op->def == def && strcmp(op->args.name, name) == 0)
             return op;
     return NULL;
-}
-
-bool ls_is_state(const char *name) {
-    static const char *const globs[] = {"param/*", "weight/*", "state/*", "scaler/*",
-                                        "scale",   "updates",  "rng"};
-    for (int i = 0; i < LS_LENGTH(globs); i++)
-        if (ls_glob_matches(globs[i], name))
-            return true;
-    return false;
 }
 
 bool ls_op_is(const ls_op *op, const char *name) {

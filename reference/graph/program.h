@@ -4,6 +4,7 @@
 #ifndef LS_GRAPH_PROGRAM_H
 #define LS_GRAPH_PROGRAM_H
 
+#include "reference/graph/quantity.h"
 #include "reference/graph/tensor.h"
 
 #include <stdio.h>
@@ -85,8 +86,6 @@ void ls_program_insert(ls_program *program, ls_op *op, ls_op *before);
 void ls_program_remove(ls_program *program, ls_op *op);
 /* The first feed or fetch (`kind`) with this name, or NULL. */
 ls_op *ls_program_find(const ls_program *program, const char *kind, const char *name);
-/* Whether a fetch of this name is handed to the next step's feed of it. */
-bool ls_is_state(const char *name);
 bool ls_op_is(const ls_op *op, const char *name);
 /* The output types that the op's present inputs and arguments imply. */
 bool ls_infer_op(const ls_op *op, bool untyped, struct ls_outputs *outputs, ls_error *error);

@@ -17,7 +17,7 @@ static bool is_number(const ls_value *x) {
 }
 
 static bool is_param(const ls_value *x) {
-    return ls_op_is(x->producer, "feed") && ls_after_prefix(x->producer->args.name, "param/");
+    return ls_op_is(x->producer, "feed") && ls_after_prefix(x->producer->args.name, LS_TRACE_PARAM);
 }
 
 static bool is_wide_input(const ls_op *op, int input) {

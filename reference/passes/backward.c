@@ -79,7 +79,7 @@ static void visit_leaf(reverse_walk *walk, const ls_op *feed, ls_value *gradient
         gradient->partial = 1U << LS_MESH_MICRO | 1U << LS_MESH_DP;
     else if (ls_averages_gradients(job))
         gradient = ls_emit_times(builder, gradient, 1.0 / job->parallel.dp);
-    ls_emit_fetch_as(builder, leaf->role == LS_PARAM ? "local_grad" : "raw_grad", leaf->name,
+    ls_emit_fetch_as(builder, leaf->role == LS_PARAM ? LS_TRACE_LOCAL_GRAD : LS_TRACE_RAW_GRAD, leaf->name,
                      gradient);
 }
 
@@ -109,7 +109,7 @@ static void seed(reverse_walk *walk, const ls_op *fetch) {
     ls_emit_at_end(walk->compilation, LS_BACKWARD, loss->producer);
     ls_value *seed = job->amp.scaler.kind == LS_NO_SCALER
                          ? ls_emit_scalar(builder, loss->type.dtype, 1)
-                         : ls_emit_feed(builder, "scale", &(ls_type){LS_F32});
+                         : ls_emit_feed(builder, LS_TRACE_SCALE, &(ls_type){LS_F32});
     if (ls_averages_gradients(job))
         seed = ls_emit_times(builder, seed, job->parallel.dp);
     seed = ls_emit_cast(builder, seed, loss->type.dtype);
@@ -128,7 +128,7 @@ void ls_append_backward(ls_compilation *compilation) {
     const ls_op *last = program->last;
     if (!compilation->job->forward_only) {
         mark_needed(&walk);
-        seed(&walk, ls_program_find(program, "fetch", "loss"));
+        seed(&walk, ls_program_find(program, "fetch", LS_TRACE_LOSS));
     }
     for (const ls_op *op = last; op && ls_builder_ok(builder); op = op->previous)
         if (op->site.phase == LS_FORWARD)

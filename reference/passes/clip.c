@@ -57,7 +57,7 @@ static void clip_together(ls_compilation *compilation, ls_gradient *gradients, i
         const ls_args args = {.name = gradient->leaf->name};
         ls_value *rounded = ls_emit_cast(builder, factor, g->type.dtype);
         gradient->value = ls_placed_like(LS_EMIT(builder, "mul", &args, g, rounded), g);
-        ls_emit_fetch_as(builder, "clipped_grad", gradient->leaf->name, gradient->value);
+        ls_emit_fetch_as(builder, LS_TRACE_CLIPPED_GRAD, gradient->leaf->name, gradient->value);
     }
 }
 

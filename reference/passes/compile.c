@@ -1,6 +1,7 @@
 #include "reference/base/glob.h"
 #include "reference/base/limits.h"
 #include "reference/passes/pass.h"
+#include "reference/run/trace.h"
 
 #include <string.h>
 
@@ -100,14 +101,18 @@ static ls_program *state_program(const ls_program *step, const char *prefix, ls_
     ls_builder_start(&builder, program, error);
     const ls_op *previous = NULL;
     LS_EACH_OP(op, step) {
-        if (!ls_op_is(op, "fetch") || !ls_is_state(op->args.name))
+        if (!ls_op_is(op, "fetch"))
+            continue;
+        if (!ls_quantity_of(op->args.name))
+            ls_builder_fail(&builder, LS_INVALID, "a trace has no quantity '%s'", op->args.name);
+        if (!ls_is_state(op->args.name))
             continue;
         builder.site = op->site;
         builder.site.phase = LS_UPDATE;
         ls_value *state = op->inputs[0];
         /* Without a master, the weight that was just fetched is this very parameter. */
         const bool is_weight =
-            previous && previous->inputs[0] == state && ls_after_prefix(op->args.name, "param/");
+            previous && previous->inputs[0] == state && ls_after_prefix(op->args.name, LS_TRACE_PARAM);
         if (is_weight && ls_builder_ok(&builder)) {
             ls_op *feed = program->last->previous;
             feed->args.name = ls_builder_text(&builder, "%s%s", prefix, op->args.name);
@@ -135,7 +140,7 @@ bool ls_compile(const ls_job *job, const ls_compile_options *options, ls_plan *p
     for (int rank = 0; rank < ls_job_ranks(job); rank++) {
         ls_compilation compilation = compilation_for(job, rank / plan->tp, rank % plan->tp);
         compilation.policy = given.policy ? given.policy : &paddle_policy;
-        compilation.masks = given.masks;
+        compilation.recorded = given.masks ? &given.masks->firsts : given.recorded;
         const ls_program *step = plan->programs[rank] =
             compile_rank(&compilation, n_passes, arena, error);
         if (!step)

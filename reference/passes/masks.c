@@ -3,7 +3,6 @@
  * are made to follow them. */
 #include "reference/number/round.h"
 #include "reference/passes/pass.h"
-#include "reference/run/trace.h"
 
 /* Turns `op` into masked(x, the recorded mask). */
 static void follow_mask(ls_builder *builder, ls_op *op, const char *name, double factor) {
@@ -21,14 +20,18 @@ static void follow_mask(ls_builder *builder, ls_op *op, const char *name, double
     op->n_outputs = 1;
 }
 
+static bool is_recorded(const ls_compilation *compilation, const char *name) {
+    return compilation->recorded && ls_index_find(compilation->recorded, name) >= 0;
+}
+
 static void visit_relu(ls_compilation *compilation, ls_op *op) {
     ls_builder *builder = &compilation->builder;
-    const char *name = ls_builder_text(builder, "relu/%d", op->site.node);
-    if (!compilation->masks && !compilation->job->forward_only) {
+    const char *name = ls_builder_text(builder, LS_TRACE_RELU "%d", op->site.node);
+    if (!compilation->recorded && !compilation->job->forward_only) {
         builder->before = op->next;
         ls_emit_fetch(builder, name, op->outputs[0]);
-    } else if (compilation->masks && ls_step_find(compilation->masks, name)) {
-        ls_emit_fetch(builder, ls_builder_text(builder, "relu_input/%d", op->site.node),
+    } else if (is_recorded(compilation, name)) {
+        ls_emit_fetch(builder, ls_builder_text(builder, LS_TRACE_RELU_INPUT "%d", op->site.node),
                       op->inputs[0]);
         follow_mask(builder, op, name, 1);
     }
@@ -37,8 +40,8 @@ static void visit_relu(ls_compilation *compilation, ls_op *op) {
 static void visit_dropout(ls_compilation *compilation, ls_op *op, ls_value **replacements) {
     ls_builder *builder = &compilation->builder;
     op->args.attrs.ints[0] = (int64_t)compilation->job->seed;
-    const char *name = ls_builder_text(builder, "dropout/%d", op->site.node);
-    if (!compilation->masks || !ls_step_find(compilation->masks, name))
+    const char *name = ls_builder_text(builder, LS_TRACE_DROPOUT "%d", op->site.node);
+    if (!is_recorded(compilation, name))
         return;
     const double p = op->args.attrs.reals[0], factor = p < 1 ? 1 / (1 - p) : 0;
     const bool rounded = compilation->policy->rounds_dropout_factor;

@@ -39,7 +39,7 @@ static const ls_op *update(const update_context *stepper, const ls_leaf *leaf, l
     ls_value **state = inputs + FIRST_STATE;
     int n_slots = 0;
     for (; slots[n_slots].name; n_slots++) {
-        const char *name = ls_builder_text(builder, "state/%s/%s", leaf->name, slots[n_slots].name);
+        const char *name = ls_builder_text(builder, LS_TRACE_STATE "%s/%s", leaf->name, slots[n_slots].name);
         state[n_slots] = slots[n_slots].scalar ? ls_emit_feed(builder, name, &(ls_type){dtype})
                                                : feed_like(builder, name, weight, dtype);
     }
@@ -77,7 +77,7 @@ static void step_param(const update_context *stepper, const ls_leaf *leaf,
     ls_value owned = *param;
     if (zero)
         ls_narrow(&owned, 0, &rows);
-    const char *weight_name = ls_builder_text(builder, "weight/%s", leaf->name);
+    const char *weight_name = ls_builder_text(builder, LS_TRACE_WEIGHT "%s", leaf->name);
     ls_value *master = job->amp.master_weights && ls_is_half(stored)
                            ? feed_like(builder, weight_name, &owned, LS_F32)
                            : NULL;
@@ -112,11 +112,11 @@ static void start_update(update_context *stepper) {
     stepper->skip =
         compilation->overflowed ? compilation->overflowed : ls_emit_scalar(builder, LS_F32, 0);
     ls_value *inputs[3] = {ls_emit_feed(builder, "rates", &rates), NULL, stepper->skip};
-    inputs[1] = ls_emit_feed(builder, "updates", &(ls_type){LS_I64});
+    inputs[1] = ls_emit_feed(builder, LS_TRACE_UPDATES, &(ls_type){LS_I64});
     const ls_op *schedule = ls_emit_op(builder, "schedule", inputs, LS_LENGTH(inputs), NULL);
     stepper->rate = schedule->outputs[0];
-    ls_emit_fetch(builder, "lr", stepper->rate);
-    ls_emit_fetch(builder, "updates", schedule->outputs[1]);
+    ls_emit_fetch(builder, LS_TRACE_LR, stepper->rate);
+    ls_emit_fetch(builder, LS_TRACE_UPDATES, schedule->outputs[1]);
 }
 
 void ls_append_optimizer(ls_compilation *compilation) {

@@ -14,7 +14,7 @@ void ls_emit_at_end(ls_compilation *compilation, ls_phase phase, const ls_op *mo
 }
 
 void ls_emit_fetch_as(ls_builder *builder, const char *prefix, const char *name, ls_value *x) {
-    ls_emit_fetch(builder, ls_builder_text(builder, "%s/%s", prefix, name), x);
+    ls_emit_fetch(builder, ls_builder_text(builder, "%s%s", prefix, name), x);
 }
 
 ls_op *ls_emit_copy(ls_builder *builder, const ls_op *op, ls_value *const *inputs) {

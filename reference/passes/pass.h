@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     const ls_job *job;
     const ls_policy *policy;
-    const ls_step *masks;
+    const ls_index *recorded;
     int size[LS_MESH_AXES], index[LS_MESH_AXES];
     ls_builder builder;
 
@@ -45,7 +45,7 @@ void ls_split_program(ls_compilation *compilation, ls_mesh_axis axis);
 void ls_emit_before(ls_builder *builder, ls_op *op);
 /* New ops go at the end, in `phase`, with the scope and source of `model` or else of the job. */
 void ls_emit_at_end(ls_compilation *compilation, ls_phase phase, const ls_op *model);
-/* Fetches x as PREFIX/NAME. */
+/* Fetches x as PREFIX + NAME. */
 void ls_emit_fetch_as(ls_builder *builder, const char *prefix, const char *name, ls_value *x);
 /* Emits `op` again on other inputs. The outputs are placed as the original's are. */
 ls_op *ls_emit_copy(ls_builder *builder, const ls_op *op, ls_value *const *inputs);

@@ -72,7 +72,7 @@ void ls_insert_recomputation(ls_compilation *compilation) {
     ls_program *program = builder->program;
     if (recompute->n_regions == 0)
         return;
-    ls_op *final_offset = ls_program_find(program, "fetch", "rng");
+    ls_op *final_offset = ls_program_find(program, "fetch", LS_TRACE_RNG);
     replay_state replayer = {compilation, program->n_values,
                              ls_builder_alloc(builder, program->n_values, sizeof(int)),
                              ls_builder_alloc(builder, program->n_values, sizeof(ls_value *)),
@@ -96,6 +96,6 @@ void ls_insert_recomputation(ls_compilation *compilation) {
     if (final_offset && final_offset->inputs[0] != replayer.offset) {
         ls_program_remove(program, final_offset);
         ls_emit_at_end(compilation, LS_BACKWARD, final_offset);
-        ls_emit_fetch(builder, "rng", replayer.offset);
+        ls_emit_fetch(builder, LS_TRACE_RNG, replayer.offset);
     }
 }

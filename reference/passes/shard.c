@@ -82,7 +82,7 @@ static void split_feed(ls_splitter *splitter, ls_op *op) {
 static void split_fetch(ls_splitter *splitter, visit *at) {
     if (splitter->mesh == LS_MESH_TP)
         at->inputs[0] = ls_make_complete(splitter, at->inputs[0]);
-    else if (strcmp(at->op->args.name, "loss") == 0)
+    else if (strcmp(at->op->args.name, LS_TRACE_LOSS) == 0)
         at->inputs[0] = ls_make_partial(splitter, at->inputs[0]);
 }
 

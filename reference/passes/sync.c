@@ -37,8 +37,8 @@ static void collect_gradients(ls_compilation *compilation) {
         position++;
         if (!ls_op_is(op, "fetch"))
             continue;
-        const char *name = ls_after_prefix(op->args.name, "local_grad/");
-        name = name ? name : ls_after_prefix(op->args.name, "raw_grad/");
+        const char *name = ls_after_prefix(op->args.name, LS_TRACE_LOCAL_GRAD);
+        name = name ? name : ls_after_prefix(op->args.name, LS_TRACE_RAW_GRAD);
         if (name)
             compilation->gradients[compilation->n_gradients++] =
                 (ls_gradient){ls_find_leaf(job, name), op->inputs[0], op, position};
@@ -191,7 +191,7 @@ void ls_sync_gradients(ls_compilation *compilation) {
         if (!averaged && compilation->size[LS_MESH_DP] > 1)
             sum_by_placement(compilation, gradient);
         ls_emit_at_end(compilation, LS_BACKWARD, gradient->fetch);
-        ls_emit_fetch_as(builder, "raw_grad", gradient->leaf->name, gradient->value);
+        ls_emit_fetch_as(builder, LS_TRACE_RAW_GRAD, gradient->leaf->name, gradient->value);
     }
     if (compilation->job->parallel.has_reduce_dtype)
         apply_reduce_dtype(compilation);

@@ -6,20 +6,20 @@ static void update_scale(ls_compilation *compilation, ls_value *scale) {
     ls_builder *builder = &compilation->builder;
     const ls_scaler *scaler = &compilation->job->amp.scaler;
     if (scaler->kind == LS_STATIC_SCALE) {
-        ls_emit_fetch(builder, "scale", scale);
+        ls_emit_fetch(builder, LS_TRACE_SCALE, scale);
         return;
     }
     const ls_type counter = {LS_I64};
-    ls_value *good = ls_emit_feed(builder, "scaler/good", &counter);
-    ls_value *bad = ls_emit_feed(builder, "scaler/bad", &counter);
+    ls_value *good = ls_emit_feed(builder, LS_TRACE_GOOD_STEPS, &counter);
+    ls_value *bad = ls_emit_feed(builder, LS_TRACE_BAD_STEPS, &counter);
     const ls_args args = {.attrs = {.ints = {scaler->grow_after, scaler->shrink_after},
                                     .reals = {scaler->grow, scaler->shrink,
                                               !compilation->policy->scale_has_no_floor}}};
     ls_value *inputs[] = {scale, good, bad, compilation->overflowed};
     const ls_op *op = ls_emit_op(builder, "update_scale", inputs, LS_LENGTH(inputs), &args);
-    ls_emit_fetch(builder, "scale", op->outputs[0]);
-    ls_emit_fetch(builder, "scaler/good", op->outputs[1]);
-    ls_emit_fetch(builder, "scaler/bad", op->outputs[2]);
+    ls_emit_fetch(builder, LS_TRACE_SCALE, op->outputs[0]);
+    ls_emit_fetch(builder, LS_TRACE_GOOD_STEPS, op->outputs[1]);
+    ls_emit_fetch(builder, LS_TRACE_BAD_STEPS, op->outputs[2]);
 }
 
 void ls_unscale_gradients(ls_compilation *compilation) {
@@ -27,7 +27,7 @@ void ls_unscale_gradients(ls_compilation *compilation) {
     const ls_job *job = compilation->job;
     const bool scaled = job->amp.scaler.kind != LS_NO_SCALER && !job->forward_only;
     ls_emit_at_end(compilation, LS_UPDATE, NULL);
-    ls_value *scale = scaled ? ls_emit_feed(builder, "scale", &(ls_type){LS_F32}) : NULL;
+    ls_value *scale = scaled ? ls_emit_feed(builder, LS_TRACE_SCALE, &(ls_type){LS_F32}) : NULL;
     ls_value *found = scaled ? ls_emit_scalar(builder, LS_F32, 0) : NULL;
 
     unsigned split = 0;
@@ -44,12 +44,12 @@ void ls_unscale_gradients(ls_compilation *compilation) {
                 split |= gradient->value->split;
             }
         }
-        ls_emit_fetch_as(builder, "grad", gradient->leaf->name, gradient->value);
+        ls_emit_fetch_as(builder, LS_TRACE_GRAD, gradient->leaf->name, gradient->value);
     }
     if (!scaled)
         return;
     ls_emit_at_end(compilation, LS_UPDATE, NULL);
     compilation->overflowed = ls_emit_all_reduce(compilation, found, split);
-    ls_emit_fetch(builder, "skipped", compilation->overflowed);
+    ls_emit_fetch(builder, LS_TRACE_SKIPPED, compilation->overflowed);
     update_scale(compilation, scale);
 }
