@@ -9,7 +9,7 @@
 static const ls_member site_members[] = {
     LS_MEMBER(ls_site, scope, TEXT),
     LS_MEMBER(ls_site, source, TEXT),
-    LS_MEMBER(ls_site, phase, CHOICE, ls_phase_choices),
+    LS_MEMBER(ls_site, phase, CHOICE, ls_phase_names),
     LS_MEMBER(ls_site, node, INT),
     LS_MEMBER(ls_site, custom, INT),
     {NULL},
@@ -28,10 +28,9 @@ static json_t *value_json(const ls_value *value) {
     json_t *json = ls_type_json(&value->type);
     if (value->partial) {
         json_t *axes = json_array();
-        if (value->partial & 1U << LS_MESH_MICRO)
-            axes = ls_json_plus(axes, json_string("micro"));
-        if (value->partial & 1U << LS_MESH_DP)
-            axes = ls_json_plus(axes, json_string("dp"));
+        for (ls_mesh_axis axis = 0; axis < LS_MESH_AXES; axis++)
+            if (value->partial >> axis & 1)
+                axes = ls_json_plus(axes, json_string(ls_axes[axis].name));
         json = ls_json_with(json, "summand_over", axes);
     }
     const ls_type global = ls_global_type(&value->type, &value->region);

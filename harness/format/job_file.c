@@ -22,18 +22,14 @@ static const ls_member source_members[] = {
 };
 
 static const ls_member leaf_members[] = {
-    LS_MEMBER(ls_leaf, name, TEXT),
-    LS_MEMBER(ls_leaf, role, CHOICE, CHOICES("input", "param", "constant")),
-    LS_MEMBER(ls_leaf, type, TYPE),
-    LS_MEMBER(ls_leaf, source, RECORD, NULL, source_members),
-    LS_MEMBER(ls_leaf, fixed, BOOL),
-    LS_MEMBER(ls_leaf, grad, BOOL),
-    LS_MEMBER(ls_leaf, tp_axis, INT),
-    {NULL},
+    LS_MEMBER(ls_leaf, name, TEXT),   LS_MEMBER(ls_leaf, role, CHOICE, ls_role_names),
+    LS_MEMBER(ls_leaf, type, TYPE),   LS_MEMBER(ls_leaf, source, RECORD, NULL, source_members),
+    LS_MEMBER(ls_leaf, fixed, BOOL),  LS_MEMBER(ls_leaf, grad, BOOL),
+    LS_MEMBER(ls_leaf, tp_axis, INT), {NULL},
 };
 
 static const ls_member optimizer_members[] = {
-    LS_MEMBER(ls_optimizer, kind, CHOICE, CHOICES("none", "sgd", "momentum", "adam", "adamw")),
+    LS_MEMBER(ls_optimizer, kind, CHOICE, ls_optimizer_names),
     LS_MEMBER(ls_optimizer, momentum, DOUBLE),
     LS_MEMBER(ls_optimizer, beta1, DOUBLE),
     LS_MEMBER(ls_optimizer, beta2, DOUBLE),
@@ -77,10 +73,11 @@ static const ls_member recompute_members[] = {
     {NULL},
 };
 
+#define AXIS_SIZE(axis, option, ...) LS_MEMBER(ls_parallel, option, INT),
+
 static const ls_member parallel_members[] = {
-    LS_MEMBER(ls_parallel, dp, INT),
-    LS_MEMBER(ls_parallel, tp, INT),
-    LS_MEMBER(ls_parallel, sync, CHOICE, ls_sync_choices),
+    LS_MESH_ROWS(AXIS_SIZE) /* dp, tp */
+    LS_MEMBER(ls_parallel, sync, CHOICE, ls_sync_names),
     LS_MEMBER(ls_parallel, has_reduce_dtype, BOOL),
     LS_MEMBER(ls_parallel, reduce_dtype, CHOICE, ls_dtype_names),
     LS_MEMBER(ls_parallel, bucket_bytes, INT64),

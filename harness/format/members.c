@@ -3,9 +3,6 @@
 #include <limits.h>
 #include <string.h>
 
-const char *const ls_phase_choices[] = {"forward", "recompute", "backward", "update", NULL};
-const char *const ls_sync_choices[] = {"placement", "buckets", "manual", NULL};
-
 _Static_assert(sizeof(ls_dtype) == sizeof(int), "choices are read and written as ints");
 
 json_t *ls_names_json(const ls_names *names) {

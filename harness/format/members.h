@@ -29,9 +29,6 @@ typedef struct ls_member {
 #define LS_MEMBER(record, name, member_kind, ...)                                                  \
     { #name, LS_MEMBER_##member_kind, offsetof(record, name), __VA_ARGS__ }
 
-/* In the order of their enums. */
-extern const char *const ls_phase_choices[], *const ls_sync_choices[];
-
 /* These return NULL only when memory is exhausted. */
 json_t *ls_record_json(const ls_member *members, const void *record);
 json_t *ls_names_json(const ls_names *names);

@@ -27,7 +27,7 @@ typedef struct {
 /* Other integers are read as i64. */
 static const file_type file_types[] = {
     {"I32", LS_I64, 4}, {"I16", LS_I64, 2}, {"I8", LS_I64, 1}, {"U64", LS_I64, 8},
-    {"U32", LS_I64, 4}, {"U16", LS_I64, 2}, {"U8", LS_I64, 1}, LS_EACH_DTYPE(OWN_TYPE)};
+    {"U32", LS_I64, 4}, {"U16", LS_I64, 2}, {"U8", LS_I64, 1}, LS_DTYPE_ROWS(OWN_TYPE)};
 
 bool ls_archive_add(ls_archive *archive, const char *name, const ls_tensor *tensor, ls_arena *arena,
                     ls_error *error) {

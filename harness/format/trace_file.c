@@ -12,7 +12,7 @@ static const ls_member census_members[] = {
     LS_MEMBER(ls_counted_op, op, TEXT),
     LS_MEMBER(ls_counted_op, scope, TEXT),
     LS_MEMBER(ls_counted_op, dtype, CHOICE, ls_dtype_names),
-    LS_MEMBER(ls_counted_op, phase, CHOICE, ls_phase_choices),
+    LS_MEMBER(ls_counted_op, phase, CHOICE, ls_phase_names),
     LS_MEMBER(ls_counted_op, multi_precision, BOOL),
     LS_MEMBER(ls_counted_op, half, BOOL),
     LS_MEMBER(ls_counted_op, mesh_axis, INT),

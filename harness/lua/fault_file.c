@@ -88,10 +88,10 @@ static int rewrite_in_lua(lua_State *lua) {
     lua_newtable(lua);
     ls_set_pointer(lua, "edit", &task->edit);
     ls_set_integer(lua, "rank", task->rank);
-    ls_set_integer(lua, "dp", job->parallel.dp);
-    ls_set_integer(lua, "tp", job->parallel.tp);
+    for (ls_mesh_axis axis = LS_FIRST_RANK_AXIS; axis < LS_MESH_AXES; axis++)
+        ls_set_integer(lua, ls_axes[axis].name, ls_axis_size(job, axis));
     ls_set_integer(lua, "micro_batches", job->accumulate.count);
-    ls_set_text(lua, "sync", ls_sync_choices[job->parallel.sync]);
+    ls_set_text(lua, "sync", ls_sync_names[job->parallel.sync]);
     ls_set_integer(lua, "zero", job->parallel.zero);
     ls_set_boolean(lua, "sequence", job->parallel.sequence);
     if (job->amp.level != LS_NO_AMP)
@@ -101,11 +101,11 @@ static int rewrite_in_lua(lua_State *lua) {
 }
 
 /* The verifier cannot know the mesh, and a device sizes its writes by the real group. */
-static bool check_groups(const ls_program *program, const ls_parallel *mesh, ls_error *error) {
+static bool check_groups(const ls_program *program, const ls_job *job, ls_error *error) {
     LS_EACH_OP(op, program) {
         const int64_t *ints = op->args.attrs.ints, axis = ints[LS_COLLECTIVE_AXIS];
-        const int size = axis == LS_MESH_DP ? mesh->dp : axis == LS_MESH_TP ? mesh->tp : 0;
-        if (op->def->flags & LS_OP_COLLECTIVE && ints[LS_COLLECTIVE_SIZE] != size)
+        if (op->def->flags & LS_OP_COLLECTIVE &&
+            (axis == LS_MESH_MICRO || ints[LS_COLLECTIVE_SIZE] != ls_axis_size(job, axis)))
             return ls_fail(error, LS_INVALID, "%s needs the axis and size of the job's dp or tp",
                            op->def->name);
     }
@@ -121,7 +121,7 @@ static bool rewrite_program(ls_fault *fault, rewriting task, ls_program *program
         return false;
     *edited |= task.edit.edited;
     return !task.edit.edited ||
-           (ls_verify(program, error) && check_groups(program, &task.job->parallel, error)) ||
+           (ls_verify(program, error) && check_groups(program, task.job, error)) ||
            ls_fail_within(error, "%s:1: the verifier refuses the program that `%s` left",
                           fault->path, task.function);
 }

@@ -42,14 +42,17 @@ static int describe_op(lua_State *lua) {
     return 1;
 }
 
-/* describe_value(value): {dtype, shape, producer, split_dp, split_tp}. */
+/* describe_value(value): {dtype, shape, producer}, and split_AXIS for each axis of ranks. */
 static int describe_value(lua_State *lua) {
     const ls_value *value = lua_touserdata(lua, 1);
     lua_newtable(lua);
     ls_set_type(lua, &value->type);
     ls_set_pointer(lua, "producer", value->producer);
-    ls_set_boolean(lua, "split_dp", value->split & 1U << LS_MESH_DP);
-    ls_set_boolean(lua, "split_tp", value->split & 1U << LS_MESH_TP);
+    for (ls_mesh_axis axis = LS_FIRST_RANK_AXIS; axis < LS_MESH_AXES; axis++) {
+        lua_pushfstring(lua, "split_%s", ls_axes[axis].name);
+        lua_pushboolean(lua, (int)(value->split >> axis & 1));
+        lua_settable(lua, -3);
+    }
     return 1;
 }
 

@@ -119,9 +119,9 @@ static void read_recompute(lua_State *lua, ls_job *job, ls_arena *arena) {
 static void read_parallel(lua_State *lua, ls_job *job, ls_arena *arena) {
     (void)arena;
     ls_parallel *parallel = &job->parallel;
-    parallel->dp = (int)ls_get_integer(lua, "dp");
-    parallel->tp = (int)ls_get_integer(lua, "tp");
-    parallel->sync = (ls_sync)ls_get_choice(lua, "sync", ls_sync_choices);
+#define READ_SIZE(axis, option, ...) parallel->option = (int)ls_get_integer(lua, #option);
+    LS_MESH_ROWS(READ_SIZE)
+    parallel->sync = (ls_sync)ls_get_choice(lua, "sync", ls_sync_names);
     parallel->has_reduce_dtype = ls_get_dtype(lua, "reduce_dtype", &parallel->reduce_dtype);
     parallel->bucket_bytes = ls_get_integer(lua, "bucket_bytes");
     parallel->uneven = ls_get_boolean(lua, "uneven");

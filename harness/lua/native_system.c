@@ -129,6 +129,18 @@ static int is_optional(lua_State *lua) {
     return 1;
 }
 
+/* axes(): a list of {name, kind}, one for each axis of ranks, by its number. */
+static int axes(lua_State *lua) {
+    lua_newtable(lua);
+    for (ls_mesh_axis axis = LS_FIRST_RANK_AXIS; axis < LS_MESH_AXES; axis++) {
+        lua_newtable(lua);
+        ls_set_text(lua, "name", ls_axes[axis].name);
+        ls_set_text(lua, "kind", ls_axes[axis].kind);
+        lua_rawseti(lua, -2, axis);
+    }
+    return 1;
+}
+
 /* dtypes(): a list of {name, floating, half}. */
 static int dtypes(lua_State *lua) {
     lua_newtable(lua);
@@ -174,8 +186,19 @@ static int context(lua_State *lua) {
 }
 
 const luaL_Reg ls_lua_system_functions[] = {
-    {"where", where},         {"defined_at", defined_at},   {"entry", entry},
-    {"read_file", read_file}, {"list_folder", list_folder}, {"write", write_text},
-    {"matches", matches},     {"covers", covers},           {"dtype", dtype}, {"dtypes", dtypes}, {"is_optional", is_optional},
-    {"op_names", op_names},   {"context", context},         {NULL, NULL},
+    {"where", where},
+    {"defined_at", defined_at},
+    {"entry", entry},
+    {"read_file", read_file},
+    {"list_folder", list_folder},
+    {"write", write_text},
+    {"matches", matches},
+    {"covers", covers},
+    {"dtype", dtype},
+    {"dtypes", dtypes},
+    {"axes", axes},
+    {"is_optional", is_optional},
+    {"op_names", op_names},
+    {"context", context},
+    {NULL, NULL},
 };

@@ -6,27 +6,19 @@
 
 #include <string.h>
 
+#define ONE_RANK(axis, option, ...) .option = 1,
+
 ls_job ls_default_job(void) {
     return (ls_job){.source = "",
                     .steps = 1,
                     .recompute.preserve_rng = true,
-                    .parallel = {.dp = 1, .tp = 1},
+                    .parallel = {LS_MESH_ROWS(ONE_RANK)},
                     .accumulate.count = 1};
 }
 
-int ls_job_ranks(const ls_job *job) {
-    return job->parallel.dp * job->parallel.tp;
-}
-
-const char *ls_role_name(ls_role role) {
-    static const char *const names[] = {"input", "param", "constant"};
-    return names[role];
-}
-
-const char *ls_optimizer_op(ls_optimizer_kind kind) {
-    static const char *const names[] = {"none", "sgd", "momentum", "adam", "adamw"};
-    return names[kind];
-}
+const char *const ls_role_names[] = {"input", "param", "constant", NULL};
+const char *const ls_optimizer_names[] = {"none", "sgd", "momentum", "adam", "adamw", NULL};
+const char *const ls_sync_names[] = {"placement", "buckets", "manual", NULL};
 
 const ls_state_slot *ls_optimizer_state(ls_optimizer_kind kind) {
     static const ls_state_slot none[] = {{NULL}}, momentum[] = {{"velocity"}, {NULL}};

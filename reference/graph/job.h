@@ -80,8 +80,10 @@ typedef struct {
 
 typedef enum { LS_SYNC_PLACEMENT, LS_SYNC_BUCKETS, LS_SYNC_MANUAL } ls_sync;
 
+#define LS_AXIS_SIZE(axis, option, ...) int option;
+
 typedef struct {
-    int dp, tp;
+    LS_MESH_ROWS(LS_AXIS_SIZE) /* dp, tp */
     ls_sync sync;
     bool has_reduce_dtype;
     ls_dtype reduce_dtype; /* of every sum of gradients across ranks */
@@ -103,7 +105,7 @@ typedef struct {
     const char *param;
 } ls_overflow;
 
-typedef struct {
+struct ls_job {
     /* Fetches `loss`, or `out` when the job is forward only, and value/NAME. With dropout it feeds
      * and fetches `rng`, an i64 scalar that each dropout takes and hands on. */
     const ls_program *graph;
@@ -124,15 +126,19 @@ typedef struct {
     const ls_overflow *overflows;
     int n_overflows;
     int restart_after; /* save all state after this step, forget it, and load it again; 0 never */
-} ls_job;
+};
 
 /* One step, one rank, and no option set. */
 ls_job ls_default_job(void);
 /* Refuses, as LS_INVALID, options that are out of range or do not fit each other or the graph. */
 bool ls_check_job(const ls_job *job, ls_error *error);
-int ls_job_ranks(const ls_job *job);
-const char *ls_role_name(ls_role role);              /* input, param, constant */
-const char *ls_optimizer_op(ls_optimizer_kind kind); /* sgd, momentum, adam, adamw */
+
+/* In the order of their enums, then NULL. An optimizer's name is also that of its op. */
+extern const char *const ls_role_names[], *const ls_optimizer_names[], *const ls_sync_names[];
+
+static inline const char *ls_role_name(ls_role role) {
+    return ls_role_names[role];
+}
 
 /* What an optimizer keeps for each parameter, as state/PARAM/NAME, in the order of its op's
  * inputs. The list ends with a NULL name. */

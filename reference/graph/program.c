@@ -100,7 +100,4 @@ bool ls_infer_op(const ls_op *op, bool untyped, ls_outputs *outputs, ls_error *e
     return ok;
 }
 
-const char *ls_phase_name(ls_phase phase) {
-    static const char *const names[] = {"forward", "recompute", "backward", "update"};
-    return names[phase];
-}
+const char *const ls_phase_names[] = {"forward", "recompute", "backward", "update", NULL};

@@ -4,6 +4,7 @@
 #ifndef LS_GRAPH_PROGRAM_H
 #define LS_GRAPH_PROGRAM_H
 
+#include "reference/graph/mesh.h"
 #include "reference/graph/quantity.h"
 #include "reference/graph/tensor.h"
 
@@ -12,9 +13,11 @@
 enum { LS_MAX_OUTPUTS = 6 };
 
 typedef enum { LS_FORWARD, LS_RECOMPUTE, LS_BACKWARD, LS_UPDATE } ls_phase;
+extern const char *const ls_phase_names[]; /* in that order, then NULL */
 
-/* The ways in which a job is split. A rank's number is its dp index * tp + its tp index. */
-typedef enum { LS_MESH_MICRO, LS_MESH_DP, LS_MESH_TP, LS_MESH_AXES } ls_mesh_axis;
+static inline const char *ls_phase_name(ls_phase phase) {
+    return ls_phase_names[phase];
+}
 
 /* Where an op came from. Ops that a pass makes inherit the site of the op that they serve. */
 typedef struct {
@@ -129,6 +132,5 @@ ls_value *ls_emit_pad(ls_builder *builder, ls_value *x, int axis, int64_t from, 
 /* Each input is written before it is read, and each op's outputs are what its inputs imply. */
 bool ls_verify(const ls_program *program, ls_error *error);
 void ls_print_program(FILE *out, const ls_program *program);
-const char *ls_phase_name(ls_phase phase);
 
 #endif

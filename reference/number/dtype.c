@@ -9,8 +9,8 @@
     {fraction_bits, has_infinity, in_safetensors, {__VA_ARGS__}},
 #define NAME(dtype, bytes, fraction_bits, has_infinity, in_safetensors, name, ...) name,
 
-const ls_dtype_traits ls_dtypes[] = {LS_EACH_DTYPE(TRAITS)};
-const char *const ls_dtype_names[] = {LS_EACH_DTYPE(NAME) NULL};
+const ls_dtype_traits ls_dtypes[] = {LS_DTYPE_ROWS(TRAITS)};
+const char *const ls_dtype_names[] = {LS_DTYPE_ROWS(NAME) NULL};
 
 const char *ls_dtype_name(ls_dtype dtype) {
     return (unsigned)dtype < LS_DTYPES ? ls_dtype_names[dtype] : "?";

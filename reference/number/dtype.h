@@ -1,11 +1,11 @@
-/* Facts about the element types. All come from the table LS_EACH_DTYPE, in device.h. */
+/* Facts about the element types. All come from the table LS_DTYPE_ROWS, in device.h. */
 #ifndef LS_NUMBER_DTYPE_H
 #define LS_NUMBER_DTYPE_H
 
 #include <lockstep/device.h>
 
 #define LS_COUNT_ROW(...) +1
-enum { LS_DTYPES = 0 LS_EACH_DTYPE(LS_COUNT_ROW) };
+enum { LS_DTYPES = 0 LS_DTYPE_ROWS(LS_COUNT_ROW) };
 
 typedef struct {
     int fraction_bits; /* 0 for an integer */

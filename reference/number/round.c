@@ -11,7 +11,7 @@
     _Static_assert(dtype == LS_F64 || dtype == LS_F32 || dtype == LS_I64 || dtype == LS_U8 ||      \
                        (fraction_bits > 0 && bytes <= 2),                                          \
                    "round.c cannot round, encode or decode " #dtype);
-LS_EACH_DTYPE(IS_HANDLED)
+LS_DTYPE_ROWS(IS_HANDLED)
 
 /* Saturates, and takes NaN to 0, where a plain conversion would be undefined. */
 static double round_to_integer(ls_dtype dtype, double x) {
@@ -59,7 +59,8 @@ LS_INLINE float narrow_value(ls_format format, int width, uint32_t code) {
     const uint32_t is_special = -(uint32_t)(size >= beyond_code(format, sign));
     const uint32_t is_small = -(uint32_t)(size < 1 << fraction_bits);
     const uint32_t rebias = (uint32_t)(126 + format.min_exponent) << 23;
-    const uint32_t normal = (((uint32_t)size << (23 - fraction_bits)) + rebias) | (is_special & 0x7f800000U);
+    const uint32_t normal =
+        (((uint32_t)size << (23 - fraction_bits)) + rebias) | (is_special & 0x7f800000U);
     const float smallest = (float)ls_from_bits(ls_power_bits(format.min_exponent - fraction_bits));
     const uint32_t small = float_bits((float)size * smallest);
     return float_from_bits((small & is_small) | (normal & ~is_small) | code >> (width - 1) << 31);

@@ -8,7 +8,7 @@
 
 typedef struct {
     int uses;
-    bool normalises;              /* is the gain or bias of a norm */
+    bool normalises;            /* is the gain or bias of a norm */
     ls_value *casts[LS_DTYPES]; /* made once, for all who need them */
 } value_facts;
 

@@ -76,11 +76,11 @@ static void visit_leaf(reverse_walk *walk, const ls_op *feed, ls_value *gradient
         gradient = ls_emit_cast(builder, gradient, LS_F32);
 
     if (leaf->role == LS_PARAM)
-        gradient->partial = 1U << LS_MESH_MICRO | 1U << LS_MESH_DP;
+        gradient->partial = LS_BATCH_AXES;
     else if (ls_averages_gradients(job))
         gradient = ls_emit_times(builder, gradient, 1.0 / job->parallel.dp);
-    ls_emit_fetch_as(builder, leaf->role == LS_PARAM ? LS_TRACE_LOCAL_GRAD : LS_TRACE_RAW_GRAD, leaf->name,
-                     gradient);
+    ls_emit_fetch_as(builder, leaf->role == LS_PARAM ? LS_TRACE_LOCAL_GRAD : LS_TRACE_RAW_GRAD,
+                     leaf->name, gradient);
 }
 
 static void visit(reverse_walk *walk, const ls_op *op) {

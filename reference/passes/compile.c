@@ -57,11 +57,13 @@ static bool run_passes(ls_compilation *compilation, int from, int to) {
     return true;
 }
 
-static ls_compilation compilation_for(const ls_job *job, int dp_index, int tp_index) {
-    return (ls_compilation){.job = job,
-                            .policy = &paddle_policy,
-                            .size = {job->accumulate.count, job->parallel.dp, job->parallel.tp},
-                            .index = {0, dp_index, tp_index}};
+static ls_compilation compilation_for(const ls_job *job, int rank) {
+    ls_compilation compilation = {.job = job, .policy = &paddle_policy};
+    for (ls_mesh_axis axis = 0; axis < LS_MESH_AXES; axis++) {
+        compilation.size[axis] = ls_axis_size(job, axis);
+        compilation.index[axis] = axis == LS_MESH_MICRO ? 0 : ls_axis_index(job, axis, rank);
+    }
+    return compilation;
 }
 
 static bool start_micro_batch(ls_compilation *compilation, int micro, ls_arena *arena,
@@ -111,8 +113,8 @@ static ls_program *state_program(const ls_program *step, const char *prefix, ls_
         builder.site.phase = LS_UPDATE;
         ls_value *state = op->inputs[0];
         /* Without a master, the weight that was just fetched is this very parameter. */
-        const bool is_weight =
-            previous && previous->inputs[0] == state && ls_after_prefix(op->args.name, LS_TRACE_PARAM);
+        const bool is_weight = previous && previous->inputs[0] == state &&
+                               ls_after_prefix(op->args.name, LS_TRACE_PARAM);
         if (is_weight && ls_builder_ok(&builder)) {
             ls_op *feed = program->last->previous;
             feed->args.name = ls_builder_text(&builder, "%s%s", prefix, op->args.name);
@@ -138,7 +140,7 @@ bool ls_compile(const ls_job *job, const ls_compile_options *options, ls_plan *p
 
     *plan = (ls_plan){.arena = arena, .dp = job->parallel.dp, .tp = job->parallel.tp};
     for (int rank = 0; rank < ls_job_ranks(job); rank++) {
-        ls_compilation compilation = compilation_for(job, rank / plan->tp, rank % plan->tp);
+        ls_compilation compilation = compilation_for(job, rank);
         compilation.policy = given.policy ? given.policy : &paddle_policy;
         compilation.recorded = given.masks ? &given.masks->firsts : given.recorded;
         const ls_program *step = plan->programs[rank] =
@@ -156,8 +158,10 @@ bool ls_compile(const ls_job *job, const ls_compile_options *options, ls_plan *p
 
 ls_program *ls_local_graph(const ls_job *job, int micro, int dp_index, ls_arena *arena,
                            ls_error *error) {
-    ls_compilation compilation = compilation_for(job, dp_index, 0);
-    if (!ls_check_job(job, error) || !start_micro_batch(&compilation, micro, arena, error))
+    if (!ls_check_job(job, error))
+        return NULL;
+    ls_compilation compilation = compilation_for(job, ls_axis_peer(job, LS_MESH_DP, 0, dp_index));
+    if (!start_micro_batch(&compilation, micro, arena, error))
         return NULL;
     ls_split_program(&compilation, LS_MESH_MICRO);
     if (ls_averages_gradients(job))

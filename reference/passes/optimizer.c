@@ -39,7 +39,8 @@ static const ls_op *update(const update_context *stepper, const ls_leaf *leaf, l
     ls_value **state = inputs + FIRST_STATE;
     int n_slots = 0;
     for (; slots[n_slots].name; n_slots++) {
-        const char *name = ls_builder_text(builder, LS_TRACE_STATE "%s/%s", leaf->name, slots[n_slots].name);
+        const char *name =
+            ls_builder_text(builder, LS_TRACE_STATE "%s/%s", leaf->name, slots[n_slots].name);
         state[n_slots] = slots[n_slots].scalar ? ls_emit_feed(builder, name, &(ls_type){dtype})
                                                : feed_like(builder, name, weight, dtype);
     }
@@ -47,8 +48,8 @@ static const ls_op *update(const update_context *stepper, const ls_leaf *leaf, l
     args.name = leaf->name;
     args.attrs.ints[0] = stored != weight->type.dtype;
     args.result.dtype = stored;
-    const ls_op *op =
-        ls_emit_op(builder, ls_optimizer_op(optimizer->kind), inputs, FIRST_STATE + n_slots, &args);
+    const ls_op *op = ls_emit_op(builder, ls_optimizer_names[optimizer->kind], inputs,
+                                 FIRST_STATE + n_slots, &args);
     for (int i = 0; i < op->n_outputs; i++)
         ls_placed_like(op->outputs[i], i >= 1 && i <= n_slots ? state[i - 1] : weight);
     for (int i = 0; i < n_slots && ls_builder_ok(builder); i++)

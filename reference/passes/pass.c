@@ -38,7 +38,7 @@ ls_args ls_group(const ls_compilation *compilation, ls_mesh_axis axis) {
 }
 
 ls_value *ls_emit_all_reduce(ls_compilation *compilation, ls_value *x, unsigned axes) {
-    for (ls_mesh_axis axis = LS_MESH_DP; axis < LS_MESH_AXES; axis++) {
+    for (ls_mesh_axis axis = LS_FIRST_RANK_AXIS; axis < LS_MESH_AXES; axis++) {
         if (!(axes & 1U << axis) || compilation->size[axis] == 1)
             continue;
         const ls_args group = ls_group(compilation, axis);

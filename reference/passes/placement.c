@@ -111,10 +111,10 @@ ls_placed ls_make_complete(ls_splitter *splitter, ls_placed x) {
 ls_placed ls_make_shared(ls_splitter *splitter, ls_placed x) {
     x = ls_make_replicated(splitter, x);
     ls_placement *placement = &splitter->values[x.id];
-    if (splitter->mesh != LS_MESH_TP || !placement->trainable || !may_keep(splitter))
+    if (ls_splits_batch(splitter->mesh) || !placement->trainable || !may_keep(splitter))
         return x;
     if (!placement->shared) {
-        const ls_args group = ls_group(splitter->compilation, LS_MESH_TP);
+        const ls_args group = ls_group(splitter->compilation, splitter->mesh);
         placement->shared = ls_placed_like(
             LS_EMIT(&splitter->compilation->builder, "share", &group, x.value), x.value);
     }

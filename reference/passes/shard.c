@@ -36,7 +36,6 @@ static void place_partial(ls_splitter *splitter, ls_value *x) {
 
 static void refuse_split(ls_splitter *splitter, const ls_leaf *leaf, const ls_type *type,
                          int axis) {
-    static const char *const options[] = {"accumulate", "dp", "tp"};
     const ls_compilation *compilation = splitter->compilation;
     const int parts = compilation->size[splitter->mesh];
     const int64_t length = axis < type->ndim ? type->shape[axis] : 0;
@@ -47,10 +46,25 @@ static void refuse_split(ls_splitter *splitter, const ls_leaf *leaf, const ls_ty
                              : "; a list of sizes allows uneven micro-batches";
     ls_builder_fail(&splitter->compilation->builder, LS_INVALID,
                     "%s = %d cannot split %s '%s', %s%s: axis %d does not divide into %d parts%s",
-                    options[splitter->mesh], parts, ls_role_name(leaf->role), leaf->name,
-                    ls_type_text(type).text,
+                    splitter->mesh == LS_MESH_MICRO ? "accumulate" : ls_axes[splitter->mesh].name,
+                    parts, ls_role_name(leaf->role), leaf->name, ls_type_text(type).text,
                     ls_same_shape(type, &leaf->type) ? "" : " in a micro-batch", axis, parts,
                     advice);
+}
+
+/* The axis of a leaf that a mesh axis splits, or -1. */
+static int axis_to_split(ls_splitter *splitter, const ls_leaf *leaf) {
+    switch (splitter->mesh) {
+    case LS_MESH_MICRO:
+    case LS_MESH_DP:
+        return leaf->role == LS_INPUT ? 0 : -1;
+    case LS_MESH_TP:
+        return leaf->tp_axis;
+    default:
+        ls_builder_fail(&splitter->compilation->builder, LS_UNSUPPORTED,
+                        "the shard pass has no rule for axis %d of the mesh", splitter->mesh);
+        return -1;
+    }
 }
 
 static void split_feed(ls_splitter *splitter, ls_op *op) {
@@ -61,7 +75,7 @@ static void split_feed(ls_splitter *splitter, ls_op *op) {
     ls_value *x = op->outputs[0];
     splitter->values[x->id].trainable = ls_leaf_has_gradient(leaf) && !job->forward_only;
     splitter->values[x->id].from_inputs = leaf->role == LS_INPUT;
-    const int axis = splitter->mesh == LS_MESH_TP ? leaf->tp_axis : leaf->role == LS_INPUT ? 0 : -1;
+    const int axis = axis_to_split(splitter, leaf);
     if (axis < 0)
         return;
 
@@ -80,7 +94,7 @@ static void split_feed(ls_splitter *splitter, ls_op *op) {
 
 /* Summands along dp and micro-batches are left for the passes that sum the gradients. */
 static void split_fetch(ls_splitter *splitter, visit *at) {
-    if (splitter->mesh == LS_MESH_TP)
+    if (!ls_splits_batch(splitter->mesh))
         at->inputs[0] = ls_make_complete(splitter, at->inputs[0]);
     else if (strcmp(at->op->args.name, LS_TRACE_LOSS) == 0)
         at->inputs[0] = ls_make_partial(splitter, at->inputs[0]);
@@ -90,7 +104,7 @@ static void split_fetch(ls_splitter *splitter, visit *at) {
 static ls_placement_kind gradient_kind(const ls_splitter *splitter, ls_placement_kind kind) {
     if (kind == LS_SPLIT)
         return LS_SPLIT;
-    return kind == LS_REPLICATED && splitter->mesh != LS_MESH_TP ? LS_PARTIAL : LS_REPLICATED;
+    return kind == LS_REPLICATED && ls_splits_batch(splitter->mesh) ? LS_PARTIAL : LS_REPLICATED;
 }
 
 static void split_custom_marker(ls_splitter *splitter, visit *at) {
@@ -134,7 +148,7 @@ static bool keep_all_partial(ls_splitter *splitter, visit *at) {
 
 /* Lets a summand pass through a linear op, so that a loss needs no collective on its way. */
 static bool keep_partial(ls_splitter *splitter, visit *at) {
-    if (splitter->mesh == LS_MESH_TP)
+    if (!ls_splits_batch(splitter->mesh))
         return false;
     if (at->op->def->additive && !ls_op_is(at->op, "cast"))
         return keep_all_partial(splitter, at);
@@ -249,7 +263,7 @@ static void split_op(ls_splitter *splitter, ls_op *op) {
         op->inputs[i] = at.inputs[i].value;
     if (contracts && op->def->contract && ls_builder_ok(builder)) {
         const ls_args group = ls_group(splitter->compilation, splitter->mesh);
-        if (splitter->mesh == LS_MESH_TP)
+        if (!ls_splits_batch(splitter->mesh))
             op->def->contract(builder, op, &group);
         else
             ls_builder_fail(builder, LS_INVALID, "%s cannot run across the batch's axis",

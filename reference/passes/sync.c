@@ -5,7 +5,8 @@
 
 #include <stdlib.h>
 
-enum { DP = 1U << LS_MESH_DP };
+/* The axes of ranks along which gradients are summands. */
+enum { SUMMED = LS_BATCH_AXES & ~(1U << LS_MESH_MICRO) };
 
 /* Paddle's limits. A bucket closes once it has reached its limit. */
 enum { FIRST_BUCKET_BYTES = 1 << 20, BUCKET_BYTES = 25 << 20, FUSED_BYTES = 128 << 20 };
@@ -42,9 +43,9 @@ static void collect_gradients(ls_compilation *compilation) {
         if (name)
             compilation->gradients[compilation->n_gradients++] =
                 (ls_gradient){ls_find_leaf(job, name), op->inputs[0], op, position};
-        else if (op->inputs[0]->partial & DP) {
+        else if (op->inputs[0]->partial & SUMMED) {
             ls_emit_before(builder, op);
-            op->inputs[0] = ls_emit_all_reduce(compilation, op->inputs[0], DP);
+            op->inputs[0] = ls_emit_all_reduce(compilation, op->inputs[0], op->inputs[0]->partial);
         }
     }
     qsort(compilation->gradients, (size_t)compilation->n_gradients, sizeof(ls_gradient), by_leaf);
@@ -75,10 +76,9 @@ static void sum_by_placement(ls_compilation *compilation, ls_gradient *gradient)
     ls_emit_at_end(compilation, LS_BACKWARD, gradient->fetch);
     if (compilation->job->parallel.zero == 2 && g->type.ndim > 0) {
         const ls_partition rows = ls_partition_of(compilation, LS_MESH_DP, g->type.shape[0]);
-        gradient->value = ls_emit_reduce_scatter(compilation, g, 0, &rows);
-    } else {
-        gradient->value = ls_emit_all_reduce(compilation, g, DP);
+        g = ls_emit_reduce_scatter(compilation, g, 0, &rows);
     }
+    gradient->value = ls_emit_all_reduce(compilation, g, g->partial);
 }
 
 /* Multiplies by 1 / dp before it sums, as Paddle and PyTorch do. */
@@ -94,7 +94,7 @@ static void average_bucket(ls_compilation *compilation, const gradient_bucket *b
     }
     ls_value *flat = ls_emit_op(builder, "concat", rows, bucket->count, NULL)->outputs[0];
     flat = ls_emit_times(builder, flat, 1.0 / compilation->size[LS_MESH_DP]);
-    flat = ls_emit_all_reduce(compilation, flat, DP);
+    flat = ls_emit_all_reduce(compilation, flat, SUMMED);
     int64_t start = 0;
     for (int i = 0; i < bucket->count; i++) {
         const ls_value *local = bucket->members[i]->value;
@@ -188,7 +188,7 @@ void ls_sync_gradients(ls_compilation *compilation) {
         average_in_buckets(compilation, n_params);
     for (int i = 0; i < n_params; i++) {
         ls_gradient *gradient = &compilation->gradients[i];
-        if (!averaged && compilation->size[LS_MESH_DP] > 1)
+        if (!averaged)
             sum_by_placement(compilation, gradient);
         ls_emit_at_end(compilation, LS_BACKWARD, gradient->fetch);
         ls_emit_fetch_as(builder, LS_TRACE_RAW_GRAD, gradient->leaf->name, gradient->value);

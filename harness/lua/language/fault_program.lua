@@ -44,8 +44,11 @@ local function wrap_all(class, program, pointers)
   return objects
 end
 
+local axis_names = {}
+for number, axis in ipairs(native.axes()) do axis_names[number] = axis.name end
+
 local function mesh_axis(facts)
-  return operand.attr_names(facts.kind).ints[2] == "size" and ({"dp", "tp"})[facts.ints[1]] or nil
+  return operand.attr_names(facts.kind).ints[2] == "size" and axis_names[facts.ints[1]] or nil
 end
 
 function op_fields.__index(op, key)
@@ -103,15 +106,13 @@ local function take_out(op)
 end
 
 local phase = schema.word{"forward", "recompute", "backward", "update"}
-local axis = schema.word{"dp", "tp"}
+local axis = schema.word(axis_names)
 local ops, values = schema.list(Op), schema.list(Value)
 local change = schema.kind("function", "fun(x: lockstep.FaultValue): lockstep.FaultValue",
   "a function from the old value to the new")
 
 Program.fields = {
   {"rank", schema.integer(), "The dp index * tp + the tp index."},
-  {"dp", schema.integer(), "The job's."},
-  {"tp", schema.integer(), "The job's."},
   {"micro_batches", schema.integer(), "The job's."},
   {"sync", schema.string, "The job's."},
   {"zero", schema.integer(), "The job's, or 0."},
@@ -224,8 +225,11 @@ operand.equip(Value, function(x, kind, inputs, args)
   return emit(x.program, kind, inputs, args) or outcome.mistake("%s has no output", kind)
 end)
 table.insert(Value.fields, {"producer", Op, "The op that writes it."})
-table.insert(Value.fields, {"split_dp", schema.boolean, "Whether each dp rank has only a part."})
-table.insert(Value.fields, {"split_tp", schema.boolean, "Whether each tp rank has only a part."})
+for number, name in ipairs(axis_names) do
+  table.insert(Program.fields, 1 + number, {name, schema.integer(), "The job's."})
+  table.insert(Value.fields,
+    {"split_" .. name, schema.boolean, ("Whether each %s rank has only a part."):format(name)})
+end
 
 Value.define{"readers", "The ops that read it.",
   returns = ops,

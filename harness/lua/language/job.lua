@@ -117,12 +117,14 @@ local function overflow_list(g, overflow)
   return list
 end
 
-local function plan_label(parallel)
-  local parts = {}
-  for _, axis in ipairs{"dp", "tp"} do
-    if parallel and parallel[axis] > 1 then parts[#parts + 1] = axis .. parallel[axis] end
+--- The plan as reports show it, and its number of ranks.
+local function describe_plan(parallel)
+  local parts, ranks = {}, 1
+  for _, axis in ipairs(native.axes()) do
+    local size = parallel and parallel[axis.name] or 1
+    if size > 1 then parts[#parts + 1], ranks = axis.name .. size, ranks * size end
   end
-  return #parts > 0 and table.concat(parts, " ") or "single"
+  return #parts > 0 and table.concat(parts, " ") or "single", ranks
 end
 
 local TRAINING_ONLY = {"optimizer", "clip", "recompute", "overflow", "restart_after"}
@@ -150,7 +152,7 @@ function job.build(given, overrides, forward_only)
     flat.micro_batch_sizes, flat.accumulate = flat.accumulate, #flat.accumulate
   end
   flat.precision = flat.amp and flat.amp.dtype .. " " .. flat.amp.level or flat.dtype
-  flat.plan = plan_label(flat.parallel)
+  flat.plan, flat.ranks = describe_plan(flat.parallel)
   flat.handle = outcome.need(native.job(g.handle, flat))
   return flat
 end

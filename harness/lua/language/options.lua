@@ -78,9 +78,7 @@ local recompute = record("Recompute", {
   {"preserve_rng", boolean, "Recompute with the random state of the forward pass.", default = true},
 })
 
-local parallel = record("Parallel", {
-  {"dp", integer(1, limits.ranks), "Data-parallel ranks.", default = 1},
-  {"tp", integer(1, limits.ranks), "Tensor-parallel ranks.", default = 1},
+local plan = {
   {"sync", schema.word{"placement", "buckets", "manual"}, "How gradients are reduced: by "
     .. "placement; in buckets during backward; or no_sync and one fused average after it.",
     default = "placement"},
@@ -91,7 +89,12 @@ local parallel = record("Parallel", {
     default = false},
   {"zero", integer(0, 2), "Across dp, 1 splits optimizer state and masters, 2 gradients too.",
     default = 0},
-})
+}
+for index, axis in ipairs(native.axes()) do
+  local meaning = axis.kind:gsub("^.", string.upper) .. "-parallel ranks."
+  table.insert(plan, index, {axis.name, integer(1, limits.ranks), meaning, default = 1})
+end
+local parallel = record("Parallel", plan)
 
 local overflow = record("Overflow", {
   {"step", integer(1, limits.steps), "The step.", required = true},

@@ -19,7 +19,7 @@ enum { LS_MAX_DIMS = 8, LS_MAX_RANKS = 8, LS_INT_ATTRS = 12, LS_REAL_ATTRS = 6 }
 /* The element types. A row gives the enumerator, the bytes in an element, its fraction bits (0 for
  * an integer), whether it has infinities, its name in safetensors, its name in lockstep, and any
  * other spellings. Rows are only ever added at the end. LS_U8 holds masks: 0 or 1. */
-#define LS_EACH_DTYPE(ROW)                                                                         \
+#define LS_DTYPE_ROWS(ROW)                                                                         \
     ROW(LS_F64, 8, 52, true, "F64", "f64", "float64", "fp64", "double")                            \
     ROW(LS_F32, 4, 23, true, "F32", "f32", "float32", "fp32", "float")                             \
     ROW(LS_F16, 2, 10, true, "F16", "f16", "float16", "fp16", "half")                              \
@@ -28,7 +28,7 @@ enum { LS_MAX_DIMS = 8, LS_MAX_RANKS = 8, LS_INT_ATTRS = 12, LS_REAL_ATTRS = 6 }
     ROW(LS_U8, 1, 0, false, "BOOL", "u8", "uint8", "bool")
 
 #define LS_ENUMERATOR(enumerator, ...) enumerator,
-typedef enum { LS_EACH_DTYPE(LS_ENUMERATOR) } ls_dtype;
+typedef enum { LS_DTYPE_ROWS(LS_ENUMERATOR) } ls_dtype;
 
 typedef enum {
     LS_OK,
@@ -179,7 +179,7 @@ typedef const ls_extension *ls_extender(ls_device *device);
 
 #define LS_DTYPE_SIZE(enumerator, bytes, ...) bytes,
 static inline size_t ls_dtype_size(ls_dtype dtype) {
-    static const unsigned char sizes[] = {LS_EACH_DTYPE(LS_DTYPE_SIZE)};
+    static const unsigned char sizes[] = {LS_DTYPE_ROWS(LS_DTYPE_SIZE)};
     return sizes[dtype];
 }
 
