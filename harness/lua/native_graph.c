@@ -3,6 +3,7 @@
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
 #include "reference/graph/op.h"
+#include "reference/number/round.h"
 
 ls_lua_graph *ls_lua_to_graph(lua_State *lua, int index) {
     return luaL_checkudata(lua, index, "graph");
@@ -79,6 +80,7 @@ static int read_tensor(lua_State *lua) {
     double *values = ls_tensor_doubles(&tensor, &graph->arena, &error);
     if (!values)
         return ls_lua_refuse(lua, &error);
+    ls_copy_nans(values, LS_F64, tensor.data, tensor.type.dtype, ls_elements(&tensor.type));
     lua_newtable(lua);
     ls_set_pointer(lua, "values", values);
     ls_set_type(lua, &tensor.type);

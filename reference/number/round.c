@@ -46,17 +46,19 @@ LS_INLINE uint32_t float_bits(float x) {
     return bits;
 }
 
-/* The first code past the largest number: infinity's, or else NaN's. `sign` is the sign's bit. */
-LS_INLINE int32_t beyond_code(ls_format format, int32_t sign) {
-    return sign - (format.has_infinity ? 1 << (format.precision - 1) : 1);
+/* The first code past the largest number: infinity's, or else NaN's. */
+LS_INLINE int64_t beyond_code(ls_format format, int width) {
+    const int64_t all_ones = INT64_MAX >> (64 - width);
+    return format.has_infinity ? all_ones >> (format.precision - 1) << (format.precision - 1)
+                               : all_ones;
 }
 
 /* Moves the fields into an f32 and adds the difference of the exponents' biases. A subnormal is its
  * bits times the smallest one. */
 LS_INLINE float narrow_value(ls_format format, int width, uint32_t code) {
     const int fraction_bits = format.precision - 1;
-    const int32_t sign = 1 << (width - 1), size = (int32_t)code & (sign - 1);
-    const uint32_t is_special = -(uint32_t)(size >= beyond_code(format, sign));
+    const int32_t size = (int32_t)code & ((1 << (width - 1)) - 1);
+    const uint32_t is_special = -(uint32_t)(size >= (int32_t)beyond_code(format, width));
     const uint32_t is_small = -(uint32_t)(size < 1 << fraction_bits);
     const uint32_t rebias = (uint32_t)(126 + format.min_exponent) << 23;
     const uint32_t normal =
@@ -74,7 +76,7 @@ LS_INLINE int64_t is_nan(double x) {
  * to the exponent field, that count supplies the hidden bit and carries into the next binade. */
 LS_INLINE int64_t narrow_code(ls_format format, int width, double x) {
     const int fraction_bits = format.precision - 1;
-    const int64_t beyond = beyond_code(format, 1 << (width - 1));
+    const int64_t beyond = beyond_code(format, width);
     const int64_t quiet_nan = beyond | INT64_C(1) << (fraction_bits - 1);
     const double rounder = ls_rounder(format, x);
     const int64_t steps = (ls_bits(fabs(x) + rounder) & INT64_MAX) - ls_bits(rounder);
@@ -183,4 +185,25 @@ void ls_encode(void *to, ls_dtype dtype, const double *from, int64_t count) {
             ((int64_t *)to)[i] = (int64_t)round_to_integer(dtype, from[i]);
     else
         encode_narrow_floats(to, dtype, from, count);
+}
+
+void ls_copy_nans(void *to, ls_dtype to_dtype, const void *from, ls_dtype from_dtype,
+                  int64_t count) {
+    if (!ls_is_float(to_dtype) || !ls_is_float(from_dtype))
+        return;
+    const ls_format in = ls_format_of(from_dtype), out = ls_format_of(to_dtype);
+    const int in_size = (int)ls_dtype_size(from_dtype), out_size = (int)ls_dtype_size(to_dtype);
+    const uint64_t sign = UINT64_C(1) << (8 * in_size - 1);
+    const uint64_t first_nan = (uint64_t)beyond_code(in, 8 * in_size) + in.has_infinity;
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t bits = 0;
+        memcpy(&bits, (const char *)from + i * in_size, (size_t)in_size);
+        if ((bits & ~sign) < first_nan)
+            continue;
+        const uint64_t payload = bits << (65 - in.precision) >> (65 - out.precision);
+        bits = (uint64_t)(bits >= sign) << (8 * out_size - 1) |
+               (uint64_t)beyond_code(out, 8 * out_size) |
+               (payload ? payload : UINT64_C(1) << (out.precision - 2));
+        memcpy((char *)to + i * out_size, &bits, (size_t)out_size);
+    }
 }

@@ -14,5 +14,9 @@ double ls_round_stochastic(ls_dtype dtype, double x, double h);
  * same bits. Integers survive up to 2^53. */
 void ls_decode(double *to, const void *from, ls_dtype dtype, int64_t count);
 void ls_encode(void *to, ls_dtype dtype, const double *from, int64_t count);
+/* For an array that was converted from another: gives each NaN its original's sign and as much of
+ * its payload as fits, from the top. A signalling NaN stays one if any of its payload is left. */
+void ls_copy_nans(void *to, ls_dtype to_dtype, const void *from, ls_dtype from_dtype,
+                  int64_t count);
 
 #endif

@@ -1,5 +1,6 @@
 #include "reference/base/error.h"
 #include "reference/base/tests/suite.h"
+#include "reference/number/format.h"
 #include "reference/number/round.h"
 #include "reference/number/tests/oracle.h"
 #include "reference/number/vector.h"
@@ -100,6 +101,35 @@ START_TEST(every_nan_gets_the_same_bits) {
 }
 END_TEST
 
+START_TEST(nans_keep_their_sign_and_payload_when_copied) {
+    const uint32_t singles[] = {0x7fffffff, 0xffc00000, 0x7f800001, 0xffa50000, 0x7f800000, 1};
+    const uint16_t as_bf16[] = {0x7fff, 0xffc0, 0x7fc0, 0xffa5, 0x7f80, 0};
+    enum { COUNT = LS_LENGTH(singles) };
+    double wide[COUNT];
+    uint32_t again[COUNT];
+    uint16_t narrow[COUNT];
+    ls_decode(wide, singles, LS_F32, COUNT);
+    ls_copy_nans(wide, LS_F64, singles, LS_F32, COUNT);
+    ls_encode(again, LS_F32, wide, COUNT);
+    ls_copy_nans(again, LS_F32, wide, LS_F64, COUNT);
+    ck_assert_mem_eq(again, singles, sizeof singles);
+    ls_encode(narrow, LS_BF16, wide, COUNT);
+    ls_copy_nans(narrow, LS_BF16, wide, LS_F64, COUNT);
+    ck_assert_mem_eq(narrow, as_bf16, sizeof as_bf16);
+}
+END_TEST
+
+/* E4M3, as the Open Compute Project defines it: 448 is the largest number, and 480 would follow. */
+START_TEST(a_format_without_infinity_overflows_to_nan) {
+    const ls_format e4m3 = {.precision = 4, .min_exponent = -6, .max_exponent = 8};
+    const double pairs[][2] = {{448, 448},  {464, 448},      {464.001, NAN},    {-300, -288},
+                               {1e9, NAN},  {INFINITY, NAN}, {0x1p-10, 0},      {0x1.1p-10, 0x1p-9},
+                               {1.0625, 1}, {1.1875, 1.25},  {0x3p-10, 0x1p-8}, {-0.0, -0.0}};
+    for (int i = 0; i < LS_LENGTH(pairs); i++)
+        require_same(ls_round_to(e4m3, pairs[i][0]), pairs[i][1], "%a", pairs[i][0]);
+}
+END_TEST
+
 START_TEST(integers_round_and_saturate) {
     const double inputs[] = {-0.0, 1, 2.5, 3.5, -7, 300, 0x1p53, -INFINITY, NAN, -NAN};
     const double longs[] = {0, 1, 2, 4, -7, 300, 0x1p53, -0x1p63, 0, 0};
@@ -165,7 +195,7 @@ END_TEST
 
 START_TEST(names_parse_in_any_case) {
     ls_dtype dtype = LS_F64;
-    for (ls_dtype each = LS_F64; each <= LS_U8; each++)
+    for (ls_dtype each = 0; (int)each < LS_DTYPES; each++)
         ck_assert(ls_dtype_parse(ls_dtype_name(each), &dtype) && dtype == each);
     ck_assert(ls_dtype_parse("FP16", &dtype) && dtype == LS_F16);
     ck_assert(ls_dtype_parse("BFloat16", &dtype) && dtype == LS_BF16);
@@ -178,6 +208,8 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_midpoint_goes_to_even_and_its_neighbours_to_the_nearer, 0, 2);
     tcase_add_loop_test(tests, doubles_of_every_exponent_round_as_in_mpfr, 0, N_NARROW_DTYPES);
     tcase_add_test(tests, every_nan_gets_the_same_bits);
+    tcase_add_test(tests, nans_keep_their_sign_and_payload_when_copied);
+    tcase_add_test(tests, a_format_without_infinity_overflows_to_nan);
     tcase_add_loop_test(tests, integers_round_and_saturate, 0, 2);
     tcase_add_loop_test(tests, stochastic_rounding_picks_a_neighbour_without_bias, 0,
                         N_NARROW_DTYPES);
