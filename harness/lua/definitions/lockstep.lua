@@ -9,16 +9,16 @@
 ---@field timeout? number Seconds, in place of `--timeout`.
 
 ---@class lockstep.InputOptions
----@field dtype? "f32"|"f16"|"bf16"|"f64"|"i64" Default: i64 for a source of integers, else the job's `dtype`.
+---@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64" Default: i64 for a source of integers, else the job's `dtype`.
 ---@field fixed? boolean Draw once, not at each step. Default: false.
 ---@field grad? boolean Trace its gradient, as `grad/NAME`. Default: false.
 
 ---@class lockstep.ParamOptions
----@field dtype? "f32"|"f16"|"bf16"|"f64" Default: the job's `dtype`.
+---@field dtype? "f64"|"f32"|"f16"|"bf16" Default: the job's `dtype`.
 ---@field tp? integer The axis that tensor parallelism splits.
 
 ---@class lockstep.ConstantOptions
----@field dtype? "f32"|"f16"|"bf16"|"f64"|"i64" Default: i64 for a source of integers, else the job's `dtype`.
+---@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64" Default: i64 for a source of integers, else the job's `dtype`.
 
 ---@class lockstep.ReduceOptions
 ---@field keepdim? boolean Keep the reduced axes, with length 1. Default: false.
@@ -84,7 +84,7 @@
 ---@field dp? integer Data-parallel ranks. Default: 1.
 ---@field tp? integer Tensor-parallel ranks. Default: 1.
 ---@field sync? "placement"|"buckets"|"manual" How gradients are reduced: by placement; in buckets during backward; or no_sync and one fused average after it. Default: "placement".
----@field reduce_dtype? "f32"|"f16"|"bf16"|"f64" The type in which gradients are summed across ranks.
+---@field reduce_dtype? "f64"|"f32"|"f16"|"bf16" The type in which gradients are summed across ranks.
 ---@field bucket_bytes? integer The size at which a bucket closes. Default: Paddle's limits.
 ---@field uneven? boolean Allow axes that the ranks do not divide. Default: false.
 ---@field sequence? boolean Between tensor-parallel layers, split activations on axis 1. Default: false.
@@ -102,7 +102,7 @@
 ---@class lockstep.Job
 ---@field model? fun(m: lockstep.Model): lockstep.Tensor|false Returns the loss.
 ---@field steps? integer|false Training steps. Default: 1.
----@field dtype? "f32"|"f16"|"bf16"|"f64"|false The type of tensors that name none. Default: "f32".
+---@field dtype? "f64"|"f32"|"f16"|"bf16"|false The type of tensors that name none. Default: "f32".
 ---@field seed? integer|false Mixed with `--seed`, so that `--repeat` always varies it. Default: 0.
 ---@field optimizer? lockstep.Optimizer|false Without one, nothing updates.
 ---@field clip? lockstep.Clip|false Gradient clipping, of one of the two kinds.
@@ -140,7 +140,7 @@
 ---@field draws? integer Sets of inputs for each call; all but the first hold special values. Default: 4.
 
 ---@class lockstep.Probe
----@field dtype "f32"|"f16"|"bf16"|"f64" Of the operands and the result.
+---@field dtype "f64"|"f32"|"f16"|"bf16" Of the operands and the result.
 ---@field m integer Rows of the result.
 ---@field n integer Columns of the result.
 ---@field k integer[]|integer Terms in each sum; a list tries each.
@@ -232,7 +232,7 @@ function Library.matmul(a, b) end
 
 --- x, rounded to a floating type.
 ---@param x lockstep.Tensor
----@param dtype "f32"|"f16"|"bf16"|"f64"
+---@param dtype "f64"|"f32"|"f16"|"bf16"
 ---@return lockstep.Tensor
 function Library.cast(x, dtype) end
 
@@ -538,7 +538,7 @@ function Test:kernel(name, dtype, options) end
 
 --- Audits a unary kernel on every f16 or bf16 value; a cast from a wider type to 16 bits, on every tie and its two neighbours.
 ---@param name string
----@param dtype "f32"|"f16"|"bf16"|"f64"
+---@param dtype "f64"|"f32"|"f16"|"bf16"
 function Test:every_input(name, dtype) end
 
 --- A matmul is exact on numbers whose sums are exact in any order.
@@ -657,7 +657,7 @@ function FaultCall:give(output, data) end
 
 --- A tensor of a call, or one made from it with the exact kernels. `+ - * /` work. Unstable.
 ---@class lockstep.FaultTensor
----@field dtype "f32"|"f16"|"bf16"|"f64"|"i64"|"u8" Its element type.
+---@field dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8" Its element type.
 ---@field shape integer[] Its lengths on this rank.
 ---@operator add(lockstep.FaultTensor|number): lockstep.FaultTensor
 ---@operator sub(lockstep.FaultTensor|number): lockstep.FaultTensor
@@ -673,8 +673,8 @@ local FaultTensor = {}
 function FaultTensor:apply(op, others, attrs) end
 
 --- Rounded to each of the types in turn.
----@param dtype "f32"|"f16"|"bf16"|"f64"|"i64"|"u8"
----@param then_dtype? "f32"|"f16"|"bf16"|"f64"|"i64"|"u8"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+---@param then_dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
 ---@return lockstep.FaultTensor
 function FaultTensor:cast(dtype, then_dtype) end
 
@@ -768,7 +768,7 @@ function FaultOp:bypass(input) end
 
 --- A value of that program. `+ - * /` and the calls that make a value add ops. Unstable.
 ---@class lockstep.FaultValue
----@field dtype "f32"|"f16"|"bf16"|"f64"|"i64"|"u8" Its element type.
+---@field dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8" Its element type.
 ---@field shape integer[] Its lengths on this rank.
 ---@field producer lockstep.FaultOp The op that writes it.
 ---@field split_dp boolean Whether each dp rank has only a part.
@@ -787,8 +787,8 @@ local FaultValue = {}
 function FaultValue:apply(op, others, attrs) end
 
 --- Rounded to each of the types in turn.
----@param dtype "f32"|"f16"|"bf16"|"f64"|"i64"|"u8"
----@param then_dtype? "f32"|"f16"|"bf16"|"f64"|"i64"|"u8"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+---@param then_dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
 ---@return lockstep.FaultValue
 function FaultValue:cast(dtype, then_dtype) end
 
