@@ -8,7 +8,7 @@ set -eu
 packages_of() {
     case $1 in
     build) echo gcc libc6-dev meson:meson ninja-build:ninja pkg-config:pkg-config liblua5.4-dev \
-        libopenblas-openmp-dev libsleef-dev librandom123-dev libjansson-dev
+        libopenblas-openmp-dev libsleef-dev librandom123-dev libjansson-dev libmd-dev
         if has nvcc || has /usr/local/cuda/bin/nvcc; then echo g++; fi ;; # nvcc compiles with it
     test) echo check libmpfr-dev g++ libopenmpi-dev openmpi-bin python3-jsonschema cmark-gfm ;;
     lint) echo git:git clang-format:clang-format clang-tidy:clang-tidy libomp-dev \
@@ -17,6 +17,7 @@ packages_of() {
     browser) echo chromium:chromium ;; # Ubuntu has it only as a snap
     clang) echo clang:clang libomp-dev libclang-rt-dev ;;
     aarch64) echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+    launchers) echo mpich libmpich-dev slurmctld slurmd slurm-client munge iproute2:ip ;;
     frameworks) echo python3-venv ;;
     *) echo "tools/packages.sh: unknown group '$1'" >&2 && return 2 ;;
     esac

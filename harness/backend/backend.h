@@ -11,6 +11,7 @@ typedef struct {
     int n_options;
     const char *launcher; /* or NULL */
     double timeout_seconds;
+    bool borrows; /* in jobs, the ops that the device lacks run on the CPU */
 } ls_backend_config;
 
 /* Embedded as the first member of each kind of backend. */
@@ -21,9 +22,10 @@ struct ls_backend {
     /* The device in this process, for work below the level of jobs; NULL when there is none. */
     ls_device *device;
 
-    /* The `backend` object of a report, as of now. */
+    /* The `backend` object of a report, as of now. If the backend borrows, its `ops` tell where
+     * those of this case have run, as in borrower.h. */
     json_t *(*describe)(ls_backend *backend);
-    /* Optional. Says that the timeout counts from now, for all the jobs of a case together. */
+    /* Optional. A case begins: the timeout counts from now, for all its jobs together. */
     void (*begin_case)(ls_backend *backend);
     /* Runs the job unwatched. The caller frees the trace. */
     ls_trace *(*run)(ls_backend *backend, const ls_job *job, ls_error *error);

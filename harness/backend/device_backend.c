@@ -1,6 +1,7 @@
 #include "harness/backend/device_backend.h"
 
 #include "harness/base/json.h"
+#include "harness/device/borrower.h"
 #include "harness/device/devices.h"
 
 #include <stdlib.h>
@@ -10,6 +11,8 @@ typedef struct {
     ls_backend backend; /* whose device is `device`, or the hook's wrapper round it */
     ls_device *device;
     ls_target target;
+    bool borrows;
+    ls_borrower borrower; /* for jobs alone, so that a kernel test never meets the CPU */
     const char *note;
 } device_backend;
 
@@ -44,6 +47,8 @@ static json_t *describe(ls_backend *backend) {
         json_object_set_new(json, "cards", cards_json(device->extension));
     if (self->note)
         json_object_set_new(json, "note", json_string(self->note));
+    if (json_object_size(self->borrower.places) > 0)
+        json_object_set_new(json, "ops", json_deep_copy(self->borrower.places));
     const ls_property *property = device->describe ? device->describe(device) : NULL;
     for (; property && property->key; property++)
         if (property->value && !json_object_get(json, property->key))
@@ -51,19 +56,44 @@ static json_t *describe(ls_backend *backend) {
     return json;
 }
 
+/* A job that ran wholly on the CPU says nothing of the device. */
+static ls_trace *refuse_if_all_borrowed(device_backend *self, ls_trace *trace, ls_error *error) {
+    const bool all_borrowed = self->borrower.used_cpu && !self->borrower.used_device;
+    self->borrower.used_cpu = self->borrower.used_device = false;
+    if (!trace || !all_borrowed)
+        return trace;
+    ls_trace_free(trace);
+    ls_error_set(error, LS_UNSUPPORTED, "%s has none of the job's ops", self->device->name);
+    return NULL;
+}
+
+static void begin_case(ls_backend *backend) {
+    json_object_clear(((device_backend *)backend)->borrower.places);
+}
+
 static ls_trace *run(ls_backend *backend, const ls_job *job, ls_error *error) {
-    return ls_run_watched(&((device_backend *)backend)->target, job, NULL, error);
+    device_backend *self = (device_backend *)backend;
+    return refuse_if_all_borrowed(self, ls_run_watched(&self->target, job, NULL, error), error);
 }
 
 static ls_trace *inspect(ls_backend *backend, const ls_job *job, const ls_inspection *inspection,
                          ls_verdict *verdict, ls_error *error) {
-    return ls_inspect(&((device_backend *)backend)->target, job, inspection, verdict, error);
+    device_backend *self = (device_backend *)backend;
+    ls_trace *trace = ls_inspect(&self->target, job, inspection, verdict, error);
+    return refuse_if_all_borrowed(self, trace, error);
 }
 
 static void close_backend(ls_backend *backend) {
     device_backend *self = (device_backend *)backend;
     self->device->close(self->device);
+    json_decref(self->borrower.places);
     free(self);
+}
+
+static void use_device(device_backend *self, ls_device *device) {
+    self->backend.device = device;
+    ls_borrow_for(&self->borrower, device);
+    self->target.device = self->borrows ? &self->borrower.forwarder.device : device;
 }
 
 const ls_target *ls_backend_target(const ls_backend *backend) {
@@ -78,7 +108,7 @@ bool ls_set_hook(ls_backend *backend, ls_hook *hook, ls_error *error) {
     if (!device)
         return false;
     self->target.hook = hook;
-    self->target.device = backend->device = device;
+    use_device(self, device);
     return true;
 }
 
@@ -93,19 +123,23 @@ ls_backend *ls_new_device_backend(ls_device *device, ls_peers *peers, ls_error *
         .backend = {.liberties = device->liberties,
                     .device = device,
                     .describe = describe,
+                    .begin_case = begin_case,
                     .run = run,
                     .inspect = inspect,
                     .close = close_backend},
         .device = device,
         .target = {device, &self->backend.policy, .peers = peers},
+        .borrower.peers = peers,
     };
     return &self->backend;
 }
 
-void ls_note_fallback(ls_backend *backend, const char *asked_for) {
-    if (strcmp(asked_for, "auto") == 0 && !backend->device->gpu)
-        ((device_backend *)backend)->note =
-            "No GPU was tested: none was found, so the cpu device ran the cases.";
+void ls_configure_backend(ls_backend *backend, const ls_backend_config *config) {
+    device_backend *self = (device_backend *)backend;
+    if (strcmp(config->name, "auto") == 0 && !backend->device->gpu)
+        self->note = "No GPU was tested: none was found, so the cpu device ran the cases.";
+    self->borrows = config->borrows;
+    use_device(self, backend->device);
 }
 
 ls_backend *ls_open_device_backend(const ls_backend_config *config, ls_error *error) {
@@ -116,6 +150,6 @@ ls_backend *ls_open_device_backend(const ls_backend_config *config, ls_error *er
     ls_device *device = ls_open_device(config->name, &device_config, error);
     ls_backend *backend = device ? ls_new_device_backend(device, NULL, error) : NULL;
     if (backend)
-        ls_note_fallback(backend, config->name);
+        ls_configure_backend(backend, config);
     return backend;
 }

@@ -29,5 +29,10 @@ ls_backend *ls_open_backend(const ls_backend_config *config, ls_error *error) {
     int index = 0;
     while (!ls_glob_matches(backends[index].glob, config->name))
         index++;
+    if (config->borrows && backends[index].open != open_on_device) {
+        ls_error_set(error, LS_INVALID, "--missing-ops is for devices, and '%s' is a framework",
+                     config->name);
+        return NULL;
+    }
     return backends[index].open(config, error);
 }

@@ -1,8 +1,8 @@
 #include "harness/device/devices.h"
 
 #include "harness/device/folders.h"
+#include "harness/device/module_file.h"
 #include "kernels/cpu/device.h"
-#include "kernels/module.h"
 #include "reference/base/glob.h"
 #include "reference/run/reference_device.h"
 
@@ -62,7 +62,7 @@ bool ls_sees_nvidia_gpu(const char *root) {
 static ls_device *open_cuda(const ls_device_config *config, ls_error *error) {
     char path[PATH_MAX];
     if (ls_find_companion("liblockstep-cuda.so", "kernels/cuda", path))
-        return ls_open_module(path, config, error);
+        return ls_open_module_file(path, config, error);
     ls_error_set(error, LS_UNAVAILABLE,
                  "liblockstep-cuda.so was not found: this lockstep was built without CUDA");
     return NULL;
@@ -112,7 +112,7 @@ ls_device *ls_open_device(const char *name, const ls_device_config *config, ls_e
         if (strcmp(plain_devices[index].name, name) == 0)
             return plain_devices[index].open(config, error);
     if (names_module(name))
-        return ls_open_module(name, config, error);
+        return ls_open_module_file(name, config, error);
     const char *gpu = ls_after_prefix(name, "sim:");
     if (gpu)
         return ls_open_simulated_device(gpu, config, error);

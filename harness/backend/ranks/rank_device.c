@@ -168,7 +168,7 @@ ls_backend *ls_open_rank_device(ls_rank_device *self, ls_fabric *fabric,
     };
     ls_backend *backend = ls_new_device_backend(&self->wrapper, &self->peers, error);
     if (backend)
-        ls_note_fallback(backend, config->name);
+        ls_configure_backend(backend, config);
     if (backend && !ls_set_hook(backend, &self->hook, error)) {
         backend->close(backend);
         return NULL;
