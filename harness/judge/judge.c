@@ -136,8 +136,9 @@ static bool judge_run(ls_run *run, ls_error *error) {
         return ls_out_of_memory(error);
     for (int i = 1; i <= verdict->n_steps; i++) {
         const ls_step *step = &run->trace->steps[i];
-        verdict->steps[i] = (ls_step_record){first_value(step, "loss", NAN), NAN, NAN,
-                                             .skipped = first_value(step, "skipped", 0) != 0};
+        verdict->steps[i] =
+            (ls_step_record){first_value(step, LS_TRACE_LOSS, NAN), NAN, NAN,
+                             .skipped = first_value(step, LS_TRACE_SKIPPED, 0) != 0};
     }
     for (int i = 0; i < LS_LENGTH(judges); i++) {
         if (!is_on(run, judges[i].judge))

@@ -34,7 +34,8 @@ static void check_piece(ls_trace_check *check, const ls_step *step, const ls_pie
         }
     }
     /* Only the owner of a shard of optimizer state need have it. */
-    if (holders + 1 != 1U << check->trace->n_ranks && !ls_after_prefix(piece->name, "state/")) {
+    if (holders + 1 != 1U << check->trace->n_ranks &&
+        !ls_after_prefix(piece->name, LS_TRACE_STATE)) {
         ls_failure failure = ls_new_failure("replicas", check->step, "rank %d has no %s",
                                             __builtin_ctz(~holders), piece->name);
         failure.rank = __builtin_ctz(~holders);
@@ -52,7 +53,7 @@ bool ls_judge_replicas(ls_trace_check *check) {
     for (check->step = -1; ls_next_step(check);) {
         const ls_step *step = &check->trace->steps[check->step];
         for (int i = 0; i < step->n_pieces; i++)
-            if (!ls_after_prefix(step->pieces[i].name, "local_grad/"))
+            if (!ls_quantity_is(step->pieces[i].name, LS_IS_LOCAL))
                 check_piece(check, step, &step->pieces[i]);
     }
     return check->error->status == LS_OK;

@@ -56,10 +56,12 @@ static bool check_amp(const ls_job *job, ls_error *error) {
 
 static bool check_plan(const ls_job *job, ls_error *error) {
     const ls_parallel *parallel = &job->parallel;
-    REQUIRE(parallel->dp >= 1 && parallel->tp >= 1, "dp and tp must be at least 1");
-    REQUIRE((int64_t)parallel->dp * parallel->tp <= LS_MAX_RANKS,
-            "dp = %d and tp = %d pass the limit of %d ranks", parallel->dp, parallel->tp,
-            LS_MAX_RANKS);
+    for (ls_mesh_axis axis = LS_FIRST_RANK_AXIS; axis < LS_MESH_AXES; axis++)
+        REQUIRE(in_range(ls_axis_size(job, axis), 1, LS_MAX_RANKS + 1),
+                "%s must be at least 1, and not pass the limit of %d ranks", ls_axes[axis].name,
+                LS_MAX_RANKS);
+    REQUIRE(ls_job_ranks(job) <= LS_MAX_RANKS, "parallel asks for %d, past the limit of %d ranks",
+            ls_job_ranks(job), LS_MAX_RANKS);
     REQUIRE(!parallel->has_reduce_dtype || ls_is_float(parallel->reduce_dtype),
             "reduce_dtype must be a floating type");
     REQUIRE(parallel->bucket_bytes >= 0, "bucket_bytes must not be negative");
@@ -142,7 +144,7 @@ static bool check_op(const ls_job *job, const ls_op *op, range *ranges, ls_error
     REQUIRE(op->def->flags & (LS_OP_PUBLIC | LS_OP_MARKER) && !ls_op_is(op, "share"),
             "%s cannot stand in a model", op->def->name);
     range all = {INFINITY, -INFINITY};
-    if (ls_op_is(op, "feed") && strcmp(op->args.name, "rng") != 0) {
+    if (ls_op_is(op, "feed") && strcmp(op->args.name, LS_TRACE_RNG) != 0) {
         const ls_leaf *leaf = ls_leaf_of_feed(job, op->args.name);
         REQUIRE(leaf && ls_same_type(&leaf->type, &op->outputs[0]->type),
                 "'%s' is not declared with this type", op->args.name);
@@ -179,7 +181,8 @@ static bool check_graph(const ls_job *job, ls_error *error) {
 }
 
 static bool check_result(const ls_job *job, ls_error *error) {
-    const ls_op *result = ls_program_find(job->graph, "fetch", job->forward_only ? "out" : "loss");
+    const ls_op *result =
+        ls_program_find(job->graph, "fetch", job->forward_only ? LS_TRACE_OUT : LS_TRACE_LOSS);
     REQUIRE(result, "the model returns no tensor");
     const ls_type *type = &result->inputs[0]->type;
     REQUIRE(job->forward_only || (ls_is_float(type->dtype) && ls_elements(type) == 1),

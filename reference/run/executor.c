@@ -17,19 +17,17 @@ static bool is_here(const executor_state *executor, int rank) {
     return rank >= executor->first && rank < executor->beyond;
 }
 
-static int64_t mesh_axis(const ls_op *op) {
-    return op->args.attrs.ints[LS_COLLECTIVE_AXIS];
+static ls_mesh_axis mesh_axis(const ls_op *op) {
+    return (ls_mesh_axis)op->args.attrs.ints[LS_COLLECTIVE_AXIS];
 }
 
 /* The collective that `rank` stands at, still without data. */
 static ls_collective group_of(const executor_state *executor, const ls_rank *rank) {
-    const ls_plan *plan = executor->execution->plan;
+    const ls_job *job = executor->execution->job;
     const ls_op *op = rank->at.op;
-    const bool tp = mesh_axis(op) == LS_MESH_TP;
-    ls_collective group = {.op = op->def->name, .size = tp ? plan->tp : plan->dp};
+    ls_collective group = {.op = op->def->name, .size = ls_axis_size(job, mesh_axis(op))};
     for (int member = 0; member < group.size; member++) {
-        group.ranks[member] = tp ? rank->rank - rank->rank % plan->tp + member
-                                 : rank->rank % plan->tp + member * plan->tp;
+        group.ranks[member] = ls_axis_peer(job, mesh_axis(op), rank->rank, member);
         group.inputs[member].type = op->inputs[0]->type;
         group.outputs[member].type = op->outputs[0]->type;
     }
@@ -172,7 +170,7 @@ static bool run_steps(executor_state *executor, ls_error *error) {
 }
 
 ls_trace *ls_execute(const ls_execution *execution, ls_error *error) {
-    const int n_ranks = execution->plan->dp * execution->plan->tp;
+    const int n_ranks = ls_job_ranks(execution->job);
     executor_state executor = {
         .execution = execution,
         .first = execution->one_rank ? execution->rank : 0,

@@ -29,8 +29,8 @@ static bool converted(ls_tensor *tensor, const ls_type *type, const ls_region *r
 /* The global value with which the state `name` starts. `type` is the global type that it has. */
 static bool initial_state(const ls_job *job, const char *name, const ls_type *type,
                           ls_tensor *tensor, ls_arena *arena, ls_error *error) {
-    const char *param = ls_after_prefix(name, "param/");
-    param = param ? param : ls_after_prefix(name, "weight/");
+    const char *param = ls_after_prefix(name, LS_TRACE_PARAM);
+    param = param ? param : ls_after_prefix(name, LS_TRACE_WEIGHT);
     if (param) {
         const ls_leaf *leaf = ls_find_leaf(job, param);
         if (!leaf || !ls_same_shape(&leaf->type, type))
@@ -40,10 +40,11 @@ static bool initial_state(const ls_job *job, const char *name, const ls_type *ty
         return ls_draw(job, leaf, 1, leaf->type.dtype, tensor, arena, error) &&
                converted(tensor, type, &whole, arena, error);
     }
-    const double value = strcmp(name, "scale") == 0                     ? job->amp.scaler.init
-                         : ls_glob_matches("state/*/beta1_power", name) ? job->optimizer.beta1
-                         : ls_glob_matches("state/*/beta2_power", name) ? job->optimizer.beta2
-                                                                        : 0;
+    const double value =
+        strcmp(name, LS_TRACE_SCALE) == 0                       ? job->amp.scaler.init
+        : ls_glob_matches(LS_TRACE_STATE "*/beta1_power", name) ? job->optimizer.beta1
+        : ls_glob_matches(LS_TRACE_STATE "*/beta2_power", name) ? job->optimizer.beta2
+                                                                : 0;
     return filled(tensor, type, value, arena, error);
 }
 
@@ -66,9 +67,9 @@ static bool recorded_mask(ls_feeder *feeder, const char *name, const ls_type *ty
 static bool earlier_state(ls_feeder *feeder, const char *name, const ls_type *type,
                           ls_tensor *tensor, ls_error *error) {
     const ls_execution *execution = feeder->execution;
-    const char *param = ls_after_prefix(name, "param/");
+    const char *param = ls_after_prefix(name, LS_TRACE_PARAM);
     if (param && execution->from_masters)
-        name = ls_arena_format(&feeder->arena, "weight/%s", param);
+        name = ls_arena_format(&feeder->arena, LS_TRACE_WEIGHT "%s", param);
     if (!name)
         return ls_out_of_memory(error);
     if (execution->from && ls_step_find(execution->from, name))
@@ -77,7 +78,7 @@ static bool earlier_state(ls_feeder *feeder, const char *name, const ls_type *ty
         return ls_step_gather(execution->or_from, name, tensor, &feeder->arena, error);
 
     const bool rounded_master = execution->policy && execution->policy->masters_after_rounding &&
-                                ls_after_prefix(name, "weight/");
+                                ls_after_prefix(name, LS_TRACE_WEIGHT);
     ls_type first = *type;
     if (rounded_master)
         first.dtype = execution->job->amp.dtype;
@@ -121,13 +122,13 @@ static bool find_global(ls_feeder *feeder, const char *name, const ls_type *type
 
 static bool overflows_here(const ls_feeder *feeder, const char *param, int rank) {
     const ls_job *job = feeder->execution->job;
-    const int tp = job->parallel.tp;
     for (int i = 0; i < job->n_overflows; i++) {
         const ls_overflow *at = &job->overflows[i];
         if (at->step != feeder->step || strcmp(at->param, param) != 0)
             continue;
         const bool copied = ls_find_leaf(job, param)->tp_axis < 0;
-        if (at->rank == rank || (copied && at->rank / tp == rank / tp))
+        if (at->rank == rank || (copied && ls_axis_peer(job, LS_MESH_TP, at->rank, 0) ==
+                                               ls_axis_peer(job, LS_MESH_TP, rank, 0)))
             return true;
     }
     return false;
