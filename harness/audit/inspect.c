@@ -24,7 +24,7 @@ typedef struct {
     ls_arena arena;
 } inspector;
 
-/* Gives the verdict what the bench has found. `point` may be NULL. */
+/* Gives the verdict what the check has found. `point` may be NULL. */
 static void report(inspector *self, const ls_point *point) {
     ls_failure *failure = &self->check.failure;
     ls_verdict_share(self->verdict, self->check.judge, 0);

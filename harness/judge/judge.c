@@ -6,16 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The judges index the trace by the job's steps and ranks. */
-static ls_trace *checked(ls_trace *trace, const ls_job *job, ls_error *error) {
-    if (trace && (trace->n_steps != job->steps || trace->n_ranks != ls_job_ranks(job))) {
-        ls_error_set(error, LS_FAILED, "the backend ran %d steps on %d ranks, not %d on %d",
-                     trace->n_steps, trace->n_ranks, job->steps, ls_job_ranks(job));
-        ls_trace_free(trace);
-        return NULL;
-    }
-    return trace;
-}
+#define OPS_ROW(judge, name, costly) [judge] = {NULL, costly},
+#define TRACE_ROW(judge, name, costly) [judge] = {ls_judge_##name, costly},
+static const struct {
+    bool (*examine)(ls_trace_check *check); /* NULL for those of run_and_inspect */
+    bool costly;
+} judges[LS_JUDGES] = {LS_JUDGE_ROWS(OPS_ROW, TRACE_ROW)};
 
 static bool is_on(const ls_run *run, ls_judge judge) {
     return !(run->judging.skipped & 1U << judge);
@@ -32,83 +28,23 @@ static ls_trace *run_and_inspect(ls_run *run, ls_error *error) {
     return backend->run(backend, run->job, error);
 }
 
-static bool check_trace(ls_run *run, const ls_job *job, const ls_trace *trace, ls_judge judge,
-                        bool (*examine)(ls_trace_check *check), ls_error *error) {
+static bool apply_judge(ls_run *run, ls_judge judge, ls_error *error) {
     error->status = LS_OK;
-    const bool costly = examine == ls_judge_envelope;
-    ls_trace_check check = {
-        job, trace, run->backend, &run->verdict, judge, costly && run->judging.slow, error};
-    const bool ok = examine(&check);
+    ls_trace_check check = {run->job,      run->trace, run->backend,
+                            &run->verdict, judge,      judges[judge].costly && run->judging.slow,
+                            error};
+    bool ok = true;
+    if (!is_on(run, judge))
+        ls_verdict_note(&run->verdict, judge, "turned off");
+    else if (!judges[judge].examine && !run->backend->inspect)
+        ls_verdict_note(&run->verdict, judge, "this backend's ops cannot be watched");
+    else if (judge == LS_JUDGE_ENVELOPE && ls_is_f64_job(run->job))
+        ls_verdict_note(&run->verdict, judge, "an f64 run is its own twin");
+    else if (judges[judge].examine)
+        ok = judges[judge].examine(&check);
     ls_arena_free(&check.arena);
     return ok;
 }
-
-static bool is_wide(const ls_job *job) {
-    LS_EACH_OP(op, job->graph)
-        for (int i = 0; i < op->n_outputs; i++)
-            if (ls_is_float(op->outputs[i]->type.dtype) && op->outputs[i]->type.dtype != LS_F64)
-                return false;
-    return !job->parallel.has_reduce_dtype || job->parallel.reduce_dtype == LS_F64;
-}
-
-static bool judge_replicas(ls_run *run, ls_error *error) {
-    return check_trace(run, run->job, run->trace, LS_JUDGE_REPLICAS, ls_judge_replicas, error);
-}
-
-static bool judge_update(ls_run *run, ls_error *error) {
-    return check_trace(run, run->job, run->trace, LS_JUDGE_UPDATE, ls_judge_update, error);
-}
-
-static bool judge_envelope(ls_run *run, ls_error *error) {
-    if (!is_wide(run->job))
-        return check_trace(run, run->job, run->trace, LS_JUDGE_ENVELOPE, ls_judge_envelope, error);
-    ls_verdict_note(&run->verdict, LS_JUDGE_ENVELOPE, "an f64 run is its own twin");
-    return true;
-}
-
-static bool try_widened(ls_run *run, ls_job *wide, ls_error *error) {
-    if (run->judging.slow && wide->steps > 1) {
-        ls_verdict_note(&run->verdict, LS_JUDGE_TWIN, "first step only");
-        wide->steps = 1;
-        wide->restart_after = 0;
-    }
-    ls_trace *trace = checked(run->backend->run(run->backend, wide, error), wide, error);
-    if (!trace && error->status == LS_UNSUPPORTED) {
-        ls_verdict_note(&run->verdict, LS_JUDGE_TWIN, "%s", error->message);
-        return true;
-    }
-    const bool ok = trace && check_trace(run, wide, trace, LS_JUDGE_TWIN, ls_judge_envelope, error);
-    ls_trace_free(trace);
-    return ok || ls_fail_within(error, "with the job widened to f64");
-}
-
-static bool judge_twin(ls_run *run, ls_error *error) {
-    if (is_wide(run->job))
-        return check_trace(run, run->job, run->trace, LS_JUDGE_TWIN, ls_judge_envelope, error);
-    if (run->verdict.failure.failed && run->verdict.failure.step <= 1) {
-        ls_verdict_note(&run->verdict, LS_JUDGE_TWIN, "the run had failed already");
-        return true;
-    }
-    ls_arena arena = {0};
-    ls_job wide;
-    const bool ok = ls_widen_job(run->job, &wide, &arena, error) && try_widened(run, &wide, error);
-    ls_arena_free(&arena);
-    return ok;
-}
-
-/* Cheap judges first: a failure spares the others the steps after it. */
-static const struct {
-    ls_judge judge;
-    bool (*examine)(ls_run *run, ls_error *error); /* NULL for those of run_and_inspect */
-} judges[] = {
-    {LS_JUDGE_AUDIT},
-    {LS_JUDGE_PROBE},
-    {LS_JUDGE_REPLAY},
-    {LS_JUDGE_REPLICAS, judge_replicas},
-    {LS_JUDGE_UPDATE, judge_update},
-    {LS_JUDGE_ENVELOPE, judge_envelope},
-    {LS_JUDGE_TWIN, judge_twin},
-};
 
 static double first_value(const ls_step *step, const char *name, double otherwise) {
     const ls_piece *piece = ls_step_find(step, name);
@@ -140,14 +76,10 @@ static bool judge_run(ls_run *run, ls_error *error) {
             (ls_step_record){first_value(step, LS_TRACE_LOSS, NAN), NAN, NAN,
                              .skipped = first_value(step, LS_TRACE_SKIPPED, 0) != 0};
     }
-    for (int i = 0; i < LS_LENGTH(judges); i++) {
-        if (!is_on(run, judges[i].judge))
-            ls_verdict_note(verdict, judges[i].judge, "turned off");
-        else if (!judges[i].examine && !run->backend->inspect)
-            ls_verdict_note(verdict, judges[i].judge, "this backend's ops cannot be watched");
-        else if (judges[i].examine && !judges[i].examine(run, error))
-            return false;
-    }
+    for (int costly = 0; costly < 2; costly++)
+        for (ls_judge judge = 0; judge < LS_JUDGES; judge++)
+            if (judges[judge].costly == costly && !apply_judge(run, judge, error))
+                return false;
     if (verdict->failure.failed && run->backend->keep && run->judging.evidence)
         return keep_failed_job(run, error);
     return true;
@@ -163,7 +95,7 @@ ls_run *ls_run_job(ls_backend *backend, const ls_job *job, const ls_judging *jud
     run->job = job;
     run->backend = backend;
     run->judging = *judging;
-    run->trace = checked(run_and_inspect(run, error), job, error);
+    run->trace = ls_trace_of_job(run_and_inspect(run, error), job, error);
     if (run->trace && judge_run(run, error))
         return run;
     ls_failure broken = {0};

@@ -1,4 +1,4 @@
-harness_sources += files('judge.c', 'nonempty.c', 'replicas.c', 'trace_check.c',
+harness_sources += files('judge.c', 'nonempty.c', 'replicas.c', 'trace_check.c', 'twin.c',
   'update/gradients.c', 'update/optimizer.c', 'update/update.c')
 subdir('envelope')
 

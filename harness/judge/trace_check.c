@@ -5,6 +5,15 @@
 #include <math.h>
 #include <string.h>
 
+ls_trace *ls_trace_of_job(ls_trace *trace, const ls_job *job, ls_error *error) {
+    if (!trace || (trace->n_steps == job->steps && trace->n_ranks == ls_job_ranks(job)))
+        return trace;
+    ls_error_set(error, LS_FAILED, "the backend ran %d steps on %d ranks, not %d on %d",
+                 trace->n_steps, trace->n_ranks, job->steps, ls_job_ranks(job));
+    ls_trace_free(trace);
+    return NULL;
+}
+
 /* At the step of a known failure, only a judge that ranks before its finder has more to say. */
 static bool is_settled(const ls_trace_check *check) {
     const ls_failure *failure = &check->verdict->failure;

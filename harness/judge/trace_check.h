@@ -4,6 +4,7 @@
 #define LS_JUDGE_TRACE_CHECK_H
 
 #include "harness/judge/judge.h"
+#include "harness/verdict/judges.h"
 
 /* Two f64 computations of one thing agree to this share of its norm; the worst seen is 2.5e-14. */
 #define LS_F64_AGREEMENT 1e-10
@@ -13,7 +14,7 @@
 typedef struct {
     const ls_job *job;
     const ls_trace *trace;
-    const ls_backend *backend;
+    ls_backend *backend;
     ls_verdict *verdict;
     ls_judge judge;
     bool ends_only; /* judge only the first and last step */
@@ -23,12 +24,17 @@ typedef struct {
     ls_arena arena; /* freed after each step */
 } ls_trace_check;
 
-bool ls_judge_replicas(ls_trace_check *check);
-bool ls_judge_envelope(ls_trace_check *check); /* as the twin judge too, on a widened run */
-bool ls_judge_update(ls_trace_check *check);
+#define LS_NO_FUNCTION(judge, name, costly)
+#define LS_JUDGE_FUNCTION(judge, name, costly) bool ls_judge_##name(ls_trace_check *check);
+LS_JUDGE_ROWS(LS_NO_FUNCTION, LS_JUDGE_FUNCTION)
+
+bool ls_is_f64_job(const ls_job *job);
+/* Returns the trace if it has the job's steps and ranks, by which judges index it; else frees it.
+ */
+ls_trace *ls_trace_of_job(ls_trace *trace, const ls_job *job, ls_error *error);
 
 /* Moves on to the next step worth judging: none after an error, or after a failure that the
- * trial's judge could not precede. Start with `step` one before the first. */
+ * check's judge could not precede. Start with `step` one before the first. */
 bool ls_next_step(ls_trace_check *check);
 
 /* A global tensor as doubles. */
@@ -52,9 +58,9 @@ int64_t ls_worst_element(const double *got, const double *want, int64_t count);
 
 /* Sets `error` when the step lacks the tensor. `name` must outlive the result. */
 ls_values ls_read_values(const ls_step *step, const char *name, ls_arena *arena, ls_error *error);
-/* From the trace under trial. A missing tensor, or one without `shape` if given, is a failure. */
+/* From the trace being judged. A missing tensor, or one without `shape` if given, is a failure. */
 ls_values ls_read_traced(ls_trace_check *check, int step, const char *name, const ls_type *shape);
-/* Text in the trial's arena. Never NULL: a lack of memory is left in the trial's error. */
+/* Text in the check's arena. Never NULL: a lack of memory is left in the check's error. */
 const char *ls_check_text(ls_trace_check *check, const char *format, ...) LS_PRINTF(2, 3);
 
 /* Records `failure` at one element of a traced tensor, with its rank, and with the op that makes

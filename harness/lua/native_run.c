@@ -186,12 +186,12 @@ static int count_run(lua_State *lua) {
     return 1;
 }
 
-/* compile(job): the census of rank 0's program. */
+/* compile(job): the op counts of rank 0's program. */
 static int compile(lua_State *lua) {
     const ls_job *job = ls_lua_to_job(lua, 1);
     const ls_compile_options options = {.policy = &ls_lua_session(lua)->context->backend->policy};
     ls_arena *scratch = ls_lua_new_arena(lua, true);
-    ls_op_counts *op_counts = ls_lua_new_object(lua, "census", sizeof *op_counts, NULL);
+    ls_op_counts *op_counts = ls_lua_new_object(lua, "op_counts", sizeof *op_counts, NULL);
     ls_arena *kept = ls_lua_new_arena(lua, false);
     lua_setiuservalue(lua, -2, 1);
     ls_plan plan;
@@ -202,10 +202,10 @@ static int compile(lua_State *lua) {
     return 1;
 }
 
-/* count_program(census, filter) */
+/* count_program(op_counts, filter) */
 static int count_program(lua_State *lua) {
     lua_settop(lua, 2);
-    lua_pushinteger(lua, count_entries(lua, luaL_checkudata(lua, 1, "census")));
+    lua_pushinteger(lua, count_entries(lua, luaL_checkudata(lua, 1, "op_counts")));
     return 1;
 }
 
