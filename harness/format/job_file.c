@@ -2,7 +2,6 @@
 
 #include "harness/format/document.h"
 #include "harness/format/graph_file.h"
-#include "harness/format/members.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -35,6 +34,7 @@ static const ls_member optimizer_members[] = {
     LS_MEMBER(ls_optimizer, beta2, DOUBLE),
     LS_MEMBER(ls_optimizer, eps, DOUBLE),
     LS_MEMBER(ls_optimizer, weight_decay, DOUBLE),
+    LS_LIST_MEMBER(ls_optimizer, rates, n_rates, DOUBLE),
     {NULL},
 };
 
@@ -70,6 +70,7 @@ static const ls_member amp_members[] = {
 static const ls_member recompute_members[] = {
     LS_MEMBER(ls_recompute, asked, BOOL),
     LS_MEMBER(ls_recompute, preserve_rng, BOOL),
+    LS_LIST_MEMBER(ls_recompute, regions, n_regions, NAMES),
     {NULL},
 };
 
@@ -87,7 +88,11 @@ static const ls_member parallel_members[] = {
     {NULL},
 };
 
-static const ls_member accumulate_members[] = {LS_MEMBER(ls_accumulate, count, INT), {NULL}};
+static const ls_member accumulate_members[] = {
+    LS_MEMBER(ls_accumulate, count, INT),
+    LS_LIST_MEMBER(ls_accumulate, sizes, count, INT64, .may_be_null = true),
+    {NULL},
+};
 
 static const ls_member overflow_members[] = {
     LS_MEMBER(ls_overflow, step, INT),
@@ -96,8 +101,10 @@ static const ls_member overflow_members[] = {
     {NULL},
 };
 
-/* The seed, the graph and the lists are left to the code below. */
-static const ls_member job_members[] = {
+static const ls_overflow blank_overflow = {.param = ""};
+static const ls_leaf blank_leaf = {.name = "", .tp_axis = -1};
+
+const ls_member ls_job_members[] = {
     LS_MEMBER(ls_job, source, TEXT),
     LS_MEMBER(ls_job, forward_only, BOOL),
     LS_MEMBER(ls_job, steps, INT),
@@ -108,35 +115,11 @@ static const ls_member job_members[] = {
     LS_MEMBER(ls_job, parallel, RECORD, NULL, parallel_members),
     LS_MEMBER(ls_job, accumulate, RECORD, NULL, accumulate_members),
     LS_MEMBER(ls_job, restart_after, INT),
+    LS_LIST_MEMBER(ls_job, overflows, n_overflows, RECORD, .members = overflow_members,
+                   .blank = &blank_overflow),
+    LS_LIST_MEMBER(ls_job, leaves, n_leaves, RECORD, .members = leaf_members, .blank = &blank_leaf),
     {NULL},
 };
-
-static json_t *with_nested(json_t *json, const char *outer, const char *key, json_t *value) {
-    if (json_object_set_new(json_object_get(json, outer), key, value) == 0)
-        return json;
-    json_decref(json);
-    return NULL;
-}
-
-static json_t *with_lists(json_t *json, const ls_job *job) {
-    json_t *rates = json_array(), *regions = json_array();
-    json_t *overflows = json_array(), *leaves = json_array();
-    for (int i = 0; i < job->optimizer.n_rates; i++)
-        rates = ls_json_plus(rates, ls_json_number(job->optimizer.rates[i]));
-    for (int i = 0; i < job->recompute.n_regions; i++)
-        regions = ls_json_plus(regions, ls_names_json(&job->recompute.regions[i]));
-    for (int i = 0; i < job->n_overflows; i++)
-        overflows = ls_json_plus(overflows, ls_record_json(overflow_members, &job->overflows[i]));
-    for (int i = 0; i < job->n_leaves; i++)
-        leaves = ls_json_plus(leaves, ls_record_json(leaf_members, &job->leaves[i]));
-    const ls_accumulate *accumulate = &job->accumulate;
-    json = with_nested(json, "optimizer", "rates", rates);
-    json = with_nested(json, "recompute", "regions", regions);
-    json = with_nested(json, "accumulate", "sizes",
-                       accumulate->sizes ? ls_json_integers(accumulate->sizes, accumulate->count)
-                                         : json_null());
-    return ls_json_with(ls_json_with(json, "overflows", overflows), "leaves", leaves);
-}
 
 /* A name that JSON had to escape would come back in the trace as another name. */
 static bool check_names(const ls_job *job, ls_error *error) {
@@ -170,11 +153,11 @@ json_t *ls_job_to_json(const ls_job *job, ls_archive *tensors, ls_arena *arena, 
     /* Many readers of JSON cannot hold a 64-bit integer, so the seed is a string. */
     json_t *json = json_pack("{s:s, s:i, s:o}", "format", format, "version", LS_JOB_VERSION, "seed",
                              json_sprintf("%" PRIu64, job->seed));
-    if (json_object_update_new(json, ls_record_json(job_members, job)) != 0) {
+    if (json_object_update_new(json, ls_record_json(ls_job_members, job)) != 0) {
         json_decref(json);
         json = NULL;
     }
-    json = ls_json_with(with_lists(json, job), "graph", ls_graph_to_json(job->graph, error));
+    json = ls_json_with(json, "graph", ls_graph_to_json(job->graph, error));
     if (!json)
         (void)ls_out_of_memory(error);
     return json;
@@ -187,74 +170,9 @@ bool ls_job_encode(const ls_job *job, ls_buffer *bytes, ls_arena *arena, ls_erro
            ls_safetensors_encode(&archive, bytes, arena, error);
 }
 
-typedef bool read_item(const json_t *json, void *item, ls_arena *arena, ls_error *error);
-
-static bool read_rate(const json_t *json, void *item, ls_arena *arena, ls_error *error) {
-    (void)arena;
-    return ls_json_to_number(json, item) || ls_fail(error, LS_INVALID, "expected a number");
-}
-
-static bool read_size(const json_t *json, void *item, ls_arena *arena, ls_error *error) {
-    (void)arena;
-    *(int64_t *)item = json_integer_value(json);
-    return json_is_integer(json) || ls_fail(error, LS_INVALID, "expected an integer");
-}
-
-static bool read_region(const json_t *json, void *item, ls_arena *arena, ls_error *error) {
-    return ls_names_from_json(json, item, arena, error);
-}
-
-static bool read_overflow(const json_t *json, void *item, ls_arena *arena, ls_error *error) {
-    *(ls_overflow *)item = (ls_overflow){.param = ""};
-    return ls_record_from_json(json, overflow_members, item, arena, error);
-}
-
-static bool read_leaf(const json_t *json, void *item, ls_arena *arena, ls_error *error) {
-    *(ls_leaf *)item = (ls_leaf){.name = "", .tp_axis = -1};
-    return ls_record_from_json(json, leaf_members, item, arena, error);
-}
-
-/* Reads the list under `key` into a new array of items of `size` bytes. NULL on failure. */
-static void *read_list(const json_t *owner, const char *key, read_item *read, size_t size,
-                       int *count, ls_arena *arena, ls_error *error) {
-    const json_t *list = json_object_get(owner, key);
-    *count = (int)json_array_size(list);
-    char *items = ls_arena_alloc(arena, (size_t)*count, size);
-    bool ok = items || ls_out_of_memory(error);
-    ok = ok && (json_is_array(list) || ls_fail(error, LS_INVALID, "%s must be a list", key));
-    for (size_t i = 0; ok && i < json_array_size(list); i++)
-        ok = read(json_array_get(list, i), items + i * size, arena, error) ||
-             ls_fail_within(error, "%s[%zu]", key, i);
-    return ok ? items : NULL;
-}
-
-static bool read_option_lists(const json_t *json, ls_job *job, ls_arena *arena, ls_error *error) {
-    job->optimizer.rates = read_list(json_object_get(json, "optimizer"), "rates", read_rate,
-                                     sizeof(double), &job->optimizer.n_rates, arena, error);
-    if (!job->optimizer.rates)
-        return false;
-    job->recompute.regions = read_list(json_object_get(json, "recompute"), "regions", read_region,
-                                       sizeof(ls_names), &job->recompute.n_regions, arena, error);
-    if (!job->recompute.regions)
-        return false;
-    job->overflows = read_list(json, "overflows", read_overflow, sizeof(ls_overflow),
-                               &job->n_overflows, arena, error);
-    const json_t *accumulate = json_object_get(json, "accumulate");
-    if (!job->overflows || json_is_null(json_object_get(accumulate, "sizes")))
-        return job->overflows != NULL;
-    int count = 0;
-    job->accumulate.sizes =
-        read_list(accumulate, "sizes", read_size, sizeof(int64_t), &count, arena, error);
-    return job->accumulate.sizes &&
-           (count == job->accumulate.count ||
-            ls_fail(error, LS_INVALID, "there must be one size for each micro-batch"));
-}
-
-static bool read_leaves(const json_t *json, const ls_archive *tensors, ls_job *job, ls_arena *arena,
-                        ls_error *error) {
-    ls_leaf *leaves =
-        read_list(json, "leaves", read_leaf, sizeof(ls_leaf), &job->n_leaves, arena, error);
-    for (int i = 0; leaves && i < job->n_leaves; i++) {
+static bool read_lists(const ls_archive *tensors, ls_job *job, ls_error *error) {
+    ls_leaf *leaves = (ls_leaf *)job->leaves;
+    for (int i = 0; i < job->n_leaves; i++) {
         if (leaves[i].source.kind != LS_LIST)
             continue;
         char key[32];
@@ -266,8 +184,7 @@ static bool read_leaves(const json_t *json, const ls_archive *tensors, ls_job *j
                            leaves[i].name);
         leaves[i].source.values = values->data;
     }
-    job->leaves = leaves;
-    return leaves != NULL;
+    return true;
 }
 
 static bool read_seed(const json_t *json, uint64_t *seed, ls_error *error) {
@@ -288,9 +205,8 @@ bool ls_job_decode(ls_buffer bytes, ls_job *job, ls_arena *arena, ls_error *erro
                        : NULL;
     *job = ls_default_job();
     bool ok = json && ls_check_format(json, format, LS_JOB_VERSION, error) &&
-              ls_record_from_json(json, job_members, job, arena, error) &&
-              read_seed(json, &job->seed, error) && read_option_lists(json, job, arena, error) &&
-              read_leaves(json, &tensors, job, arena, error);
+              ls_record_from_json(json, ls_job_members, job, arena, error) &&
+              read_seed(json, &job->seed, error) && read_lists(&tensors, job, error);
     job->graph = ok ? ls_graph_from_json(json_object_get(json, "graph"), arena, error) : NULL;
     json_decref(json);
     ok = job->graph && ls_check_job(job, error);

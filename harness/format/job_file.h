@@ -2,12 +2,14 @@
 #ifndef LS_FORMAT_JOB_FILE_H
 #define LS_FORMAT_JOB_FILE_H
 
+#include "harness/format/members.h"
 #include "harness/format/safetensors.h"
-#include "reference/graph/job.h"
-
-#include <jansson.h>
 
 enum { LS_JOB_VERSION = 1 };
+
+/* Every member of a job but its seed, its graph and the values of its list sources. Both job files
+ * and the jobs of Lua cases are read through this table. */
+extern const ls_member ls_job_members[];
 
 /* Adds the values of list sources to `tensors`, as list/NUMBER, without copying them. */
 json_t *ls_job_to_json(const ls_job *job, ls_archive *tensors, ls_arena *arena, ls_error *error);

@@ -1,3 +1,4 @@
+/* Writer and reader recurse as deep as the tables nest, whatever the input. */
 #include "harness/format/members.h"
 
 #include <limits.h>
@@ -5,20 +6,9 @@
 
 _Static_assert(sizeof(ls_dtype) == sizeof(int), "choices are read and written as ints");
 
-json_t *ls_names_json(const ls_names *names) {
-    json_t *list = json_array();
-    for (int i = 0; i < names->count; i++)
-        list = ls_json_plus(list, ls_json_text(names->items[i]));
-    return list;
-}
+static const ls_member names_member = LS_LIST_MEMBER(ls_names, items, count, TEXT);
 
-json_t *ls_type_json(const ls_type *type) {
-    return json_pack("{s:s, s:o}", "dtype", ls_dtype_names[type->dtype], "shape",
-                     ls_json_integers(type->shape, type->ndim));
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as the tables nest, whatever the input */
-static json_t *member_json(const ls_member *member, const void *at) {
+static json_t *value_json(const ls_member *member, const void *at) {
     switch (member->kind) {
     case LS_MEMBER_BOOL:
         return json_boolean(*(const bool *)at);
@@ -42,21 +32,43 @@ static json_t *member_json(const ls_member *member, const void *at) {
     return NULL;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion) */
+static json_t *member_json(const ls_member *member, const char *record) {
+    if (!member->item_size)
+        return value_json(member, record + member->offset);
+    const char *items;
+    memcpy((void *)&items, record + member->offset, sizeof items);
+    if (!items && member->may_be_null)
+        return json_null();
+    json_t *list = json_array();
+    for (int i = 0; i < *(const int *)(record + member->count_offset); i++)
+        list = ls_json_plus(list, value_json(member, items + i * member->item_size));
+    return list;
+}
+
 json_t *ls_record_json(const ls_member *members, const void *record) {
     json_t *json = json_object();
     for (const ls_member *member = members; member->key; member++)
-        json = ls_json_with(json, member->key,
-                            member_json(member, (const char *)record + member->offset));
+        json = ls_json_with(json, member->key, member_json(member, record));
     return json;
 }
 
-static bool read_text(const json_t *json, const char **text, ls_arena *arena, ls_error *error) {
-    if (!json_is_string(json))
-        return ls_fail(error, LS_INVALID, "expected a string");
-    *text = ls_arena_format(arena, "%s", json_string_value(json));
-    return *text || ls_out_of_memory(error);
+json_t *ls_names_json(const ls_names *names) {
+    return member_json(&names_member, (const char *)names);
 }
+
+json_t *ls_type_json(const ls_type *type) {
+    return json_pack("{s:s, s:o}", "dtype", ls_dtype_name(type->dtype), "shape",
+                     ls_json_integers(type->shape, type->ndim));
+}
+
+typedef struct {
+    ls_arena *arena;
+    ls_error *error;
+    bool strict;
+} reader;
+
+static bool read_record(const reader *in, const json_t *json, const ls_member *members,
+                        char *record);
 
 static bool read_choice(const json_t *json, const char *const *choices, int *choice,
                         ls_error *error) {
@@ -72,19 +84,6 @@ static bool read_choice(const json_t *json, const char *const *choices, int *cho
     return ls_fail(error, LS_INVALID, "unknown value '%s'", text);
 }
 
-bool ls_names_from_json(const json_t *json, ls_names *names, ls_arena *arena, ls_error *error) {
-    if (!json_is_array(json))
-        return ls_fail(error, LS_INVALID, "expected a list of strings");
-    names->count = (int)json_array_size(json);
-    names->items = LS_NEW(arena, const char *, names->count);
-    if (!names->items)
-        return ls_out_of_memory(error);
-    for (int i = 0; i < names->count; i++)
-        if (!read_text(json_array_get(json, (size_t)i), &names->items[i], arena, error))
-            return false;
-    return true;
-}
-
 static bool read_type(const json_t *json, ls_type *type, ls_error *error) {
     int dtype = 0;
     if (!read_choice(json_object_get(json, "dtype"), ls_dtype_names, &dtype, error))
@@ -93,9 +92,8 @@ static bool read_type(const json_t *json, ls_type *type, ls_error *error) {
     return ls_json_to_shape(json_object_get(json, "shape"), type, error);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion) */
-static bool read_member(const json_t *json, const ls_member *member, void *at, ls_arena *arena,
-                        ls_error *error) {
+static bool read_value(const reader *in, const json_t *json, const ls_member *member, void *at) {
+    ls_error *error = in->error;
     const json_int_t integer = json_integer_value(json);
     switch (member->kind) {
     case LS_MEMBER_BOOL:
@@ -112,30 +110,80 @@ static bool read_member(const json_t *json, const ls_member *member, void *at, l
     case LS_MEMBER_DOUBLE:
         return ls_json_to_number(json, at) || ls_fail(error, LS_INVALID, "expected a number");
     case LS_MEMBER_TEXT:
-        return read_text(json, at, arena, error);
+        if (!json_is_string(json))
+            return ls_fail(error, LS_INVALID, "expected a string");
+        *(const char **)at = ls_arena_format(in->arena, "%s", json_string_value(json));
+        return *(const char **)at || ls_out_of_memory(error);
     case LS_MEMBER_CHOICE:
         return read_choice(json, member->choices, at, error);
     case LS_MEMBER_NAMES:
-        return ls_names_from_json(json, at, arena, error);
+        return ls_names_from_json(json, at, in->arena, error);
     case LS_MEMBER_TYPE:
         return read_type(json, at, error);
     case LS_MEMBER_RECORD:
-        return ls_record_from_json(json, member->members, at, arena, error);
+        return read_record(in, json, member->members, at);
     }
     return false;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion) */
-bool ls_record_from_json(const json_t *json, const ls_member *members, void *record,
-                         ls_arena *arena, ls_error *error) {
-    if (!json_is_object(json))
-        return ls_fail(error, LS_INVALID, "expected an object");
-    for (const ls_member *member = members; member->key; member++) {
-        const json_t *value = json_object_get(json, member->key);
-        if (value && !read_member(value, member, (char *)record + member->offset, arena, error))
-            return ls_fail_within(error, "%s", member->key);
+static bool read_member(const reader *in, const json_t *json, const ls_member *member,
+                        char *record) {
+    if (!member->item_size)
+        return read_value(in, json, member, record + member->offset);
+    if (member->may_be_null && json_is_null(json))
+        return true;
+    if (!json_is_array(json))
+        return ls_fail(in->error, LS_INVALID, "expected a list");
+    int *count = (int *)(record + member->count_offset);
+    if (member->may_be_null && (size_t)*count != json_array_size(json))
+        return ls_fail(in->error, LS_INVALID, "expected a list of %d", *count);
+    char *items = ls_arena_alloc(in->arena, json_array_size(json), member->item_size);
+    if (!items)
+        return ls_out_of_memory(in->error);
+    memcpy(record + member->offset, (void *)&items, sizeof items);
+    *count = (int)json_array_size(json);
+    for (int i = 0; i < *count; i++, items += member->item_size) {
+        if (member->blank)
+            memcpy(items, member->blank, member->item_size);
+        if (!read_value(in, json_array_get(json, (size_t)i), member, items))
+            return ls_fail_within(in->error, "item %d", i);
     }
     return true;
+}
+
+static bool read_record(const reader *in, const json_t *json, const ls_member *members,
+                        char *record) {
+    if (!json_is_object(json))
+        return ls_fail(in->error, LS_INVALID, "expected an object");
+    const char *key;
+    const json_t *value;
+    json_object_foreach(in->strict ? (json_t *)json : NULL, key, value) {
+        const ls_member *member = members;
+        while (member->key && strcmp(member->key, key) != 0)
+            member++;
+        if (!member->key)
+            return ls_fail(in->error, LS_INVALID, "unknown key '%s'", key);
+    }
+    for (const ls_member *member = members; member->key; member++) {
+        value = json_object_get(json, member->key);
+        if (value && !read_member(in, value, member, record))
+            return ls_fail_within(in->error, "%s", member->key);
+    }
+    return true;
+}
+
+bool ls_names_from_json(const json_t *json, ls_names *names, ls_arena *arena, ls_error *error) {
+    return read_member(&(reader){arena, error}, json, &names_member, (char *)names);
+}
+
+bool ls_record_from_json(const json_t *json, const ls_member *members, void *record,
+                         ls_arena *arena, ls_error *error) {
+    return read_record(&(reader){arena, error}, json, members, record);
+}
+
+bool ls_record_from_json_strictly(const json_t *json, const ls_member *members, void *record,
+                                  ls_arena *arena, ls_error *error) {
+    return read_record(&(reader){arena, error, .strict = true}, json, members, record);
 }
 
 bool ls_check_format(const json_t *json, const char *format, int version, ls_error *error) {

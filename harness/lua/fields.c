@@ -48,13 +48,6 @@ bool ls_get_dtype(lua_State *lua, const char *key, ls_dtype *dtype) {
     return name && ls_dtype_parse(name, dtype);
 }
 
-ls_type ls_get_type(lua_State *lua) {
-    ls_type type = {0};
-    ls_get_dtype(lua, "dtype", &type.dtype);
-    type.ndim = ls_get_integers(lua, "shape", type.shape, LS_MAX_DIMS);
-    return type;
-}
-
 bool ls_enter(lua_State *lua, const char *key) {
     if (lua_getfield(lua, -1, key) == LUA_TTABLE)
         return true;
@@ -113,7 +106,9 @@ const char *ls_copy_text(lua_State *lua, const char *key, ls_arena *arena) {
     return copy(lua, ls_get_text(lua, key), arena);
 }
 
-ls_names ls_copy_list(lua_State *lua, ls_arena *arena) {
+ls_names ls_copy_names(lua_State *lua, const char *key, ls_arena *arena) {
+    if (!ls_enter(lua, key))
+        return (ls_names){0};
     ls_names names = {.count = (int)lua_rawlen(lua, -1)};
     names.items = (const char **)ls_lua_alloc(lua, arena, names.count, sizeof *names.items);
     for (int i = 0; i < names.count; i++) {
@@ -121,13 +116,6 @@ ls_names ls_copy_list(lua_State *lua, ls_arena *arena) {
         names.items[i] = copy(lua, lua_tostring(lua, -1), arena);
         lua_pop(lua, 1);
     }
-    return names;
-}
-
-ls_names ls_copy_names(lua_State *lua, const char *key, ls_arena *arena) {
-    if (!ls_enter(lua, key))
-        return (ls_names){0};
-    const ls_names names = ls_copy_list(lua, arena);
     lua_pop(lua, 1);
     return names;
 }
@@ -168,7 +156,9 @@ void ls_append_text(lua_State *lua, const char *text) {
 }
 
 ls_args ls_copy_args(lua_State *lua, ls_arena *arena) {
-    ls_args args = {.result = ls_get_type(lua), .name = ls_copy_text(lua, "name", arena)};
+    ls_args args = {.name = ls_copy_text(lua, "name", arena)};
+    ls_get_dtype(lua, "dtype", &args.result.dtype);
+    args.result.ndim = ls_get_integers(lua, "shape", args.result.shape, LS_MAX_DIMS);
     ls_get_integers(lua, "ints", args.attrs.ints, LS_INT_ATTRS);
     ls_get_numbers(lua, "reals", args.attrs.reals, LS_REAL_ATTRS);
     return args;

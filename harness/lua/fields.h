@@ -16,8 +16,6 @@ int ls_get_choice(lua_State *lua, const char *key, const char *const *words);
 void *ls_get_pointer(lua_State *lua, const char *key);
 /* Leaves `dtype` alone and returns false if the field is absent. */
 bool ls_get_dtype(lua_State *lua, const char *key, ls_dtype *dtype);
-/* From the fields `dtype` and `shape`. */
-ls_type ls_get_type(lua_State *lua);
 /* Pushes the field and returns true if it is a table; else pushes nothing. */
 bool ls_enter(lua_State *lua, const char *key);
 /* Reads at most `most` items of a list, and returns how many. */
@@ -28,8 +26,6 @@ int ls_get_length(lua_State *lua, const char *key);
 /* These allocate in the arena, and raise a Lua error if they cannot. */
 void *ls_lua_alloc(lua_State *lua, ls_arena *arena, int64_t count, size_t size);
 const char *ls_copy_text(lua_State *lua, const char *key, ls_arena *arena);
-/* The list on top of the stack. */
-ls_names ls_copy_list(lua_State *lua, ls_arena *arena);
 ls_names ls_copy_names(lua_State *lua, const char *key, ls_arena *arena);
 /* From the fields `dtype`, `shape`, `name`, `ints` and `reals`. */
 ls_args ls_copy_args(lua_State *lua, ls_arena *arena);

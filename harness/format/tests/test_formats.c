@@ -29,10 +29,30 @@ START_TEST(a_job_comes_back_whole) {
     const ls_job job = ls_sample_job(&arena);
     ls_job back;
     ck_assert_ok(ls_job_decode(sample_job_bytes(&arena), &back, &arena, &error), error);
-    ck_assert_uint_eq(ls_job_hash(&back), ls_job_hash(&job));
+    ls_trace *trace = ls_sample_trace(&job), *again = ls_sample_trace(&back);
+    ck_assert_uint_eq(ls_trace_digest(again), ls_trace_digest(trace));
+    ls_trace_free(trace);
+    ls_trace_free(again);
+    ls_buffer first = sample_job_bytes(&arena), second;
+    ck_assert_ok(ls_job_encode(&back, &second, &arena, &error), error);
+    ck_assert(first.size == second.size && memcmp(first.data, second.data, first.size) == 0);
     ck_assert_str_eq(back.source, job.source);
     ck_assert_str_eq(back.graph->last->site.source, "sample.lua:3");
     ck_assert_int_eq(back.graph->last->site.node, job.graph->n_ops);
+    ls_arena_free(&arena);
+}
+END_TEST
+
+START_TEST(a_strict_reader_refuses_an_option_that_has_no_member) {
+    ls_arena arena = {0};
+    ls_error error;
+    ls_job job = ls_default_job();
+    json_t *json = json_pack("{s:{s:i, s:i}}", "parallel", "tp", 2, "xp", 2);
+    ck_assert_ok(ls_record_from_json(json, ls_job_members, &job, &arena, &error), error);
+    ck_assert(job.parallel.dp == 1 && job.parallel.tp == 2);
+    ck_assert(!ls_record_from_json_strictly(json, ls_job_members, &job, &arena, &error));
+    ck_assert_str_eq(error.message, "parallel: unknown key 'xp'");
+    json_decref(json);
     ls_arena_free(&arena);
 }
 END_TEST
@@ -92,7 +112,7 @@ static const struct {
     {true, "\"steps\":2", "\"steps\":4294967298", "steps: expected a 32-bit integer"},
     {true, "\"seed\":\"1", "\"seed\":\"91", "seed"},
     {true, "\"adamw\"", "\"lion\"", "optimizer: kind: unknown value 'lion'"},
-    {true, "[4,2]", "[6]", "one size for each"},
+    {true, "[4,2]", "[6]", "accumulate: sizes: expected a list of 2"},
     {true, "\"normal\"", "\"list\"", "list/0"},
     {true, "\"matmul\"", "\"all_reduce\"", "cannot hold 'all_reduce'"},
     {true, "\"inputs\":[0,1]", "\"inputs\":[0,2]", "input 1 is not an earlier value"},
@@ -147,6 +167,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_job_comes_back_whole);
+    tcase_add_test(tests, a_strict_reader_refuses_an_option_that_has_no_member);
     tcase_add_test(tests, a_trace_comes_back_whole);
     tcase_add_loop_test(tests, a_wrong_document_is_refused_with_its_cause, 0, LS_LENGTH(edits));
     tcase_add_loop_test(tests, a_changed_digit_is_read_or_refused, 0, 2);

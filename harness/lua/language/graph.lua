@@ -29,7 +29,8 @@ function graph.new(dtype)
     open = true,     -- until the model returns
     scope = "",
     depth = 0,
-    leaves = {},
+    leaves = {},     -- as in a job file
+    lists = {},      -- the values of list sources, by leaf
     declared = {},   -- the place where each name was taken
     blocks = {},     -- how often each scope was entered
     top_blocks = {}, -- the outermost scopes, in order

@@ -1,4 +1,5 @@
--- From a user's job to an ls_job: traces the model and resolves the names that options hold.
+-- From a user's job to an ls_job: traces the model, resolves the names that options hold, and gives
+-- the options the form that they have in a job file. One that has that form already needs no code.
 local model = require "model"
 local native = require "native"
 local options = require "options"
@@ -16,19 +17,19 @@ local function flat_optimizer(optimizer, steps)
       rates[update] = schema.non_negative.check(settings.lr(update), ("lr(%d)"):format(update))
     end
   end
-  local beta1, beta2 = table.unpack(settings.betas or {})
-  return {
-    kind = optimizer.kind, rates = rates, momentum = settings.momentum,
-    beta1 = beta1, beta2 = beta2, eps = settings.eps, weight_decay = settings.weight_decay,
-  }
+  local flat = {kind = optimizer.kind, rates = rates}
+  for key, value in pairs(settings) do flat[key] = value end
+  flat.beta1, flat.beta2 = table.unpack(settings.betas or {})
+  flat.lr, flat.betas = nil, nil
+  return flat
 end
 
 local function flat_clip(clip)
   if (clip.global_norm == nil) == (clip.tensor_norm == nil) then
     outcome.mistake("job.clip needs either global_norm or tensor_norm")
   end
-  local kind = clip.global_norm and "global" or "tensor"
-  return {kind = kind, limit = clip.global_norm or clip.tensor_norm}
+  local kind = clip.global_norm and "global_norm" or "tensor_norm"
+  return {kind = kind, limit = clip[kind]}
 end
 
 --- Whether the glob covers any of a graph's blocks.
@@ -69,6 +70,7 @@ local function flatten_amp(g, amp, forward_only)
     amp.scaler = amp.loss_scale
     amp.scaler.kind = amp.dtype == "bf16" and "static" or "dynamic"
   end
+  amp.loss_scale = nil
 end
 
 local function segment_regions(blocks, segments)
@@ -83,7 +85,7 @@ local function segment_regions(blocks, segments)
   return regions
 end
 
-local function recompute_regions(g, recompute)
+local function flatten_recompute(g, recompute)
   if (recompute.blocks == nil) == (recompute.segments == nil) then
     outcome.mistake("job.recompute needs either blocks or segments")
   end
@@ -99,7 +101,7 @@ local function recompute_regions(g, recompute)
       end
     end
   end
-  return regions
+  recompute.asked, recompute.regions, recompute.blocks, recompute.segments = true, regions, nil, nil
 end
 
 local function overflow_list(g, overflow)
@@ -129,8 +131,20 @@ end
 
 local TRAINING_ONLY = {"optimizer", "clip", "recompute", "overflow", "restart_after"}
 
---- Returns the checked options, with `handle` (the ls_job), `blocks` (the model's scopes), and the
---- `precision` and `plan` that reports show.
+local function flatten(g, flat, forward_only)
+  flat.source, flat.forward_only, flat.leaves = native.where(), forward_only, g.leaves
+  flat.optimizer = flat.optimizer and flat_optimizer(flat.optimizer, flat.steps)
+  flat.clip = flat.clip and flat_clip(flat.clip)
+  flat.overflows, flat.overflow = flat.overflow and overflow_list(g, flat.overflow), nil
+  if flat.amp then flatten_amp(g, flat.amp, forward_only) end
+  if flat.recompute then flatten_recompute(g, flat.recompute) end
+  if flat.parallel then flat.parallel.has_reduce_dtype = flat.parallel.reduce_dtype ~= nil end
+  local sizes = type(flat.accumulate) == "table" and flat.accumulate or nil
+  flat.accumulate = {count = sizes and #sizes or flat.accumulate, sizes = sizes}
+end
+
+--- Returns the options as a job file has them, with `dtype`, `expect_fail`, `handle` (the ls_job),
+--- `blocks` (the model's scopes), `ranks`, and the `precision` and `plan` that reports show.
 function job.build(given, overrides, forward_only)
   local merged = {}
   for _, layer in ipairs{given, overrides} do
@@ -141,19 +155,13 @@ function job.build(given, overrides, forward_only)
   for _, key in ipairs(forward_only and TRAINING_ONLY or {}) do flat[key] = nil end
 
   local g = model.trace(flat.model, flat.dtype, forward_only)
-  flat.source, flat.forward_only = native.where(), forward_only
-  flat.leaves, flat.blocks = g.leaves, g.blocks
-  flat.optimizer = flat.optimizer and flat_optimizer(flat.optimizer, flat.steps)
-  flat.clip = flat.clip and flat_clip(flat.clip)
-  flat.overflow = flat.overflow and overflow_list(g, flat.overflow)
-  if flat.amp then flatten_amp(g, flat.amp, forward_only) end
-  if flat.recompute then flat.recompute.regions = recompute_regions(g, flat.recompute) end
-  if type(flat.accumulate) == "table" then
-    flat.micro_batch_sizes, flat.accumulate = flat.accumulate, #flat.accumulate
-  end
-  flat.precision = flat.amp and flat.amp.dtype .. " " .. flat.amp.level or flat.dtype
+  local dtype, seed, expect_fail = flat.dtype, flat.seed, flat.expect_fail
+  flat.model, flat.dtype, flat.seed, flat.expect_fail = nil, nil, nil, nil
+  flatten(g, flat, forward_only)
+  flat.handle = outcome.need(native.job(g.handle, flat, seed, g.lists))
+  flat.dtype, flat.expect_fail, flat.blocks = dtype, expect_fail, g.blocks
+  flat.precision = flat.amp and flat.amp.dtype .. " " .. flat.amp.level or dtype
   flat.plan, flat.ranks = describe_plan(flat.parallel)
-  flat.handle = outcome.need(native.job(g.handle, flat))
   return flat
 end
 

@@ -13,19 +13,23 @@ local Model = api.class("Model", "m", "a model's m",
 
 local DEEPEST_BLOCK = 32
 
--- The source as native.job takes it, and whether it holds integers.
+-- The source as a job file has it, and whether it holds integers.
 local function load_source(g, name, shape, source)
   if source.kind == "list" and #source.list ~= graph.elements(shape) then
     outcome.mistake('"%s" has the shape %s, which takes %.0f numbers, but its list has %d', name,
       text.shape(shape), graph.elements(shape), #source.list)
   end
-  if source.kind ~= "file" then return source, source.kind == "integers" end
+  if source.kind ~= "file" then
+    g.lists[name] = source.list
+    return {kind = source.kind, a = source.a, b = source.b}, source.kind == "integers"
+  end
   local stored = outcome.need(native.read_tensor(g.handle, source.path, source.key))
   if text.shape(stored.shape) ~= text.shape(shape) then
     outcome.mistake('"%s" has the shape %s, but "%s" in %s has %s', name, text.shape(shape),
       source.key, source.path, text.shape(stored.shape))
   end
-  return {kind = "list", values = stored.values}, stored.dtype == "i64"
+  g.lists[name] = stored.values
+  return {kind = "list"}, stored.dtype == "i64"
 end
 
 local function holds_integers(source)
@@ -49,9 +53,9 @@ local function declare(role, g, name, shape, source, options)
   end
   local x = graph.emit(g, "feed", {}, {name = role .. "/" .. name, dtype = dtype, shape = shape})
   table.insert(g.leaves, {
-    name = name, role = role, dtype = dtype, shape = shape, source = loaded,
+    name = name, role = role, type = {dtype = dtype, shape = shape}, source = loaded,
     fixed = options.fixed, grad = options.grad,
-    tp = options.tp and graph.axis(shape, options.tp, ('tp of "%s"'):format(name)),
+    tp_axis = options.tp and graph.axis(shape, options.tp, ('tp of "%s"'):format(name)),
   })
   return x
 end
