@@ -62,6 +62,7 @@ bool ls_draw(const ls_job *job, const ls_leaf *leaf, int step, ls_dtype dtype, l
     const int64_t count = ls_elements(&type);
     if (leaf->source.kind == LS_LIST) {
         ls_encode(tensor->data, dtype, leaf->source.values, count);
+        ls_copy_nans(tensor->data, dtype, leaf->source.values, LS_F64, count);
         return true;
     }
     const uint64_t key = ls_hash_text(job->seed, leaf->name);

@@ -117,6 +117,10 @@ void ls_tensor_set(const ls_tensor *tensor, int64_t index, double value) {
     ls_encode(element_at(tensor, index), tensor->type.dtype, &value, 1);
 }
 
+void ls_tensor_read(const ls_tensor *tensor, int64_t first, int64_t count, double *to) {
+    ls_decode(to, element_at(tensor, first), tensor->type.dtype, count);
+}
+
 double *ls_tensor_doubles(const ls_tensor *tensor, ls_arena *arena, ls_error *error) {
     const int64_t count = ls_elements(&tensor->type);
     double *values = LS_NEW(arena, double, count);

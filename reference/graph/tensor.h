@@ -33,6 +33,8 @@ int64_t ls_global_index(const ls_type *part, const ls_region *region, int64_t in
 bool ls_tensor_new(ls_tensor *tensor, const ls_type *type, ls_arena *arena, ls_error *error);
 double ls_tensor_get(const ls_tensor *tensor, int64_t index);
 void ls_tensor_set(const ls_tensor *tensor, int64_t index, double value);
+/* Elements [first, first + count), as doubles. */
+void ls_tensor_read(const ls_tensor *tensor, int64_t first, int64_t count, double *to);
 /* Every element, as doubles that live in the arena. NULL on failure. */
 double *ls_tensor_doubles(const ls_tensor *tensor, ls_arena *arena, ls_error *error);
 /* Copy between a part and its place in the global tensor, rounding to the receiver's dtype. */
