@@ -29,6 +29,7 @@ static bool hold_to_bounds(ls_op_check *check, const ls_op_call *seen, const ls_
     if (!ls_evaluate_call(judged, &evaluation, check->error))
         return false;
     check->share = fmax(check->share, evaluation.share);
+    check->n_inconclusive += evaluation.n_inconclusive;
     return evaluation.n_wrong == 0 || check->failure.failed || reject(check, seen, &evaluation);
 }
 
@@ -56,7 +57,38 @@ static bool audit_shared_result(ls_op_check *check, const ls_op_call *seen) {
 }
 
 bool ls_audit(ls_op_check *check, const ls_op_call *seen) {
+    check->n_inconclusive = 0;
     if (ls_is_collective(seen) && strcmp(seen->def->name, "reduce_scatter") != 0)
         return audit_shared_result(check, seen);
     return hold_to_bounds(check, seen, seen);
+}
+
+bool ls_report_inconclusive(ls_op_check *check, const ls_op_call *seen, bool probed,
+                            ls_verdict *verdict) {
+    const long long count = check->n_inconclusive;
+    check->n_inconclusive = 0;
+    if (count == 0 || check->failure.failed)
+        return true;
+    if (probed) {
+        ls_verdict_note(verdict, LS_JUDGE_AUDIT,
+                        "bounds of %s were too wide to tell, so an exact probe judged its shapes",
+                        seen->def->name);
+        return true;
+    }
+    char problem[96];
+    snprintf(problem, sizeof problem,
+             "is inconclusive: for %lld result%s the bound rivals the size", count,
+             count == 1 ? "" : "s");
+    const char *evidence = check->evidence;
+    check->evidence = NULL; /* nothing is known to be wrong */
+    check->judge = LS_JUDGE_AUDIT;
+    const bool ok = ls_blame(check, seen, &(ls_finding){"output"}, problem);
+    check->evidence = evidence;
+    check->failure.inconclusive = true;
+    snprintf(check->failure.hint, sizeof check->failure.hint, "%s",
+             ls_is_matmul(seen)
+                 ? "the probe judges a matmul of any length: leave it on"
+                 : "rounding alone could account for any error on such data: try "
+                   "shorter sums, terms of one sign, or rows without a large offset");
+    return ok;
 }

@@ -29,6 +29,8 @@ typedef struct {
     ls_arena arena; /* for host copies; the owner frees it between ops */
     ls_failure failure;
     double share; /* the largest part of a bound that the audit has seen used */
+    int64_t
+        n_inconclusive; /* results of the last audited call whose bounds were too wide to tell */
 } ls_op_check;
 
 ls_op_call ls_op_call_of(const ls_op_def *def, int rank, const ls_call *device_call);

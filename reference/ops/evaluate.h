@@ -37,6 +37,9 @@ typedef struct {
     double share; /* LS_AUDIT: the largest error over its bound; above 1 is a failure */
     int64_t n_wrong;  /* LS_AUDIT: elements outside their bounds */
     ls_element first; /* LS_AUDIT: of those, the first in the first call that had any */
+    /* LS_AUDIT: results of ordinary size whose bound is over half of what such a result comes to
+     * when nothing cancels, and which no test of a product's slope covers. */
+    int64_t n_inconclusive;
 } ls_evaluation;
 
 /* Results depend on no thread count. */

@@ -21,6 +21,7 @@ void ls_merge_tally(ls_evaluation *into, const ls_evaluation *from) {
     if (from->n_wrong > 0 && (into->n_wrong == 0 || comes_before(&from->first, &into->first)))
         into->first = from->first;
     into->n_wrong += from->n_wrong;
+    into->n_inconclusive += from->n_inconclusive;
     into->peak = from->peak > into->peak ? from->peak : into->peak;
     into->share = from->share > into->share ? from->share : into->share;
 }
