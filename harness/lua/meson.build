@@ -1,6 +1,6 @@
 harness_sources += files('case_file.c', 'fault_file.c', 'fields.c', 'native_compare.c',
   'native_edit.c', 'native_graph.c', 'native_job.c', 'native_kernels.c', 'native_run.c',
-  'native_system.c', 'native_tensor.c', 'state.c')
+  'native_system.c', 'native_tensor.c', 'objects.c', 'state.c')
 
 # The modules of language/, each embedded as the string ls_language_NAME.
 language = ['api', 'assertions', 'cases', 'custom', 'fault', 'fault_call', 'fault_operand',

@@ -27,12 +27,6 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size) 
     return moved;
 }
 
-ls_session *ls_lua_session(lua_State *lua) {
-    void *session = NULL;
-    lua_getallocf(lua, &session);
-    return session;
-}
-
 static int open_native(lua_State *lua) {
     static const luaL_Reg *const parts[] = {
         ls_lua_system_functions, ls_lua_graph_functions,   ls_lua_job_functions,
@@ -113,37 +107,4 @@ bool ls_with_lua(ls_session *session, lua_CFunction body, void *data, ls_error *
                      lua_type(lua, -1) == LUA_TSTRING ? lua_tostring(lua, -1) : "error in Lua");
     lua_close(lua);
     return status == LUA_OK;
-}
-
-int ls_lua_refuse(lua_State *lua, const ls_error *error) {
-    lua_pushnil(lua);
-    lua_pushstring(lua, error->status == LS_INVALID       ? "invalid"
-                        : error->status == LS_UNSUPPORTED ? "unsupported"
-                                                          : "failed");
-    lua_pushstring(lua, error->message);
-    return 3;
-}
-
-void *ls_lua_new_object(lua_State *lua, const char *name, size_t size, lua_CFunction collect) {
-    void *object = memset(lua_newuserdatauv(lua, size, 1), 0, size);
-    if (luaL_newmetatable(lua, name) && collect) {
-        lua_pushcfunction(lua, collect);
-        lua_setfield(lua, -2, "__gc");
-        lua_pushcfunction(lua, collect);
-        lua_setfield(lua, -2, "__close");
-    }
-    lua_setmetatable(lua, -2);
-    return object;
-}
-
-static int free_arena(lua_State *lua) {
-    ls_arena_free(lua_touserdata(lua, 1));
-    return 0;
-}
-
-ls_arena *ls_lua_new_arena(lua_State *lua, bool scratch) {
-    ls_arena *arena = ls_lua_new_object(lua, "arena", sizeof *arena, free_arena);
-    if (scratch)
-        lua_toclose(lua, -1);
-    return arena;
 }
