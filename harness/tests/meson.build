@@ -6,3 +6,6 @@ if cc.get_id() == 'clang'
   executable('fuzz_readers', 'fuzz_readers.c', dependencies: harness,
     link_args: '-fsanitize=fuzzer', build_by_default: false)
 endif
+
+python = find_program('python3', required: false, disabler: true)
+test('layers_tool', python, args: ['-B', files('test_layers.py')], suite: 'harness', timeout: 600)
