@@ -40,6 +40,7 @@ static const ls_member policy_members[] = {
     LS_MEMBER(ls_policy, rounds_dropout_factor, BOOL),
     LS_MEMBER(ls_policy, masters_after_rounding, BOOL),
     LS_MEMBER(ls_policy, f32_attributes, BOOL),
+    LS_MEMBER(ls_policy, updates_in_weight_type, BOOL),
     {NULL},
 };
 

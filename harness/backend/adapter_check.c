@@ -55,7 +55,7 @@ static const struct {
     unsigned flags;
 } rules[] = {
     {"state/*/beta?_power", STATE | OPTIONAL},
-    {"state/*", STATE | OWNED},
+    {"state/*", STATE | OWNED | ANY_DTYPE}, /* its type is the update judge's to check */
     {"param/*", STATE},
     {"weight/*", STATE},
     {"updates", STATE},

@@ -16,6 +16,9 @@ typedef struct {
     bool rounds_dropout_factor;  /* 1 / (1 - p) is rounded to the tensor's dtype */
     bool masters_after_rounding; /* masters start as the widened 16-bit parameters */
     bool f32_attributes; /* layer_norm's eps and dropout's 1 - p are f32 numbers, even in f64 */
+    /* Optimizer state has its weight's type, to which each scalar and operation of an update may
+     * round. Only the judges read this: lockstep's own programs keep the state in f32. */
+    bool updates_in_weight_type;
 } ls_policy;
 
 typedef struct ls_step ls_step;

@@ -1,5 +1,8 @@
 /* The update judge, from the gradients that the optimizer takes to the new weights. With u the unit
- * roundoff of the arithmetic, each result may be off by 8u times the size of its terms. */
+ * roundoff of the arithmetic, each result may be off by 8u times the size of its terms. Under
+ * the policy updates_in_weight_type a 16-bit update may also round each of its scalars and products
+ * to 16 bits. Those roundings are counted one by one, since 8u of a 16-bit weight would exceed the
+ * update itself. */
 #include "harness/judge/update/update.h"
 #include "reference/number/round.h"
 
@@ -11,8 +14,20 @@ typedef struct {
     const ls_leaf *leaf;
     double rate, u;
     double decay; /* added to the gradient, times the weight */
+    bool narrow;  /* each operation may round to the weight's 16-bit type */
     ls_values weight, gradient;
 } param_step;
+
+static double narrow_rounding(const param_step *step, double x) {
+    return step->narrow ? ls_ulp(step->weight.type.dtype, fabs(x)) / 2 : 0;
+}
+
+/* The error of scalar * x from rounding the scalar, and then the product. */
+static double narrow_product(const param_step *step, double scalar, double x) {
+    const double error = narrow_rounding(step, scalar) * fabs(x);
+    return step->narrow && scalar != 1 ? error + narrow_rounding(step, fabs(scalar * x) + error)
+                                       : 0;
+}
 
 static const char *state_name(ls_trace_check *check, const ls_leaf *leaf, const char *slot) {
     return ls_check_text(check, "state/%s/%s", leaf->name, slot);
@@ -25,6 +40,14 @@ static double gradient_at(const param_step *step, int64_t i) {
 static double gradient_size(const param_step *step, int64_t i) {
     return fabs(step->gradient.x[i]) +
            (step->decay != 0 ? step->decay * fabs(step->weight.x[i]) : 0);
+}
+
+/* The error of the gradient from adding the decay to it in 16 bits. */
+static double narrow_gradient(const param_step *step, int64_t i) {
+    if (!step->narrow || step->decay == 0)
+        return 0;
+    const double error = narrow_product(step, step->decay, step->weight.x[i]);
+    return error + narrow_rounding(step, fabs(gradient_at(step, i)) + error);
 }
 
 /* Checks state' = keep * state + take * g, or g squared. `got.x` is NULL if the run lacks it. */
@@ -42,6 +65,12 @@ static ls_expected check_moment(const param_step *step, const char *slot, double
         after.want[i] = keep * before.x[i] + take * (squared ? g * g : g);
         after.slack[i] =
             8 * step->u * (weight * fabs(before.x[i]) + (squared ? size * size : size));
+        if (step->narrow) {
+            const double off = narrow_gradient(step, i), most = fabs(g) + off;
+            after.slack[i] += narrow_product(step, keep, before.x[i]) +
+                              narrow_product(step, take, squared ? most * most : most) +
+                              take * (squared ? most * most - g * g : off);
+        }
     }
     ls_check_expected(step->updating, &after, "what the optimizer makes of its state and gradient");
     return after;
@@ -81,7 +110,11 @@ static bool expect_adam(const param_step *step, const ls_expected *weight) {
     const double roundings = 16 + 2 / (1 - adam->beta1) + 2 / (1 - adam->beta2);
     for (int64_t i = 0; i < weight->got.count; i++) {
         const double start = step->weight.x[i] * kept, moved = start - weight->got.x[i];
-        double change = rate * m.got.x[i] / (sqrt(v.got.x[i]) / root + adam->eps);
+        /* In f16 the usual eps is 0, and a v that has underflowed leaves nothing beside it. */
+        const double denominator = sqrt(v.got.x[i]) / root + adam->eps;
+        double change =
+            rate * m.got.x[i] /
+            (step->narrow ? ls_round(step->weight.type.dtype, denominator) : denominator);
         if (!isnormal((float)m.got.x[i]) || !isnormal((float)v.got.x[i])) {
             const double other =
                 rate * before_storing(&m, i) / (sqrt(before_storing(&v, i)) / root + adam->eps);
@@ -91,6 +124,10 @@ static bool expect_adam(const param_step *step, const ls_expected *weight) {
         }
         weight->want[i] = start - change;
         weight->slack[i] = step->u * (8 * fabs(step->weight.x[i]) + roundings * fabs(change));
+        if (step->narrow) /* three operations and two scalars, the rounding above, the quotient */
+            weight->slack[i] += 7 * ls_unit_roundoff(step->weight.type.dtype) * fabs(change) +
+                                narrow_product(step, rate, rate != 0 ? change / rate : 0) +
+                                narrow_product(step, kept, step->weight.x[i]);
     }
     return true;
 }
@@ -107,6 +144,11 @@ static bool expect_descent(const param_step *step, const ls_expected *weight) {
         const double size = velocity ? fabs(velocity[i]) : gradient_size(step, i);
         weight->want[i] = step->weight.x[i] - step->rate * direction;
         weight->slack[i] = 8 * step->u * (fabs(step->weight.x[i]) + step->rate * size);
+        if (step->narrow) {
+            const double off = velocity ? 0 : narrow_gradient(step, i);
+            weight->slack[i] +=
+                narrow_product(step, step->rate, fabs(direction) + off) + step->rate * off;
+        }
     }
     return true;
 }
@@ -121,6 +163,21 @@ static void check_unchanged(ls_updating *updating, const char *name) {
                                     : "unchanged, though nothing updates it");
 }
 
+/* A restart can hand state back in another type than it was saved in. */
+static void check_type_kept(ls_trace_check *check, const char *name) {
+    const ls_piece *first = ls_step_find(&check->trace->steps[check->step - 1], name);
+    LS_EACH_PIECE(piece, &check->trace->steps[check->step], name) {
+        if (!first || piece->tensor.type.dtype == first->tensor.type.dtype)
+            continue;
+        ls_failure failure = ls_new_failure(
+            "update", check->step, "%s is %s, but was %s in the step before", name,
+            ls_dtype_name(piece->tensor.type.dtype), ls_dtype_name(first->tensor.type.dtype));
+        snprintf(failure.tensor, sizeof failure.tensor, "%s", name);
+        failure.rank = piece->rank;
+        ls_verdict_fail(check->verdict, &failure);
+    }
+}
+
 static void check_param(param_step *step) {
     ls_updating *updating = step->updating;
     ls_trace_check *check = updating->check;
@@ -129,6 +186,8 @@ static void check_param(param_step *step) {
     const char *stage = check->job->clip.kind == LS_NO_CLIP ? "grad" : "clipped_grad";
     const char *gradient = ls_check_text(check, "%s/%s", stage, leaf->name);
 
+    for (const ls_state_slot *slot = ls_optimizer_state(step->optimizer->kind); slot->name; slot++)
+        check_type_kept(check, state_name(check, leaf, slot->name));
     if (step->optimizer->kind == LS_NO_OPTIMIZER || updating->skipped ||
         !ls_step_find(&check->trace->steps[check->step], gradient)) {
         check_unchanged(updating, name);
@@ -139,6 +198,8 @@ static void check_param(param_step *step) {
         step->weight = ls_read_traced(check, check->step - 1, name, &leaf->type);
         step->gradient = ls_read_traced(check, check->step, gradient, &leaf->type);
         step->u = ls_unit_roundoff(ls_compute_dtype(step->weight.type.dtype));
+        step->narrow =
+            check->backend->policy.updates_in_weight_type && ls_is_half(step->weight.type.dtype);
         const bool adam = step->optimizer->kind == LS_ADAM || step->optimizer->kind == LS_ADAMW;
         ls_expected weight;
         if (step->weight.x && step->gradient.x && ls_expect(updating, name, &leaf->type, &weight) &&

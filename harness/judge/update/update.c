@@ -96,6 +96,17 @@ static bool is_optional(const char *name) {
            strcmp(name, "scaler/bad") == 0;
 }
 
+/* lockstep's programs give `dtype` to this state; a policy may give it its weight's instead. */
+static ls_dtype stored_dtype(ls_trace_check *check, const char *name, ls_dtype dtype) {
+    const char *param = ls_after_prefix(name, "state/");
+    if (!param || is_optional(name) || !check->backend->policy.updates_in_weight_type)
+        return dtype;
+    const ls_piece *weight = ls_step_find(
+        &check->trace->steps[0],
+        ls_check_text(check, "weight/%.*s", (int)(strrchr(param, '/') - param), param));
+    return weight ? weight->tensor.type.dtype : dtype;
+}
+
 static void check_initial_state(ls_updating *updating, const ls_program *start) {
     ls_trace_check *check = updating->check;
     ls_feeder feeder = {&(ls_execution){.job = check->job, .policy = &check->backend->policy}};
@@ -107,10 +118,11 @@ static void check_initial_state(ls_updating *updating, const ls_program *start) 
         ls_tensor first;
         if (!ls_feed(&feeder, op->inputs[0]->producer, 0, &first, check->error))
             break;
-        if (piece && piece->tensor.type.dtype != first.type.dtype) {
-            ls_failure failure = ls_new_failure(
-                "update", 0, "%s is %s, but the job stores it in %s", name,
-                ls_dtype_name(piece->tensor.type.dtype), ls_dtype_name(first.type.dtype));
+        const ls_dtype dtype = stored_dtype(check, name, first.type.dtype);
+        if (piece && piece->tensor.type.dtype != dtype) {
+            ls_failure failure =
+                ls_new_failure("update", 0, "%s is %s, but the job stores it in %s", name,
+                               ls_dtype_name(piece->tensor.type.dtype), ls_dtype_name(dtype));
             snprintf(failure.tensor, sizeof failure.tensor, "%s", name);
             ls_verdict_fail(check->verdict, &failure);
         }

@@ -59,6 +59,7 @@ class Torch(Framework):
             "clip_epsilon": 1e-6,
             "scale_has_no_floor": True,
             "rounds_dropout_factor": not self.cuda,
+            "updates_in_weight_type": True,
         }
         return {"properties": properties, "policy": policy, "liberties": liberties}
 
