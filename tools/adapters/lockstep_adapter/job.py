@@ -28,10 +28,6 @@ class Value:
     origin: list[int]
     summand_over: list[str]
 
-    def part_of(self, whole: Array) -> Array:
-        ranges = tuple(slice(at, at + n) for at, n in zip(self.origin, self.shape, strict=True))
-        return whole[ranges] if ranges else whole
-
 
 @dataclass(frozen=True, eq=False)
 class Op:

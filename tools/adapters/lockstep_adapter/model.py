@@ -1,5 +1,6 @@
 """Runs a graph by calling a framework's ops, one by one, as a hand-written model would."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -63,6 +64,11 @@ def share_of(op: Op, count: int, mean: Tensor) -> Tensor:
     """A part's share of a mean over the whole batch, from its own mean over `count` terms."""
     divisor = op.attrs["divisor"]
     return mean if count == divisor else mean * (count / divisor)
+
+
+def shard_number(shape: Sequence[int], origin: Sequence[int]) -> int:
+    """The flat index of a shard's first element, which only copies of that shard share."""
+    return sum(start * math.prod(shape[axis + 1 :]) for axis, start in enumerate(origin))
 
 
 @dataclass(frozen=True)

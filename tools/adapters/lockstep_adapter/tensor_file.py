@@ -1,7 +1,7 @@
 """safetensors for NumPy. The library's NumPy interface lacks bf16, which is uint16 here."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,11 @@ def write_tensors(path: Path, tensors: Mapping[str, Array], metadata: dict[str, 
         file.write(len(text).to_bytes(_PREFIX, "little") + text)
         for array in tensors.values():
             file.write(array.tobytes())
+
+
+def cut(whole: Array, origin: Sequence[int], shape: Sequence[int]) -> Array:
+    ranges = tuple(slice(at, at + n) for at, n in zip(origin, shape, strict=True))
+    return whole[ranges] if ranges else whole
 
 
 def widen(array: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 from .job import Job, Op, Value
 from .model import Ops, Pass, Tensor, Values
 from .structure import Structure
+from .tensor_file import cut
 from .trace import Recording
 
 
@@ -156,9 +157,9 @@ class Trainer(ABC):
             self.recording.add_scalar("skipped", not applied, "float32")
 
     def _data(self, feed: Op) -> Tensor:
-        leaf = self.job.leaf_of(feed)
-        array = feed.outputs[0].part_of(self.job.drawn(leaf, self.recording.step))
-        return self.ops.tensor(array, leaf)
+        leaf, value = self.job.leaf_of(feed), feed.outputs[0]
+        whole = self.job.drawn(leaf, self.recording.step)
+        return self.ops.tensor(cut(whole, value.origin, value.shape), leaf)
 
     def _run_micro_batch(self, structure: Structure) -> None:
         fed = {op: self.job.leaf_of(op) for op in structure.feeds}

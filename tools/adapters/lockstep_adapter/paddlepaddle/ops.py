@@ -11,8 +11,8 @@ import paddle.nn.functional as F
 from paddle.distributed.fleet.utils import recompute
 
 from ..job import Job, Leaf, Op, Unsupported
-from ..model import Backward, Forward, Ops, Tensor, share_of
-from ..tensor_file import Array
+from ..model import Backward, Forward, Ops, Tensor, shard_number, share_of
+from ..tensor_file import Array, cut
 from ..trace import Part
 
 DTYPES = {
@@ -184,6 +184,8 @@ class MeshOps(PaddleOps):
 
     def apply(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
         """With sequence parallelism, activations are split along axis 1 between linear layers."""
+        if op.op == "dropout":
+            return self._drop(op, inputs[0])
         if not self.job.parallel.sequence or op.op != "matmul" or inputs[1].ndim != 2:
             return super().apply(op, inputs)
         x, weight = inputs
@@ -194,9 +196,32 @@ class MeshOps(PaddleOps):
             y = dist.reshard(y, self.mesh, [*y.placements[:-1], dist.Shard(1)])
         return y
 
+    def _drop(self, op: Op, x: Tensor) -> Tensor:
+        """In eager mode it is the model that gives each shard a random stream of its own."""
+        seed = paddle.randint(2**30).item() + shard_number(x.shape, self._place_of(x)[0])
+        shared = paddle.get_rng_state()
+        paddle.seed(seed)
+        y = super().apply(op, [x])
+        paddle.set_rng_state(shared)
+        return y
+
+    def _place_of(self, x: Tensor) -> tuple[list[int], list[int]]:
+        """The origin and shape of this rank's share."""
+        origin, shape = [0] * x.ndim, list(x.shape)
+        indices = np.unravel_index(dist.get_rank(), self.mesh.shape)
+        for size, index, placement in zip(self.mesh.shape, indices, x.placements, strict=True):
+            if placement.is_shard():
+                axis = placement.get_dim()
+                start, end = (shape[axis] * int(at) // size for at in (index, index + 1))
+                origin[axis] += start
+                shape[axis] = end - start
+        return origin, shape
+
     def part(self, x: Tensor) -> Part:
         if not x.is_dist():
             return super().part(x)
         with paddle.no_grad():
             whole = dist.reshard(x, self.mesh, [dist.Replicate()] * len(self.axes))
-        return Part.whole(np.array(whole._local_value().numpy()).reshape(x.shape))
+        array = np.array(whole._local_value().numpy()).reshape(x.shape)
+        origin, shape = self._place_of(x)
+        return Part(cut(array, origin, shape), x.shape, origin)

@@ -1,7 +1,8 @@
 """lockstep's ops as PyTorch's, on plain tensors or on DTensors."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.distributed.tensor import DTensor, Placement, Replicate, Shard, distr
 from torch.utils.checkpoint import checkpoint
 
 from ..job import HALVES, Job, Leaf, Op
-from ..model import Backward, Forward, Ops, Tensor, share_of
+from ..model import Backward, Forward, Ops, Tensor, shard_number, share_of
 from ..tensor_file import Array
 from ..trace import Part
 
@@ -214,7 +215,8 @@ class MeshOps(TorchOps):
         linear = op.op == "matmul" and inputs[0].ndim > inputs[1].ndim
         if sequence and linear and inputs[0].placements[-1] == Shard(1):
             inputs = [_with_last_placement(inputs[0], Replicate()), inputs[1]]
-        y = super().apply(op, inputs)
+        with self._own_stream(inputs[0]) if op.op == "dropout" else nullcontext():
+            y = super().apply(op, inputs)
         if self.axes[-1] == "tp" and y.placements[-1].is_partial():
             y = _with_last_placement(y, Shard(1) if sequence and y.ndim > 2 else Replicate())
             # RowwiseParallel hands on a local tensor, so the gradient comes back placed like y.
@@ -223,6 +225,18 @@ class MeshOps(TorchOps):
         if self.axes[0] == "dp" and y.placements[0].is_partial():
             y = y.redistribute(placements=[Replicate(), *y.placements[1:]])
         return y
+
+    @contextmanager
+    def _own_stream(self, x: DTensor) -> Iterator[None]:
+        """DTensor gives each shard its own random numbers only on a GPU. On the CPU each shard
+        gets a seed of its own here, made from the stream that all ranks share."""
+        if self.device.type != "cpu":
+            yield
+            return
+        seed = int(torch.randint(2**30, ())) + shard_number(x.shape, local_origin(x))
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            yield
 
 
 def _with_last_placement(x: Tensor, placement: Placement) -> Tensor:
