@@ -36,3 +36,12 @@ ls.case("a restart between two overflows loses neither", {tags = {"resume", "sca
   }
   t:identical(t:train(job, {restart_after = 2}), t:train(job), {"weight/*", "state/*", "scale"})
 end)
+
+-- Beside 16-bit parameters the state may be wider than they are, and must come back so.
+ls.case("optimizer state comes back in its own type and bits", {
+  tags = {"resume", "optimizer"},
+  matrix = {dtype = {"f32", "bf16"}, optimizer = {"momentum", "adam"}},
+}, function(t, p)
+  local job = {model = mlp(), dtype = p.dtype, steps = 3, optimizer = ls[p.optimizer]{lr = 0.01}}
+  t:identical(t:train(job, {restart_after = 2}), t:train(job), {"state/*", "weight/*"})
+end)
