@@ -1,10 +1,13 @@
 #include "harness/base/folder.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 bool ls_make_folder(const char *folder, ls_error *error) {
     char path[PATH_MAX];
@@ -18,4 +21,13 @@ bool ls_make_folder(const char *folder, ls_error *error) {
         *slash = '/';
     }
     return true;
+}
+
+int ls_lock_folder(const char *folder, bool wait) {
+    const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0 ||
+        TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | (wait ? 0 : LOCK_NB))) == 0 || wait)
+        return descriptor;
+    close(descriptor);
+    return -1;
 }

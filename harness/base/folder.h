@@ -6,4 +6,9 @@
 /* Makes a folder and those above it, as far as they are missing. */
 bool ls_make_folder(const char *folder, ls_error *error);
 
+/* Holds a folder against other writers until the descriptor is closed; -1, with errno, is a
+ * failure. Where the file system has no locks, a caller that would wait goes on without one, and
+ * one that only tries gets -1. */
+int ls_lock_folder(const char *folder, bool wait);
+
 #endif

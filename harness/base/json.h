@@ -28,4 +28,12 @@ bool ls_json_to_shape(const json_t *json, ls_type *type, ls_error *error);
 json_t *ls_json_with(json_t *json, const char *key, json_t *value);
 json_t *ls_json_plus(json_t *list, json_t *value);
 
+/* These take NULL, or a value of the wrong type, as absent: "", false or 0. */
+const char *ls_text_at(const json_t *object, const char *key);
+bool ls_flag_at(const json_t *object, const char *key);
+json_int_t ls_integer_at(const json_t *object, const char *key);
+bool ls_array_holds(const json_t *array, const json_t *value);
+/* json_copy, but NULL when memory runs out, where that one would drop keys. */
+json_t *ls_copy_object(const json_t *object);
+
 #endif

@@ -7,36 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *ls_text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
-bool ls_flag_at(const json_t *object, const char *key) {
-    return json_is_true(json_object_get(object, key));
-}
-
-json_int_t ls_integer_at(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
-}
-
 double ls_seconds_of(const json_t *object) {
     return json_number_value(json_object_get(object, "seconds"));
-}
-
-bool ls_array_holds(const json_t *array, const json_t *value) {
-    for (size_t i = 0; i < json_array_size(array); i++)
-        if (json_equal(value, json_array_get(array, i)))
-            return true;
-    return false;
-}
-
-json_t *ls_copy_object(const json_t *object) {
-    json_t *copy = json_object();
-    if (json_object_update(copy, (json_t *)object) == 0)
-        return copy;
-    json_decref(copy);
-    return NULL;
 }
 
 size_t ls_count_parts(const json_t *record) {

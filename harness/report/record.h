@@ -3,15 +3,10 @@
 #ifndef LS_REPORT_RECORD_H
 #define LS_REPORT_RECORD_H
 
+#include "harness/base/json.h"
 #include "harness/report/report.h"
 
-const char *ls_text_at(const json_t *object, const char *key); /* "" when absent */
-bool ls_flag_at(const json_t *object, const char *key);
-json_int_t ls_integer_at(const json_t *object, const char *key); /* 0 when absent */
 double ls_seconds_of(const json_t *object);
-bool ls_array_holds(const json_t *array, const json_t *value);
-/* json_copy, but NULL when memory runs out, where that one would drop keys. */
-json_t *ls_copy_object(const json_t *object);
 
 /* A part says where some cases ran: its backend, host and command. A merged record lists its parts;
  * any other record is its own single part. */

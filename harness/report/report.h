@@ -11,10 +11,6 @@
 /* Sets the record's "summary" from its cases. False only when memory is exhausted. */
 bool ls_summarize(json_t *record, ls_error *error);
 
-/* Holds a folder against other writers until the descriptor is closed; -1, with errno, is a
- * failure. Where the file system has no locks, a caller that would wait goes on without one, and
- * one that only tries gets -1. */
-int ls_lock_folder(const char *folder, bool wait);
 /* Writes report.json, junit.xml, summary.md and index.html into `folder`, which is made if need
  * be. All are written in full under temporary names before any is renamed, so a kill or a full disk
  * never tears a file. The caller holds the folder's lock. */
@@ -40,5 +36,9 @@ int ls_report_status(const json_t *record);
 void ls_print_failure(FILE *out, const json_t *result);
 /* Prints foreign text on one line. Control characters and invalid UTF-8 become escapes. */
 void ls_print_text(FILE *out, const char *text);
+/* The same between two texts of our own, on standard output. */
+void ls_say(const char *before, const char *text, const char *after);
+/* Shows what a process printed, each line behind a bar. */
+void ls_print_output(FILE *out, const char *output);
 
 #endif

@@ -32,6 +32,24 @@ void ls_print_text(FILE *out, const char *text) {
     ls_print_span(out, text, strlen(text), LS_PLAIN);
 }
 
+void ls_say(const char *before, const char *text, const char *after) {
+    fputs(before, stdout);
+    ls_print_text(stdout, text);
+    fputs(after, stdout);
+}
+
+void ls_print_output(FILE *out, const char *output) {
+    for (bool fresh = true; *output;) {
+        const size_t length = strcspn(output, "\t\n"); /* Lua's print puts tabs between values */
+        fputs(fresh ? "  | " : "", out);
+        ls_print_span(out, output, length, LS_PLAIN);
+        output += length;
+        fresh = *output != '\t' || !output[1];
+        fputc(fresh ? '\n' : ' ', out);
+        output += *output != '\0';
+    }
+}
+
 void ls_print_markup(FILE *out, const char *text) {
     ls_print_span(out, text, strlen(text), LS_MARKUP);
 }

@@ -4,10 +4,8 @@
 #include "harness/report/formats.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -38,15 +36,6 @@ static bool name_paths(paths *path, const char *folder, const char *name, ls_err
 
 static bool cannot_write(const char *path, int cause, ls_error *error) {
     return ls_fail(error, LS_FAILED, "cannot write %s: %s", path, strerror(cause));
-}
-
-int ls_lock_folder(const char *folder, bool wait) {
-    const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor < 0 ||
-        TEMP_FAILURE_RETRY(flock(descriptor, LOCK_EX | (wait ? 0 : LOCK_NB))) == 0 || wait)
-        return descriptor;
-    close(descriptor);
-    return -1;
 }
 
 static bool write_temporary(const paths *path, ls_format *print, const json_t *json,

@@ -2,9 +2,8 @@
 
 #include "harness/base/json.h"
 #include "harness/report/record.h"
-#include "harness/runner/pool.h"
+#include "harness/runner/ask.h"
 #include "harness/runner/quote.h"
-#include "harness/runner/signals.h"
 #include "reference/number/random.h"
 
 #include <stdio.h>
@@ -44,39 +43,6 @@ static bool read_shard(const char *text, ls_agenda *agenda, ls_error *error) {
     return true;
 }
 
-static void ask_for_list(void *context, int number, ls_order *order) {
-    const ls_found_file *file = &((agenda_maker *)context)->files.items[number];
-    order->request.kind = LS_ASK_LIST;
-    snprintf(order->request.path, PATH_MAX, "%s", file->path);
-    snprintf(order->request.label, PATH_MAX, "%s", file->label);
-}
-
-/* A file's listing becomes its array of cases, or the text of its mistake. */
-static ls_pool_step keep_list(void *context, int number, const ls_outcome *outcome) {
-    agenda_maker *maker = context;
-    json_t *listing = json_incref(json_object_get(outcome->reply, "cases"));
-    if (!outcome->reply) {
-        ls_error error = outcome->error;
-        if (error.status != LS_INVALID) /* a Lua error names its own place */
-            ls_error_prefix(&error, "%s: while loading", maker->files.items[number].path);
-        listing = ls_json_text(error.message);
-    }
-    json_array_set_new(maker->agenda->listings, (size_t)number, listing);
-    return LS_POOL_GO_ON;
-}
-
-static bool list_files(agenda_maker *maker, const ls_run_settings *settings, ls_error *error) {
-    for (int i = 0; i < maker->files.count; i++)
-        if (json_array_append_new(maker->agenda->listings, json_null()) != 0)
-            return ls_out_of_memory(error);
-    ls_worker_pool *pool = ls_open_worker_pool(settings, maker->files.count, true, error);
-    if (!pool)
-        return false;
-    ls_carry_out_orders(pool, &(ls_orders){maker->files.count, ask_for_list, keep_list, maker});
-    ls_close_worker_pool(pool);
-    return !ls_interrupted() || ls_fail(error, LS_FAILED, "interrupted before any case ran");
-}
-
 bool ls_add_task(ls_agenda *agenda, const ls_case_task *task, ls_error *error) {
     ls_case_task *tasks = ls_arena_grow(&agenda->arena, agenda->tasks, agenda->count, sizeof *task);
     if (!tasks)
@@ -90,10 +56,6 @@ static bool add_mistake(ls_agenda *agenda, const ls_found_file *file, const char
                         ls_error *error) {
     const ls_case_task task = {.file = file, .id = file->label, .mistake = mistake};
     return mistake ? ls_add_task(agenda, &task, error) : ls_out_of_memory(error);
-}
-
-static const char *id_of(const json_t *listing) {
-    return json_string_value(json_object_get(listing, "id"));
 }
 
 static bool has_tag(const json_t *listing, const ls_names *tags) {
@@ -121,22 +83,12 @@ static bool is_tagged(const ls_case_task *task, const char *tag) {
     return has_tag(task->listing, &(ls_names){&tag, 1});
 }
 
-static void ask_for_greeting(void *context, int number, ls_order *order) {
-    (void)context, (void)number;
-    order->request.kind = LS_ASK_GREETING;
-}
-
-static ls_pool_step keep_greeting(void *context, int number, const ls_outcome *outcome) {
-    (void)number;
-    ((agenda_maker *)context)->gpu = ls_ran_on_gpu(outcome->reply);
-    return LS_POOL_GO_ON;
-}
-
 static bool is_on_gpu(agenda_maker *maker) {
     ls_worker_pool *pool =
         maker->asked ? NULL : ls_open_worker_pool(maker->settings, 1, false, &(ls_error){0});
-    if (pool)
-        ls_carry_out_orders(pool, &(ls_orders){1, ask_for_greeting, keep_greeting, maker});
+    json_t *greeting = pool ? ls_ask_for_greeting(pool, &(ls_error){0}) : NULL;
+    maker->gpu |= ls_ran_on_gpu(greeting);
+    json_decref(greeting);
     ls_close_worker_pool(pool);
     maker->asked = true;
     return maker->gpu;
@@ -179,7 +131,7 @@ static bool add_duplicate(agenda_maker *maker, const ls_found_file *file, const 
     const ls_found_file *other = &maker->files.items[json_integer_value(first)];
     const char *mistake = ls_arena_format(
         &maker->agenda->arena, "%s: the id '%s' is already taken in %s; rename the case%s",
-        json_string_value(json_object_get(listing, "source")), id_of(listing), other->path,
+        ls_text_at(listing, "source"), ls_text_at(listing, "id"), other->path,
         other == file ? "" : " or a file, or keep both files under one folder named cases");
     return add_mistake(maker->agenda, file, mistake, error);
 }
@@ -187,24 +139,26 @@ static bool add_duplicate(agenda_maker *maker, const ls_found_file *file, const 
 static bool add_file(agenda_maker *maker, const ls_case_query *query, int number, ls_error *error) {
     ls_agenda *agenda = maker->agenda;
     const ls_found_file *file = &maker->files.items[number];
-    const json_t *cases = json_array_get(agenda->listings, (size_t)number);
-    if (!json_is_array(cases))
-        return add_mistake(agenda, file, json_string_value(cases), error);
+    const json_t *reply = json_array_get(agenda->listings, (size_t)number);
+    const json_t *cases = json_object_get(reply, "cases");
+    if (!cases)
+        return add_mistake(agenda, file, json_string_value(reply), error);
     if (json_array_size(cases) == 0 && file->named)
         return add_mistake(agenda, file,
                            ls_arena_format(&agenda->arena, "%s: defines no case", file->path),
                            error);
     for (size_t i = 0; i < json_array_size(cases); i++) {
         const json_t *listing = json_array_get(cases, i);
-        const json_t *first = json_object_get(maker->first_files, id_of(listing));
+        const json_t *first = json_object_get(maker->first_files, ls_text_at(listing, "id"));
         if (first)
             return add_duplicate(maker, file, listing, first, error);
-        if (json_object_set_new(maker->first_files, id_of(listing), json_integer(number)) != 0)
+        if (json_object_set_new(maker->first_files, ls_text_at(listing, "id"),
+                                json_integer(number)) != 0)
             return ls_out_of_memory(error);
     }
     for (int i = 0; i < (int)json_array_size(cases); i++) {
         json_t *listing = json_array_get(cases, (size_t)i);
-        const ls_case_task task = {file, id_of(listing), .listing = listing, .index = i};
+        const ls_case_task task = {file, ls_text_at(listing, "id"), .listing = listing, .index = i};
         if (!consider(maker, query, &task, error))
             return false;
     }
@@ -231,12 +185,13 @@ static bool check_ids(const agenda_maker *maker, const ls_names *ids, ls_error *
 
 bool ls_make_agenda(const ls_case_query *query, const ls_run_settings *settings, ls_agenda *agenda,
                     ls_error *error) {
-    *agenda = (ls_agenda){.listings = json_array()};
+    *agenda = (ls_agenda){0};
     agenda_maker maker = {agenda, .first_files = json_object(), .settings = settings};
-    bool ok = ((agenda->listings && maker.first_files) || ls_out_of_memory(error)) &&
+    bool ok = (maker.first_files || ls_out_of_memory(error)) &&
               (!query->shard || read_shard(query->shard, agenda, error)) &&
-              ls_find_files(&agenda->arena, &query->paths, &maker.files, error) &&
-              list_files(&maker, settings, error);
+              ls_find_files(&agenda->arena, &query->paths, &maker.files, error);
+    agenda->listings = ok ? ls_ask_about_files(settings, LS_ASK_LIST, &maker.files, error) : NULL;
+    ok = agenda->listings;
     for (int i = 0; ok && i < maker.files.count; i++)
         ok = add_file(&maker, query, i, error);
     ok = ok && check_ids(&maker, &query->ids, error);

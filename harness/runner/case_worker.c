@@ -116,7 +116,7 @@ static bool load(case_worker *worker, const ls_request *request, ls_error *error
 static json_t *answer(case_worker *worker, const ls_request *request) {
     ls_error error;
     if (request->kind == LS_ASK_FAULT) {
-        json_t *fault = ls_read_fault(request->fault, worker->library, &error);
+        json_t *fault = ls_read_fault(request->path, worker->library, &error);
         return fault ? json_pack("{s:o}", "fault", fault) : error_reply(&error);
     }
     if (!load(worker, request, &error))

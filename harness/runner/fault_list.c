@@ -1,8 +1,6 @@
 #include "harness/runner/fault_list.h"
 
-#include "harness/runner/discover.h"
-#include "harness/runner/pool.h"
-#include "harness/runner/signals.h"
+#include "harness/runner/ask.h"
 #include "reference/base/glob.h"
 
 #include <string.h>
@@ -12,7 +10,6 @@ typedef struct {
     ls_found_faults *faults;
     const char *bundled; /* the folder, with a slash at its end */
     ls_found_files files;
-    int first_broken; /* among the files; their count if none is */
     ls_error *error;
 } fault_reader;
 
@@ -35,43 +32,11 @@ static bool find_files(fault_reader *reader, const ls_names *names) {
     return ls_find_files(arena, &paths, &reader->files, reader->error);
 }
 
-static void ask_for_fault(void *context, int number, ls_order *order) {
-    const fault_reader *reader = context;
-    order->request.kind = LS_ASK_FAULT;
-    snprintf(order->request.fault, PATH_MAX, "%s", reader->files.items[number].path);
-}
-
-static ls_pool_step keep_description(void *context, int number, const ls_outcome *outcome) {
-    fault_reader *reader = context;
-    if (outcome->reply) {
-        json_array_set(reader->faults->descriptions, (size_t)number,
-                       json_object_get(outcome->reply, "fault"));
-    } else if (number < reader->first_broken) {
-        reader->first_broken = number;
-        *reader->error = outcome->error;
-        if (reader->error->status != LS_INVALID) /* a Lua error names its own place */
-            ls_error_prefix(reader->error, "%s: while loading", reader->files.items[number].path);
-        reader->error->status = LS_INVALID;
-    }
-    return LS_POOL_GO_ON;
-}
-
-static bool read_files(fault_reader *reader, const ls_run_settings *settings) {
-    const int count = reader->first_broken = reader->files.count;
-    for (int i = 0; i < count; i++)
-        if (json_array_append_new(reader->faults->descriptions, json_null()) != 0)
-            return ls_out_of_memory(reader->error);
-    ls_worker_pool *pool = ls_open_worker_pool(settings, count, true, reader->error);
-    if (!pool)
-        return false;
-    ls_carry_out_orders(pool, &(ls_orders){count, ask_for_fault, keep_description, reader});
-    ls_close_worker_pool(pool);
-    return ls_interrupted() ? ls_fail(reader->error, LS_FAILED, "interrupted before any case ran")
-                            : reader->first_broken == count;
-}
-
-static bool add_fault(fault_reader *reader, const ls_found_file *file, json_t *description) {
+static bool add_fault(fault_reader *reader, const ls_found_file *file, json_t *reply) {
     ls_found_faults *faults = reader->faults;
+    json_t *description = json_object_get(reply, "fault");
+    if (!description)
+        return ls_fail(reader->error, LS_INVALID, "%s", json_string_value(reply));
     if (!json_is_object(description))
         return !file->named ||
                ls_fail(reader->error, LS_INVALID, "%s: does not call ls.fault", file->path);
@@ -97,13 +62,14 @@ static bool add_fault(fault_reader *reader, const ls_found_file *file, json_t *d
 bool ls_find_faults(const ls_names *names, const ls_run_settings *settings, ls_found_faults *faults,
                     ls_error *error) {
     char library[PATH_MAX];
-    *faults = (ls_found_faults){.descriptions = json_array()};
+    *faults = (ls_found_faults){0};
     if (!ls_bundled_cases(library, error))
         return false;
     fault_reader reader = {faults, ls_arena_format(&faults->arena, "%s/faults/", library),
                            .error = error};
-    bool ok = ((faults->descriptions && reader.bundled) || ls_out_of_memory(error)) &&
-              find_files(&reader, names) && read_files(&reader, settings);
+    if ((reader.bundled || ls_out_of_memory(error)) && find_files(&reader, names))
+        faults->descriptions = ls_ask_about_files(settings, LS_ASK_FAULT, &reader.files, error);
+    bool ok = faults->descriptions;
     for (int i = 0; ok && i < reader.files.count; i++)
         ok = add_fault(&reader, &reader.files.items[i],
                        json_array_get(faults->descriptions, (size_t)i));

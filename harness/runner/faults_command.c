@@ -40,16 +40,10 @@ static bool parse(faults_command *run) {
     return ls_parse_flags(run->invocation, flags);
 }
 
-static void print_line(const char *before, const char *text) {
-    fputs(before, stdout);
-    ls_print_text(stdout, text);
-    putchar('\n');
-}
-
 static void list_faults(const ls_found_faults *faults) {
     for (int i = 0; i < faults->count; i++) {
         ls_print_text(stdout, faults->items[i].id);
-        print_line(": ", ls_text_at(faults->items[i].description, "title"));
+        ls_say(": ", ls_text_at(faults->items[i].description, "title"), "\n");
     }
 }
 
@@ -64,14 +58,14 @@ static bool is_idle(const json_t *entry) {
 static void show_entry(const json_t *entry) {
     const char *catcher = first_catcher(entry);
     const size_t others = json_array_size(json_object_get(entry, "caught_by")) - 1;
-    print_line(ls_flag_at(entry, "mistake") || is_idle(entry) ? "error   "
-               : !catcher                                     ? "ESCAPED "
-               : ls_flag_at(entry, "located")                 ? "located "
-                                                              : "caught  ",
-               ls_text_at(entry, "id"));
+    ls_say(ls_flag_at(entry, "mistake") || is_idle(entry) ? "error   "
+           : !catcher                                     ? "ESCAPED "
+           : ls_flag_at(entry, "located")                 ? "located "
+                                                          : "caught  ",
+           ls_text_at(entry, "id"), "\n");
     if (catcher) {
-        print_line("  by ", catcher);
-        print_line("  as ", ls_text_at(entry, "where"));
+        ls_say("  by ", catcher, "\n");
+        ls_say("  as ", ls_text_at(entry, "where"), "\n");
         if (others)
             printf("  and by %zu more\n", others);
     }
@@ -107,7 +101,7 @@ static int sum_up(const faults_command *run, const json_t *file) {
         printf("\n%zu of %d cases failed under no fault\n", json_array_size(unfailed),
                run->agenda.count);
     for (size_t i = 0; i < json_array_size(unfailed); i++)
-        print_line("  ", json_string_value(json_array_get(unfailed, i)));
+        ls_say("  ", json_string_value(json_array_get(unfailed, i)), "\n");
     int caught = 0, located = 0;
     bool mistake = false;
     for (size_t i = 0; i < json_array_size(run->entries); i++) {
@@ -117,9 +111,7 @@ static int sum_up(const faults_command *run, const json_t *file) {
         mistake |= ls_flag_at(entry, "mistake") || is_idle(entry);
     }
     printf("\n%d of %d faults caught, %d located\n", caught, run->faults.count, located);
-    fputs("Report: ", stdout);
-    ls_print_text(stdout, run->out);
-    puts("/index.html");
+    ls_say("Report: ", run->out, "/index.html\n");
     return mistake ? LS_EXIT_MISTAKE : caught < run->faults.count ? LS_EXIT_FAILED : LS_EXIT_PASSED;
 }
 
@@ -143,7 +135,7 @@ static bool keep_passing_cases(faults_command *run, const json_t *record, ls_err
             agenda->tasks[kept++] = agenda->tasks[i];
     agenda->count = kept;
     printf("%d case%s without a fault on ", kept, kept == 1 ? " passes" : "s pass");
-    print_line("", ls_text_at(json_object_get(record, "backend"), "name"));
+    ls_say("", ls_text_at(json_object_get(record, "backend"), "name"), "\n");
     return true;
 }
 

@@ -28,8 +28,7 @@ static int print_agenda(const ls_agenda *agenda, bool ids) {
             fputc('\n', stderr);
             status = LS_EXIT_MISTAKE;
         } else if (ids) {
-            ls_print_text(stdout, task->id);
-            putchar('\n');
+            ls_say("", task->id, "\n");
         }
     }
     if (agenda->count > 0)

@@ -1,5 +1,5 @@
-harness_sources += files('agenda.c', 'case_worker.c', 'child.c', 'command.c', 'description.c',
-  'discover.c', 'doctor.c', 'expectations.c', 'explain.c', 'fault_hunt.c', 'fault_list.c',
+harness_sources += files('agenda.c', 'ask.c', 'case_worker.c', 'child.c', 'command.c',
+  'description.c', 'discover.c', 'doctor.c', 'expectations.c', 'explain.c', 'fault_hunt.c', 'fault_list.c',
   'faults_command.c', 'list_command.c', 'machine.c', 'names.c', 'new_command.c', 'out_folder.c',
   'pool.c', 'progress.c', 'quote.c', 'rank_command.c', 'report_commands.c', 'rerun_failed.c',
   'result.c', 'run_command.c', 'settings.c', 'signals.c', 'suite.c')

@@ -1,9 +1,9 @@
 #include "harness/runner/pool.h"
 
 #include "harness/base/clock.h"
+#include "harness/report/report.h"
 #include "harness/runner/child.h"
 #include "harness/runner/machine.h"
-#include "harness/runner/progress.h"
 #include "harness/runner/signals.h"
 
 #include <math.h>

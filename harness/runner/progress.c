@@ -1,7 +1,6 @@
 #include "harness/runner/progress.h"
 
 #include "harness/report/record.h"
-#include "harness/runner/child.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,38 +18,16 @@ ls_progress ls_new_progress(int total, bool strict, bool seeds) {
     return (ls_progress){terminal, terminal && !(no_colour && *no_colour), strict, seeds, total};
 }
 
-void ls_print_output(FILE *out, const char *output) {
-    while (*output) {
-        char line[LS_OUTPUT_KEPT + 1];
-        const size_t length = strcspn(output, "\n");
-        snprintf(line, sizeof line, "%.*s", (int)length, output);
-        for (char *tab = strchr(line, '\t'); tab; tab = strchr(tab, '\t'))
-            *tab = ' '; /* Lua's print puts one between its arguments */
-        fputs("  | ", out);
-        ls_print_text(out, line);
-        fputc('\n', out);
-        output += length + (output[length] == '\n');
-    }
-}
-
 static void show_count(const ls_progress *progress) {
     if (progress->terminal)
         printf("%d of %d done, %d failed", progress->done, progress->total, progress->failed);
     fflush(stdout);
 }
 
-static void show_note(const json_t *backend) {
-    if (*ls_text_at(backend, "note")) {
-        ls_print_text(stdout, ls_text_at(backend, "note"));
-        putchar('\n');
-    }
-}
-
 void ls_show_start(const ls_progress *progress, const json_t *backend,
                    const ls_names *skipped_judges) {
     printf("Running %d case%s on ", progress->total, progress->total == 1 ? "" : "s");
-    ls_print_text(stdout, ls_text_at(backend, "name"));
-    fputs(ls_flag_at(backend, "simulated") ? " (simulated)" : "", stdout);
+    ls_say("", ls_text_at(backend, "name"), ls_flag_at(backend, "simulated") ? " (simulated)" : "");
     for (int i = 0; i < skipped_judges->count; i++)
         printf("%s%s", i ? ", " : ", with these judges turned off: ", skipped_judges->items[i]);
     putchar('\n');
@@ -64,15 +41,11 @@ static void show_heading(const ls_progress *progress, const json_t *result) {
                          : ls_status_is(result, "pass")             ? GREEN
                                                                     : YELLOW;
     printf("%s%-7s%s ", progress->colour ? colour : "", status, progress->colour ? PLAIN : "");
-    ls_print_text(stdout, ls_text_at(result, "id"));
-    fputs("  (", stdout);
+    ls_say("", ls_text_at(result, "id"), "  (");
     if (progress->seeds)
         printf("seed %lld, ", (long long)ls_integer_at(result, "seed"));
-    if (*ls_text_at(result, "device")) {
-        fputs("device ", stdout);
-        ls_print_text(stdout, ls_text_at(result, "device"));
-        fputs(", ", stdout);
-    }
+    if (*ls_text_at(result, "device"))
+        ls_say("device ", ls_text_at(result, "device"), ", ");
     printf("%.2f s)", ls_seconds_of(result));
 }
 
@@ -84,9 +57,7 @@ void ls_show_result(ls_progress *progress, const json_t *result, const char *out
         fputs(CLEAR_LINE, stdout);
     if (!progress->terminal || failed || *output || ls_status_is(result, "xpass")) {
         show_heading(progress, result);
-        fputs(*ls_text_at(result, "reason") ? ": " : "", stdout);
-        ls_print_text(stdout, ls_text_at(result, "reason"));
-        putchar('\n');
+        ls_say(*ls_text_at(result, "reason") ? ": " : "", ls_text_at(result, "reason"), "\n");
         ls_print_output(stdout, output);
     }
     show_count(progress);
@@ -128,8 +99,9 @@ void ls_show_end(const ls_progress *progress, const json_t *record) {
         }
     }
     putchar('\n');
-    if (progress->done)
-        show_note(json_object_get(record, "backend"));
+    const char *note = ls_text_at(json_object_get(record, "backend"), "note");
+    if (progress->done && *note)
+        ls_say("", note, "\n");
     if (progress->total && json_is_false(json_object_get(record, "complete")))
         printf("The run is incomplete: %d of %d cases did not finish.\n",
                progress->total - progress->done, progress->total);

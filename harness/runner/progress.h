@@ -6,7 +6,6 @@
 #include "harness/runner/names.h"
 
 #include <jansson.h>
-#include <stdio.h>
 
 typedef struct {
     bool terminal, colour, strict;
@@ -20,8 +19,5 @@ void ls_show_start(const ls_progress *progress, const json_t *backend,
 void ls_show_result(ls_progress *progress, const json_t *result, const char *output);
 /* Every failure in full, in the record's order, then the counts. */
 void ls_show_end(const ls_progress *progress, const json_t *record);
-
-/* Shows what a worker printed, each line behind a bar and with control characters escaped. */
-void ls_print_output(FILE *out, const char *output);
 
 #endif

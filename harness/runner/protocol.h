@@ -19,9 +19,16 @@
 #define LS_CASE_WORKER "case-worker" /* the command */
 enum { LS_WORKER_SOCKET = 3 };
 
+typedef enum {
+    LS_ASK_GREETING /* never sent */,
+    LS_ASK_LIST,
+    LS_ASK_FAULT,
+    LS_ASK_RUN
+} ls_request_kind;
+
 /* Plain bytes, since a path need not be UTF-8. */
 typedef struct {
-    enum { LS_ASK_GREETING /* never sent */, LS_ASK_LIST, LS_ASK_FAULT, LS_ASK_RUN } kind;
+    ls_request_kind kind;
     int index; /* in the file's list */
     uint64_t seed;
     char path[PATH_MAX], label[PATH_MAX];

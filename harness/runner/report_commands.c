@@ -29,11 +29,8 @@ static json_t *read_with_faults(ls_arena *arena, const char *path, ls_error *err
 }
 
 static void print_each(const char *start, const json_t *texts, size_t most) {
-    for (size_t i = 0; i < json_array_size(texts) && i < most; i++) {
-        fputs(start, stdout);
-        ls_print_text(stdout, json_string_value(json_array_get(texts, i)));
-        fputc('\n', stdout);
-    }
+    for (size_t i = 0; i < json_array_size(texts) && i < most; i++)
+        ls_say(start, json_string_value(json_array_get(texts, i)), "\n");
 }
 
 static bool publish(const json_t *record, const char *folder, ls_error *error) {
@@ -47,9 +44,7 @@ static bool publish(const json_t *record, const char *folder, ls_error *error) {
         printf("%s: %s.\n", ls_text_at(overview, "title"), ls_text_at(overview, "counts"));
         print_each("", json_object_get(overview, "caveats"), SIZE_MAX);
         print_each("Missing: ", json_object_get(record, "missing"), SIZE_MAX);
-        fputs("Report: ", stdout);
-        ls_print_text(stdout, folder);
-        puts("/index.html");
+        ls_say("Report: ", folder, "/index.html\n");
     }
     json_decref(overview);
     return ok;

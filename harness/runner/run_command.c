@@ -181,9 +181,7 @@ static bool run_and_report(run_command *run, int *status, ls_error *error) {
         ls_show_end(&run->progress, record);
     if (written) {
         *status = ls_report_status(record);
-        fputs("Report: ", stdout);
-        ls_print_text(stdout, run->out);
-        puts("/index.html");
+        ls_say("Report: ", run->out, "/index.html\n");
     }
     const bool ok = written && check_fault_acted(run, record, error);
     json_decref(record);

@@ -4,6 +4,7 @@
 #include "harness/base/clock.h"
 #include "harness/base/json.h"
 #include "harness/report/record.h"
+#include "harness/runner/ask.h"
 #include "harness/runner/description.h"
 #include "harness/runner/expectations.h"
 #include "harness/runner/machine.h"
@@ -21,8 +22,7 @@ struct ls_suite {
     const ls_run_settings *settings;
     ls_worker_pool *pool;
     json_t *expectations;
-    json_t *greeting; /* the first worker's, or NULL and why */
-    ls_error refusal;
+    json_t *greeting; /* the first worker's */
 };
 
 typedef struct {
@@ -35,37 +35,14 @@ typedef struct {
     bool out_of_memory;
 } suite_run;
 
-static void ask_for_greeting(void *context, int number, ls_order *order) {
-    (void)context;
-    (void)number;
-    order->request.kind = LS_ASK_GREETING;
-}
-
-static ls_pool_step keep_greeting(void *context, int number, const ls_outcome *outcome) {
-    ls_suite *suite = context;
-    (void)number;
-    suite->greeting = json_incref(outcome->reply);
-    const ls_error *cause = &outcome->error;
-    const size_t printed = strlen(outcome->output), room = sizeof cause->message / 2;
-    ls_error_set(&suite->refusal, cause->status == LS_INVALID ? LS_INVALID : LS_UNAVAILABLE,
-                 "%s%s%s", cause->message, printed ? "\n" : "",
-                 outcome->output + (printed > room ? printed - room : 0));
-    return LS_POOL_GO_ON;
-}
-
 static bool start_workers(ls_suite *suite, int n_tasks, ls_error *error) {
     const ls_run_settings *settings = suite->settings;
     /* A launcher binds its ranks to cores and GPUs as if it had the machine to itself. */
     const int most = settings->worker.launcher && !settings->jobs ? 1 : n_tasks;
     suite->pool = ls_open_worker_pool(settings, most, false, error);
-    if (!suite->pool)
+    suite->greeting = suite->pool ? ls_ask_for_greeting(suite->pool, error) : NULL;
+    if (!suite->greeting)
         return false;
-    ls_error_set(&suite->refusal, LS_FAILED, "interrupted before any case ran");
-    ls_carry_out_orders(suite->pool, &(ls_orders){1, ask_for_greeting, keep_greeting, suite});
-    if (!suite->greeting) {
-        *error = suite->refusal;
-        return false;
-    }
     if (settings->jobs || ls_flag_at(suite->greeting, "light") ||
         ls_worker_pool_size(suite->pool) <= MOST_HEAVY_WORKERS)
         return true;
