@@ -13,13 +13,10 @@
 
 #define SET_TEXT(field, text) snprintf(field, sizeof(field), "%s", (text) ? (text) : "")
 
+#define JUDGE_NAME(judge, name, costly) #name,
+
 const char *ls_judge_name(ls_judge judge) {
-    static const char *const names[LS_JUDGES] = {
-        [LS_JUDGE_AUDIT] = "audit",       [LS_JUDGE_PROBE] = "probe",
-        [LS_JUDGE_REPLAY] = "replay",     [LS_JUDGE_REPLICAS] = "replicas",
-        [LS_JUDGE_ENVELOPE] = "envelope", [LS_JUDGE_UPDATE] = "update",
-        [LS_JUDGE_TWIN] = "twin",
-    };
+    static const char *const names[LS_JUDGES] = {LS_JUDGE_ROWS(JUDGE_NAME, JUDGE_NAME)};
     return names[judge];
 }
 
@@ -49,38 +46,53 @@ static float cell_error(double got, double want) {
     return error <= FLT_MAX ? fmaxf((float)error, FLT_MIN) : INFINITY;
 }
 
-static void draw_map(ls_error_map *map, const ls_type *type, const double *got,
-                     const double *want) {
+static void draw_map(ls_error_map *map, const ls_tensor *got, const ls_tensor *want) {
+    enum { TILE = 512 };
     *map = (ls_error_map){0};
-    const int64_t elements = ls_elements(type);
+    const int64_t elements = ls_elements(&got->type);
     if (elements == 0)
         return;
-    const int64_t columns = type->ndim > 0 ? type->shape[type->ndim - 1] : 1;
+    const int64_t columns = got->type.ndim > 0 ? got->type.shape[got->type.ndim - 1] : 1;
     const int64_t rows = elements / columns;
     map->rows = rows < LS_MAP_SIDE ? (int)rows : LS_MAP_SIDE;
     map->columns = columns < LS_MAP_SIDE ? (int)columns : LS_MAP_SIDE;
-    for (int64_t row = 0; row < rows; row++) {
-        float *cells = map->cells + row * map->rows / rows * map->columns;
-        for (int64_t column = 0; column < columns; column++) {
-            const int64_t at = row * columns + column;
-            float *cell = cells + column * map->columns / columns;
-            *cell = fmaxf(*cell, cell_error(got[at], want[at]));
+    for (int64_t first = 0; first < elements; first += TILE) {
+        const int64_t count = elements - first < TILE ? elements - first : TILE;
+        double x[TILE], y[TILE];
+        ls_tensor_read(got, first, count, x);
+        ls_tensor_read(want, first, count, y);
+        for (int64_t i = 0; i < count; i++) {
+            if (x[i] == y[i])
+                continue;
+            const int64_t row = (first + i) / columns, column = (first + i) % columns;
+            float *cell = &map->cells[row * map->rows / rows * map->columns +
+                                      column * map->columns / columns];
+            *cell = fmaxf(*cell, cell_error(x[i], y[i]));
         }
     }
 }
 
-void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_type *type,
-                           const double *got, const double *want, int64_t index, double bound) {
+void ls_failure_in_tensor(ls_failure *failure, const char *tensor, const ls_tensor *got,
+                          const ls_tensor *want, int64_t index, double bound) {
     SET_TEXT(failure->tensor, tensor);
-    failure->type = *type;
-    failure->has_values = index >= 0 && index < ls_elements(type);
+    failure->type = got->type;
+    failure->has_values = index >= 0 && index < ls_elements(&got->type);
     failure->index = failure->has_values ? index : -1;
     failure->bound = bound;
     if (failure->has_values) {
-        failure->got = got[index];
-        failure->want = want[index];
+        failure->got = ls_tensor_get(got, index);
+        failure->want = ls_tensor_get(want, index);
     }
-    draw_map(&failure->map, type, got, want);
+    draw_map(&failure->map, got, want);
+}
+
+void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_type *type,
+                           const double *got, const double *want, int64_t index, double bound) {
+    ls_type wide = *type;
+    wide.dtype = LS_F64;
+    ls_failure_in_tensor(failure, tensor, &(ls_tensor){wide, (void *)got},
+                         &(ls_tensor){wide, (void *)want}, index, bound);
+    failure->type = *type;
 }
 
 /* Assertions come after all judges. */

@@ -2,22 +2,13 @@
 #ifndef LS_VERDICT_VERDICT_H
 #define LS_VERDICT_VERDICT_H
 
+#include "harness/verdict/judges.h"
 #include "reference/base/limits.h"
 #include "reference/run/trace.h"
 
 #include <jansson.h>
 
-/* Within a step, a failure of an earlier judge is the likelier cause and is the one reported. */
-typedef enum {
-    LS_JUDGE_AUDIT,
-    LS_JUDGE_PROBE,
-    LS_JUDGE_REPLAY,
-    LS_JUDGE_REPLICAS,
-    LS_JUDGE_ENVELOPE,
-    LS_JUDGE_UPDATE,
-    LS_JUDGE_TWIN,
-    LS_JUDGES,
-} ls_judge;
+typedef enum { LS_JUDGE_ROWS(LS_ENUMERATOR, LS_ENUMERATOR) LS_JUDGES } ls_judge;
 
 enum { LS_MAP_SIDE = 32, LS_FIELD = 2 * LS_MAX_NAME };
 
@@ -77,6 +68,9 @@ void ls_failure_at_op(ls_failure *failure, const ls_op *op);
 /* Fills in tensor, type, index, got, want, bound and the map, from all elements of both sides. */
 void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_type *type,
                            const double *got, const double *want, int64_t index, double bound);
+/* The same from tensors of one shape and any dtypes, which it reads a tile at a time. */
+void ls_failure_in_tensor(ls_failure *failure, const char *tensor, const ls_tensor *got,
+                          const ls_tensor *want, int64_t index, double bound);
 
 /* Keeps the earlier of `failure` and the verdict's own; one that is inconclusive comes last. */
 void ls_verdict_fail(ls_verdict *verdict, const ls_failure *failure);
