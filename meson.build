@@ -77,7 +77,9 @@ install_data('results/report.schema.json', install_dir: bundled / 'results')
 install_data('LICENSE', install_dir: get_option('datadir') / 'doc' / 'lockstep')
 install_subdir('docs', install_dir: get_option('datadir') / 'doc' / 'lockstep')
 import('pkgconfig').generate(name: 'lockstep', version: meson.project_version(),
-  description: 'The header for writing a lockstep device module')
+  description: 'The header for writing a lockstep device module',
+  extra_cflags: '-I${headers}', variables: 'headers=${includedir}',
+  uninstalled_variables: {'headers': meson.project_source_root() / 'reference/include'})
 if not meson.is_cross_build()
   custom_target('manual', input: 'harness/runner/lockstep.1.in', output: 'lockstep.1',
     command: [find_program('harness/runner/write-manual'), lockstep, '@INPUT@'], capture: true,
