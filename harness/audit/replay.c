@@ -149,7 +149,7 @@ static bool reject(ls_op_check *check, const ls_op_call *seen, int output,
                     "gave other bits, in one element, when the job was run again");
 }
 
-static bool is_unrepeatable(const ls_device *device, const ls_op_def *def) {
+bool ls_is_unrepeatable(const ls_device *device, const ls_op_def *def) {
     for (const char *const *op = device->liberties.unrepeatable; op && *op; op++)
         if (strcmp(*op, def->name) == 0)
             return true;
@@ -165,7 +165,7 @@ bool ls_replay(ls_op_check *check, ls_recording *recording, const ls_op_call *se
         const ls_fingerprint *print = &recording->items[recording->next++];
         if (ls_hash_tensor(0, &seen->outputs[i]) != print->hash) {
             *differs = true;
-            return is_unrepeatable(check->device, seen->def) || reject(check, seen, i, print);
+            return ls_is_unrepeatable(check->device, seen->def) || reject(check, seen, i, print);
         }
     }
     return true;

@@ -23,6 +23,8 @@ typedef struct {
 ls_trace *ls_record_run(const ls_target *target, const ls_job *job, ls_recording *recording,
                         ls_error *error);
 
+/* Whether the device declares that the op's bits may vary. */
+bool ls_is_unrepeatable(const ls_device *device, const ls_op_def *def);
 /* Holds the second run's next op against the recording. A difference is a failure, unless the
  * device declares the op unrepeatable; `differs` is set in both cases. */
 bool ls_replay(ls_op_check *check, ls_recording *recording, const ls_op_call *seen, bool *differs);

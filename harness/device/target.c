@@ -1,6 +1,7 @@
 #include "harness/device/target.h"
 
 #include "harness/format/checkpoint.h"
+#include "reference/run/forwarder.h"
 
 /* Tells the hook of each op, and passes the op on to the real watcher or the device. */
 typedef struct {
@@ -32,6 +33,19 @@ static bool locate_collective(ls_watcher *watcher, ls_device *device, const ls_p
     return ok;
 }
 
+bool ls_check_dtype_support(const ls_device *device, ls_dtype dtype, ls_error *error) {
+    return dtype <= LS_U8 || ls_device_has(device, ls_dtype_name(dtype)) ||
+           ls_fail(error, LS_UNSUPPORTED, "%s has no %s", device->name, ls_dtype_name(dtype));
+}
+
+static bool check_dtypes(const ls_device *device, const ls_program *program, ls_error *error) {
+    LS_EACH_OP(op, program)
+        for (int i = 0; i < op->n_outputs; i++)
+            if (!ls_check_dtype_support(device, op->outputs[i]->type.dtype, error))
+                return false;
+    return true;
+}
+
 ls_trace *ls_run_watched(const ls_target *target, const ls_job *job, ls_watcher *watcher,
                          ls_error *error) {
     ls_hook *hook = target->hook;
@@ -40,6 +54,7 @@ ls_trace *ls_run_watched(const ls_target *target, const ls_job *job, ls_watcher 
     ls_plan plan;
     ls_trace *trace = NULL;
     if (ls_compile(job, &(ls_compile_options){.policy = target->policy}, &plan, &arena, error) &&
+        check_dtypes(target->device, plan.programs[0], error) &&
         (!hook || !hook->rewrite || hook->rewrite(hook, job, &plan, error))) {
         ls_checkpoint checkpoint = ls_new_checkpoint(job);
         const ls_execution execution = {

@@ -34,6 +34,10 @@ typedef struct {
     ls_peers *peers; /* NULL when every rank runs in this process */
 } ls_target;
 
+/* A type that the first version of the device interface lacked is LS_UNSUPPORTED, unless the device
+ * names it as a feature. */
+bool ls_check_dtype_support(const ls_device *device, ls_dtype dtype, ls_error *error);
+
 /* `watcher` may be NULL. The plan, and so each ls_point's op, is freed before this returns. */
 ls_trace *ls_run_watched(const ls_target *target, const ls_job *job, ls_watcher *watcher,
                          ls_error *error);

@@ -6,12 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define OPS_ROW(judge, name, costly) [judge] = {NULL, costly},
-#define TRACE_ROW(judge, name, costly) [judge] = {ls_judge_##name, costly},
-static const struct {
-    bool (*examine)(ls_trace_check *check); /* NULL for those of run_and_inspect */
-    bool costly;
-} judges[LS_JUDGES] = {LS_JUDGE_ROWS(OPS_ROW, TRACE_ROW)};
+#define TRACE_ROW(judge, name, traits) [judge] = ls_judge_##name,
+/* NULL for the judges of run_and_inspect. */
+static bool (*const examiners[LS_JUDGES])(ls_trace_check *check) = {
+    LS_JUDGE_ROWS(LS_NO_FUNCTION, TRACE_ROW)};
 
 static bool is_on(const ls_run *run, ls_judge judge) {
     return !(run->judging.skipped & 1U << judge);
@@ -30,18 +28,19 @@ static ls_trace *run_and_inspect(ls_run *run, ls_error *error) {
 
 static bool apply_judge(ls_run *run, ls_judge judge, ls_error *error) {
     error->status = LS_OK;
-    ls_trace_check check = {run->job,      run->trace, run->backend,
-                            &run->verdict, judge,      judges[judge].costly && run->judging.slow,
+    ls_trace_check check = {run->job,     run->trace,
+                            run->backend, &run->verdict,
+                            judge,        ls_judge_is_costly(judge) && run->judging.slow,
                             error};
     bool ok = true;
     if (!is_on(run, judge))
         ls_verdict_note(&run->verdict, judge, "turned off");
-    else if (!judges[judge].examine && !run->backend->inspect)
+    else if (!examiners[judge] && !run->backend->inspect)
         ls_verdict_note(&run->verdict, judge, "this backend's ops cannot be watched");
     else if (judge == LS_JUDGE_ENVELOPE && ls_is_f64_job(run->job))
         ls_verdict_note(&run->verdict, judge, "an f64 run is its own twin");
-    else if (judges[judge].examine)
-        ok = judges[judge].examine(&check);
+    else if (examiners[judge])
+        ok = examiners[judge](&check);
     ls_arena_free(&check.arena);
     return ok;
 }
@@ -78,7 +77,7 @@ static bool judge_run(ls_run *run, ls_error *error) {
     }
     for (int costly = 0; costly < 2; costly++)
         for (ls_judge judge = 0; judge < LS_JUDGES; judge++)
-            if (judges[judge].costly == costly && !apply_judge(run, judge, error))
+            if (ls_judge_is_costly(judge) == costly && !apply_judge(run, judge, error))
                 return false;
     if (verdict->failure.failed && run->backend->keep && run->judging.evidence)
         return keep_failed_job(run, error);

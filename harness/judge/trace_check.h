@@ -4,7 +4,6 @@
 #define LS_JUDGE_TRACE_CHECK_H
 
 #include "harness/judge/judge.h"
-#include "harness/verdict/judges.h"
 
 /* Two f64 computations of one thing agree to this share of its norm; the worst seen is 2.5e-14. */
 #define LS_F64_AGREEMENT 1e-10
@@ -24,8 +23,8 @@ typedef struct {
     ls_arena arena; /* freed after each step */
 } ls_trace_check;
 
-#define LS_NO_FUNCTION(judge, name, costly)
-#define LS_JUDGE_FUNCTION(judge, name, costly) bool ls_judge_##name(ls_trace_check *check);
+#define LS_NO_FUNCTION(judge, name, traits)
+#define LS_JUDGE_FUNCTION(judge, name, traits) bool ls_judge_##name(ls_trace_check *check);
 LS_JUDGE_ROWS(LS_NO_FUNCTION, LS_JUDGE_FUNCTION)
 
 bool ls_is_f64_job(const ls_job *job);

@@ -13,11 +13,22 @@
 
 #define SET_TEXT(field, text) snprintf(field, sizeof(field), "%s", (text) ? (text) : "")
 
-#define JUDGE_NAME(judge, name, costly) #name,
+#define JUDGE_ROW(judge, name, traits) {#name, traits},
+static const struct {
+    const char *name;
+    unsigned traits;
+} table[LS_JUDGES] = {LS_JUDGE_ROWS(JUDGE_ROW, JUDGE_ROW)};
 
 const char *ls_judge_name(ls_judge judge) {
-    static const char *const names[LS_JUDGES] = {LS_JUDGE_ROWS(JUDGE_NAME, JUDGE_NAME)};
-    return names[judge];
+    return table[judge].name;
+}
+
+bool ls_judge_is_costly(ls_judge judge) {
+    return table[judge].traits & LS_COSTLY;
+}
+
+bool ls_judge_is_tight(ls_judge judge) {
+    return table[judge].traits & LS_TIGHT;
 }
 
 ls_failure ls_new_failure(const char *judge, int step, const char *format, ...) {
@@ -46,25 +57,39 @@ static float cell_error(double got, double want) {
     return error <= FLT_MAX ? fmaxf((float)error, FLT_MIN) : INFINITY;
 }
 
-static void draw_map(ls_error_map *map, const ls_tensor *got, const ls_tensor *want) {
+void ls_failure_at_value(ls_failure *failure, const char *tensor, const ls_type *type,
+                         int64_t index, double got, double want, double bound) {
+    SET_TEXT(failure->tensor, tensor);
+    failure->type = *type;
+    failure->has_values = index >= 0 && index < ls_elements(type);
+    failure->index = failure->has_values ? index : -1;
+    failure->got = got;
+    failure->want = want;
+    failure->bound = bound;
+    failure->map = (ls_error_map){0};
+}
+
+void ls_map_tensors(ls_failure *failure, int64_t first, const ls_tensor *got,
+                    const ls_tensor *want) {
     enum { TILE = 512 };
-    *map = (ls_error_map){0};
+    const ls_type *type = &failure->type;
     const int64_t elements = ls_elements(&got->type);
     if (elements == 0)
         return;
-    const int64_t columns = got->type.ndim > 0 ? got->type.shape[got->type.ndim - 1] : 1;
-    const int64_t rows = elements / columns;
+    const int64_t columns = type->ndim > 0 ? type->shape[type->ndim - 1] : 1;
+    const int64_t rows = ls_elements(type) / columns;
+    ls_error_map *map = &failure->map;
     map->rows = rows < LS_MAP_SIDE ? (int)rows : LS_MAP_SIDE;
     map->columns = columns < LS_MAP_SIDE ? (int)columns : LS_MAP_SIDE;
-    for (int64_t first = 0; first < elements; first += TILE) {
-        const int64_t count = elements - first < TILE ? elements - first : TILE;
+    for (int64_t done = 0; done < elements; done += TILE) {
+        const int64_t count = elements - done < TILE ? elements - done : TILE;
         double x[TILE], y[TILE];
-        ls_tensor_read(got, first, count, x);
-        ls_tensor_read(want, first, count, y);
+        ls_tensor_read(got, done, count, x);
+        ls_tensor_read(want, done, count, y);
         for (int64_t i = 0; i < count; i++) {
             if (x[i] == y[i])
                 continue;
-            const int64_t row = (first + i) / columns, column = (first + i) % columns;
+            const int64_t row = (first + done + i) / columns, column = (first + done + i) % columns;
             float *cell = &map->cells[row * map->rows / rows * map->columns +
                                       column * map->columns / columns];
             *cell = fmaxf(*cell, cell_error(x[i], y[i]));
@@ -74,16 +99,10 @@ static void draw_map(ls_error_map *map, const ls_tensor *got, const ls_tensor *w
 
 void ls_failure_in_tensor(ls_failure *failure, const char *tensor, const ls_tensor *got,
                           const ls_tensor *want, int64_t index, double bound) {
-    SET_TEXT(failure->tensor, tensor);
-    failure->type = got->type;
-    failure->has_values = index >= 0 && index < ls_elements(&got->type);
-    failure->index = failure->has_values ? index : -1;
-    failure->bound = bound;
-    if (failure->has_values) {
-        failure->got = ls_tensor_get(got, index);
-        failure->want = ls_tensor_get(want, index);
-    }
-    draw_map(&failure->map, got, want);
+    const bool inside = index >= 0 && index < ls_elements(&got->type);
+    ls_failure_at_value(failure, tensor, &got->type, index, inside ? ls_tensor_get(got, index) : 0,
+                        inside ? ls_tensor_get(want, index) : 0, bound);
+    ls_map_tensors(failure, 0, got, want);
 }
 
 void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_type *type,

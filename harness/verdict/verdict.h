@@ -61,6 +61,9 @@ typedef struct {
 } ls_verdict;
 
 const char *ls_judge_name(ls_judge judge);
+bool ls_judge_is_costly(ls_judge judge);
+bool ls_judge_is_tight(ls_judge judge);
+
 /* A failure with a message and nothing else known. */
 ls_failure ls_new_failure(const char *judge, int step, const char *format, ...) LS_PRINTF(3, 4);
 /* Fills in op, phase, scope and source. */
@@ -71,9 +74,19 @@ void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_typ
 /* The same from tensors of one shape and any dtypes, which it reads a tile at a time. */
 void ls_failure_in_tensor(ls_failure *failure, const char *tensor, const ls_tensor *got,
                           const ls_tensor *want, int64_t index, double bound);
+/* The same in two parts, for tensors that are not at hand whole. The first leaves the map empty.
+ * The second adds to it a run of elements that starts at the flat index `first`. */
+void ls_failure_at_value(ls_failure *failure, const char *tensor, const ls_type *type,
+                         int64_t index, double got, double want, double bound);
+void ls_map_tensors(ls_failure *failure, int64_t first, const ls_tensor *got,
+                    const ls_tensor *want);
 
 /* Keeps the earlier of `failure` and the verdict's own; one that is inconclusive comes last. */
 void ls_verdict_fail(ls_verdict *verdict, const ls_failure *failure);
+/* Whether something is known to be wrong. After an inconclusive failure the search goes on. */
+static inline bool ls_is_conclusive(const ls_failure *failure) {
+    return failure->failed && !failure->inconclusive;
+}
 /* Records that a judge ran and used `share` of a bound. */
 void ls_verdict_share(ls_verdict *verdict, ls_judge judge, double share);
 void ls_verdict_note(ls_verdict *verdict, ls_judge judge, const char *format, ...) LS_PRINTF(3, 4);
