@@ -4,12 +4,13 @@
 #include "harness/backend/adapter_folder.h"
 #include "harness/backend/adapter_process.h"
 #include "harness/backend/device_backend.h"
-#include "harness/base/folder.h"
 #include "harness/base/location.h"
+#include "harness/format/job_file.h"
 #include "harness/format/members.h"
 #include "harness/format/trace_file.h"
 #include "reference/base/glob.h"
 #include "reference/graph/op.h"
+#include "reference/number/random.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -130,16 +131,8 @@ static bool start(adapter *self, ls_error *error) {
 /* A misspelt declaration would otherwise pass for its default. */
 static bool read_declaration(adapter *self, const char *key, const ls_member *members, void *record,
                              ls_error *error) {
-    json_t *json = json_object_get(self->greeting, key), *value;
-    const char *name;
-    json_object_foreach(json, name, value) {
-        const ls_member *member = members;
-        while (member->key && strcmp(member->key, name) != 0)
-            member++;
-        if (!member->key)
-            return ls_fail(error, LS_INVALID, "%s: unknown key '%s'", key, name);
-    }
-    return !json || ls_record_from_json(json, members, record, &self->arena, error) ||
+    const json_t *json = json_object_get(self->greeting, key);
+    return !json || ls_record_from_json_strictly(json, members, record, &self->arena, error) ||
            ls_fail_within(error, "%s", key);
 }
 
@@ -181,10 +174,6 @@ static json_t *describe(ls_backend *backend) {
     return json;
 }
 
-static bool make_job_folder(const ls_job *job, const char *folder, ls_error *error) {
-    return ls_make_folder(folder, error) && ls_write_job_folder(job, folder, error);
-}
-
 static ls_trace *read_trace(const ls_job *job, const ls_plan *plan, const char *path,
                             ls_error *error) {
     ls_trace *trace = ls_trace_read(path, error);
@@ -223,10 +212,8 @@ static ls_trace *run(ls_backend *backend, const ls_job *job, ls_error *error) {
         const char *folder = ls_arena_format(&arena, "%s/job", self->process.folder);
         const char *path =
             ls_arena_format(&arena, "%s/job/trace.safetensors", self->process.folder);
-        if (!folder || !path) {
-            (void)ls_out_of_memory(error);
-        } else {
-            if (make_job_folder(job, folder, error))
+        if ((folder && path) || ls_out_of_memory(error)) {
+            if (ls_write_job_folder(job, folder, error))
                 trace = exchange(self, job, &plan, folder, path, error);
             ls_remove_folder(folder); /* so that no job is given the trace of the one before */
         }
@@ -257,9 +244,13 @@ static bool write_rerun_script(const adapter *self, const char *path) {
 static void keep(ls_backend *backend, const ls_job *job, const char *parent, ls_failure *failure) {
     char folder[sizeof failure->saved], script[sizeof folder + 8];
     ls_error error;
-    if (snprintf(folder, sizeof folder, "%s/job-%016" PRIx64, parent, ls_job_hash(job)) >=
-            (int)sizeof folder ||
-        !make_job_folder(job, folder, &error))
+    ls_arena arena = {0};
+    ls_buffer bytes;
+    const bool named = ls_job_encode(job, &bytes, &arena, &error) &&
+                       snprintf(folder, sizeof folder, "%s/job-%016" PRIx64, parent,
+                                ls_hash_bytes(0, bytes.data, bytes.size)) < (int)sizeof folder;
+    ls_arena_free(&arena);
+    if (!named || !ls_write_job_folder(job, folder, &error))
         return;
     snprintf(script, sizeof script, "%s/rerun", folder);
     if (write_rerun_script((const adapter *)backend, script))

@@ -1,6 +1,5 @@
 #include "harness/backend/adapter_check.h"
 
-#include "reference/base/glob.h"
 #include "reference/graph/op.h"
 
 #include <string.h>
@@ -42,36 +41,6 @@ bool ls_check_types_seen(const ls_job *job, const ls_policy *policy, const json_
     return ok;
 }
 
-enum {
-    STATE = 1,     /* step 0 has it too */
-    OPTIONAL = 2,  /* a framework may have no such thing */
-    ANY_DTYPE = 4, /* only its value counts */
-    OWNED = 8,     /* with ZeRO, one rank may keep all of it */
-};
-
-/* The first match counts. */
-static const struct {
-    const char *glob;
-    unsigned flags;
-} rules[] = {
-    {"state/*/beta?_power", STATE | OPTIONAL},
-    {"state/*", STATE | OWNED | ANY_DTYPE}, /* its type is the update judge's to check */
-    {"param/*", STATE},
-    {"weight/*", STATE},
-    {"updates", STATE},
-    {"scale", STATE},
-    {"scaler/good", STATE},
-    {"scaler/bad", STATE | OPTIONAL},
-    {"rng", STATE | OPTIONAL},
-    {"local_grad/*", OPTIONAL},
-    {"saved/*", OPTIONAL},
-    {"loss", ANY_DTYPE},
-    {"lr", ANY_DTYPE},
-    {"relu/*", ANY_DTYPE},
-    {"dropout/*", ANY_DTYPE},
-    {"*", 0},
-};
-
 typedef struct {
     const char *name;
     ls_type global;
@@ -93,11 +62,8 @@ static bool expect(expectation *all, const char *name, const ls_value *value) {
     all->items = ls_arena_grow(&all->arena, all->items, all->count, sizeof *all->items);
     if (!all->items || json_object_set_new(all->positions, name, json_integer(all->count)) != 0)
         return ls_out_of_memory(all->error);
-    int rule = 0;
-    while (!ls_glob_matches(rules[rule].glob, name))
-        rule++;
-    all->items[all->count++] =
-        (expected_tensor){name, ls_global_type(&value->type, &value->region), rules[rule].flags};
+    all->items[all->count++] = (expected_tensor){name, ls_global_type(&value->type, &value->region),
+                                                 ls_quantity_of(name)->flags};
     return true;
 }
 
@@ -107,7 +73,8 @@ static bool list_expected(expectation *all, const ls_job *job, const ls_plan *pl
             return false;
     LS_EACH_OP(op, job->graph)
         if (ls_op_is(op, "dropout") &&
-            !expect(all, ls_arena_format(&all->arena, "dropout/%d", op->site.node), op->outputs[0]))
+            !expect(all, ls_arena_format(&all->arena, LS_TRACE_DROPOUT "%d", op->site.node),
+                    op->outputs[0]))
             return false;
     return true;
 }
@@ -115,10 +82,10 @@ static bool list_expected(expectation *all, const ls_job *job, const ls_plan *pl
 static bool check_piece(const expectation *all, int step, const ls_piece *piece) {
     const json_t *position = json_object_get(all->positions, piece->name);
     expected_tensor *want = position ? &all->items[json_integer_value(position)] : NULL;
-    if (!want || (step == 0 && !(want->flags & STATE)))
+    if (!want || (step == 0 && !(want->flags & LS_IS_STATE)))
         return ls_fail(all->error, LS_FAILED, "the job has no %s here", piece->name);
     const ls_type got = ls_global_type(&piece->tensor.type, &piece->region);
-    if (!(want->flags & ANY_DTYPE ? ls_same_shape : ls_same_type)(&got, &want->global))
+    if (!(want->flags & LS_IS_ANY_DTYPE ? ls_same_shape : ls_same_type)(&got, &want->global))
         return ls_fail(all->error, LS_FAILED, "%s is %s, not %s", piece->name,
                        ls_type_text(&got).text, ls_type_text(&want->global).text);
     want->ranks |= 1U << piece->rank;
@@ -128,7 +95,7 @@ static bool check_piece(const expectation *all, int step, const ls_piece *piece)
 /* Every rank must show its copy or part: ranks that stayed silent could never disagree. */
 static bool check_whole(const expected_tensor *want, const ls_job *job, const ls_step *step,
                         ls_error *error) {
-    const bool owned = want->flags & OWNED && job->parallel.zero;
+    const bool owned = want->flags & LS_IS_OWNED && job->parallel.zero;
     for (int rank = 0; rank < ls_job_ranks(job) && !owned; rank++)
         if (!(want->ranks >> rank & 1))
             return ls_fail(error, LS_FAILED, "rank %d has no %s", rank, want->name);
@@ -147,7 +114,8 @@ static bool check_step(const expectation *all, const ls_job *job, const ls_trace
             return false;
     for (int i = 0; i < all->count; i++) {
         const expected_tensor *want = &all->items[i];
-        const bool needed = !(want->flags & OPTIONAL) && (step > 0 || want->flags & STATE);
+        const bool needed =
+            !(want->flags & LS_IS_OPTIONAL) && (step > 0 || want->flags & LS_IS_STATE);
         if ((needed || want->ranks) && !check_whole(want, job, &trace->steps[step], all->error))
             return false;
     }

@@ -1,5 +1,6 @@
 #include "harness/backend/adapter_folder.h"
 
+#include "harness/base/folder.h"
 #include "harness/format/graph_file.h"
 #include "harness/format/job_file.h"
 #include "harness/format/members.h"
@@ -76,7 +77,8 @@ bool ls_write_job_folder(const ls_job *job, const char *folder, ls_error *error)
     ls_arena arena = {0};
     ls_archive tensors = {0};
     json_t *json = ls_job_to_json(job, &tensors, &arena, error);
-    const bool ok = json && write_files(job, json, folder, &tensors, &arena, error);
+    const bool ok = json && ls_make_folder(folder, error) &&
+                    write_files(job, json, folder, &tensors, &arena, error);
     json_decref(json);
     ls_arena_free(&arena);
     return ok;

@@ -5,7 +5,7 @@
 #include "reference/graph/job.h"
 
 /* Besides the job, it holds the graph of each part that a rank runs and every drawn tensor, so that
- * an adapter splits and draws nothing. The folder must exist. */
+ * an adapter splits and draws nothing. */
 bool ls_write_job_folder(const ls_job *job, const char *folder, ls_error *error);
 
 #endif
