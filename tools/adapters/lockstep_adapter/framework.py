@@ -37,9 +37,13 @@ class Framework(ABC):
         It runs in a child, so it may start CUDA.
         """
 
-    @abstractmethod
     def check(self, job: Job) -> None:
         """Raises Unsupported for a job that needs what the framework is known to lack."""
+        scaler, parallel = job.scaler, job.parallel
+        if parallel.bucket_bytes and parallel.sync == "manual":
+            raise Unsupported("the manual all-reduce takes no bucket size")
+        if scaler.kind == "dynamic" and not scaler.shrink < 1 < scaler.grow:
+            raise Unsupported("GradScaler needs grow > 1 and shrink < 1")
 
     @abstractmethod
     def trainer(self, job: Job, rank: int, scratch: Path) -> Trainer:

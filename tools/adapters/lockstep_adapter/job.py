@@ -70,7 +70,7 @@ class Optimizer:
     weight_decay: float
 
     def rate(self, updates: int) -> float:
-        return self.rates[min(updates, len(self.rates) - 1)]
+        return self.rates[min(updates, len(self.rates) - 1)] if self.rates else 0.0
 
 
 @dataclass(frozen=True)
@@ -166,6 +166,21 @@ class Job:
     @property
     def ranks(self) -> int:
         return self.parallel.dp * self.parallel.tp
+
+    @property
+    def mesh(self) -> dict[str, int]:
+        """The sizes of the axes that have several ranks."""
+        sizes = {"dp": self.parallel.dp, "tp": self.parallel.tp}
+        return {axis: size for axis, size in sizes.items() if size > 1}
+
+    def splits(self, leaf: Leaf | None) -> list[int | None]:
+        """For each axis of the mesh, the tensor's axis that it splits, if any."""
+        split = {}
+        if leaf and leaf.role == "input" and self.drawn(leaf, 1).ndim > 0:
+            split["dp"] = 0
+        if leaf and leaf.tp_axis >= 0:
+            split["tp"] = leaf.tp_axis
+        return [split.get(axis) for axis in self.mesh]
 
     @property
     def replicas(self) -> int:

@@ -23,6 +23,13 @@ class Ops(ABC):
 
     kernels: Mapping[str, Callable[..., Tensor]]  # by op; each takes the op, then its inputs
 
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def place(self, x: Tensor, leaf: Leaf | None) -> Tensor:
+        """Distributes a whole tensor, where the framework splits the job itself."""
+        return x
+
     @abstractmethod
     def tensor(self, array: Array, leaf: Leaf) -> Tensor:
         """A leaf, on the device and split as the job says."""
@@ -60,8 +67,19 @@ class Ops(ABC):
     def custom(self, forward: Forward, backward: Backward, inputs: Sequence[Tensor]) -> Tensor: ...
 
 
-def share_of(op: Op, count: int, mean: Tensor) -> Tensor:
-    """A part's share of a mean over the whole batch, from its own mean over `count` terms."""
+COMMON_KERNELS: dict[str, Callable[..., Tensor]] = {
+    "weighted_mean": lambda op, x, weight, total: (x * weight).sum() / total,
+    "reshape": lambda op, x: x.reshape(op.outputs[0].shape),
+}
+
+
+def plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda op, *inputs: function(*inputs)
+
+
+def share_of(op: Op, x: Tensor, mean: Tensor) -> Tensor:
+    """A part's share of a mean over the whole batch, from its own mean of x."""
+    count = math.prod(x.shape[op.attrs.get("from") : op.attrs.get("to")])
     divisor = op.attrs["divisor"]
     return mean if count == divisor else mean * (count / divisor)
 

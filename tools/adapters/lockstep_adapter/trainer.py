@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import nullcontext
 from typing import Any
 
 from .job import Job, Op, Value
@@ -16,10 +16,12 @@ class Trainer(ABC):
     """One rank of one job. It lives in a process of its own."""
 
     ops: Ops
+    wrapped: Any  # the model, in its data-parallel wrapper if it has one
 
     def __init__(self, job: Job, rank: int) -> None:
         self.job = job
         self.rank = rank
+        self.placed = job.ranks > 1 and job.replicas == 1  # the framework splits the tensors
         self.recording = Recording(rank)
         graphs = job.parts[rank if job.replicas > 1 else 0]
         self.structures = [Structure(graph, job.recompute.regions) for graph in graphs]
@@ -46,9 +48,6 @@ class Trainer(ABC):
     @abstractmethod
     def build(self) -> None:
         """Makes `params`, the model, the optimizer and the scaler, as they are before step 1."""
-
-    @abstractmethod
-    def synchronising(self, last_micro_batch: bool) -> AbstractContextManager[object]: ...
 
     @abstractmethod
     def forward(self, function: Callable[[dict[str, Tensor]], Tensor]) -> Tensor:
@@ -136,7 +135,8 @@ class Trainer(ABC):
         job = self.job
         for micro, structure in enumerate(self.structures):
             self.recording.micro = micro
-            with self.synchronising(structure is self.structures[-1]):
+            later = job.parallel.sync == "manual" or structure is not self.structures[-1]
+            with getattr(self.wrapped, "no_sync", nullcontext)() if later else nullcontext():
                 self._run_micro_batch(structure)
         if job.forward_only:
             return

@@ -65,6 +65,7 @@ class Paddle(Framework):
         return {"properties": properties, "policy": policy, "liberties": liberties}
 
     def check(self, job: Job) -> None:
+        super().check(job)
         amp, scaler, parallel = job.amp, job.scaler, job.parallel
         dynamic = scaler.kind == "dynamic"
         lists = amp.white + amp.black
@@ -81,10 +82,6 @@ class Paddle(Framework):
                 "Paddle casts parameters, and keeps masters, at O2 only": amp.level == "O1"
                 and (amp.cast_params or amp.master_weights or amp.master_grad),
                 "Paddle switches dynamic scaling off for bf16": dynamic and amp.dtype == "bf16",
-                "the manual all-reduce takes no bucket size": parallel.bucket_bytes
-                and parallel.sync == "manual",
-                "GradScaler needs grow > 1 and shrink < 1": dynamic
-                and not scaler.shrink < 1 < scaler.grow,
                 "DataParallel does not take sharded parameters": parallel.tp > 1
                 and job.replicas > 1,
                 "Paddle sums gradients in their own type": parallel.has_reduce_dtype,

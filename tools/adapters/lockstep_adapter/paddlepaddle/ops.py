@@ -1,6 +1,5 @@
 """lockstep's ops as Paddle's, on plain tensors or on distributed ones."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ import paddle.nn.functional as F
 from paddle.distributed.fleet.utils import recompute
 
 from ..job import Job, Leaf, Op, Unsupported
-from ..model import Backward, Forward, Ops, Tensor, shard_number, share_of
+from ..model import COMMON_KERNELS, Backward, Forward, Ops, Tensor, plain, shard_number, share_of
 from ..tensor_file import Array, cut
 from ..trace import Part
 
@@ -47,11 +46,6 @@ def _reduce(function: Callable[..., Tensor], op: Op, x: Tensor) -> Tensor:
     return function(x, axis=axes, keepdim=bool(op.attrs["keepdim"])) if axes else x
 
 
-def _mean(op: Op, x: Tensor) -> Tensor:
-    count = math.prod(x.shape[op.attrs["from"] : op.attrs["to"]])
-    return share_of(op, count, _reduce(paddle.mean, op, x))
-
-
 def _cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(logits, labels.unsqueeze(-1), reduction="none").squeeze(-1)
 
@@ -61,35 +55,30 @@ def _transpose(op: Op, x: Tensor) -> Tensor:
     return paddle.transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
 
 
-def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda op, *inputs: function(*inputs)
-
-
 _SAME_NAMES = "neg sqrt rsqrt exp log tanh add".split()
 _KERNELS: dict[str, Callable[..., Tensor]] = {
-    **{name: _plain(getattr(paddle, name)) for name in _SAME_NAMES},
-    "sub": _plain(paddle.subtract),
-    "mul": _plain(paddle.multiply),
-    "div": _plain(paddle.divide),
-    "relu": _plain(F.relu),
-    "sigmoid": _plain(F.sigmoid),
-    "softmax": _plain(F.softmax),
+    **COMMON_KERNELS,
+    **{name: plain(getattr(paddle, name)) for name in _SAME_NAMES},
+    "sub": plain(paddle.subtract),
+    "mul": plain(paddle.multiply),
+    "div": plain(paddle.divide),
+    "relu": plain(F.relu),
+    "sigmoid": plain(F.sigmoid),
+    "softmax": plain(F.softmax),
     "cast": lambda op, x: x.astype(DTYPES[op.outputs[0].dtype]),
     "gelu": lambda op, x: F.gelu(x, approximate=bool(op.attrs["approximate"])),
     "matmul": lambda op, a, b: paddle.matmul(
         a, b, bool(op.attrs["transpose_a"]), bool(op.attrs["transpose_b"])
     ),
     "sum": lambda op, x: _reduce(paddle.sum, op, x),
-    "mean": _mean,
+    "mean": lambda op, x: share_of(op, x, _reduce(paddle.mean, op, x)),
     "layer_norm": lambda op, x, gain, bias: F.layer_norm(
         x, gain.shape, gain, bias, op.attrs["eps"]
     ),
     "dropout": lambda op, x: F.dropout(x, op.attrs["p"]),
     "embedding": lambda op, table, ids: F.embedding(ids, table),
-    "mse": lambda op, x, y: share_of(op, math.prod(x.shape), F.mse_loss(x, y)),
+    "mse": lambda op, x, y: share_of(op, x, F.mse_loss(x, y)),
     "cross_entropy": _cross_entropy,
-    "weighted_mean": lambda op, x, weight, total: (x * weight).sum() / total,
-    "reshape": lambda op, x: x.reshape(op.outputs[0].shape),
     "transpose": _transpose,
     "slice": lambda op, x: paddle.slice(
         x, [op.attrs["axis"]], [op.attrs["from"]], [op.attrs["to"]]
@@ -101,9 +90,6 @@ _KERNELS: dict[str, Callable[..., Tensor]] = {
 class PaddleOps(Ops):
     kernels = _KERNELS
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
-
     def tensor(self, array: Array, leaf: Leaf) -> Tensor:
         x = paddle.to_tensor(np.array(array), stop_gradient=not leaf.grad)
         if leaf.role == "param":
@@ -112,9 +98,6 @@ class PaddleOps(Ops):
             param.set_value(x)
             x = param
         return self.place(x, leaf)
-
-    def place(self, x: Tensor, leaf: Leaf | None) -> Tensor:
-        return x
 
     def full(self, shape: Sequence[int], value: float, dtype: str) -> Tensor:
         return self.place(paddle.to_tensor(np.full(shape, value)).astype(DTYPES[dtype]), None)
@@ -165,18 +148,11 @@ class MeshOps(PaddleOps):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        sizes = {"dp": job.parallel.dp, "tp": job.parallel.tp}
-        self.axes = [axis for axis, size in sizes.items() if size > 1]
-        shape = [sizes[axis] for axis in self.axes]
-        self.mesh = dist.ProcessMesh(np.arange(job.ranks).reshape(shape), dim_names=self.axes)
+        ranks = np.arange(job.ranks).reshape(list(job.mesh.values()))
+        self.mesh = dist.ProcessMesh(ranks, dim_names=list(job.mesh))
 
     def place(self, x: Tensor, leaf: Leaf | None) -> Tensor:
-        placements = {"dp": dist.Replicate(), "tp": dist.Replicate()}
-        if leaf and leaf.role == "input" and x.ndim > 0:
-            placements["dp"] = dist.Shard(0)
-        if leaf and leaf.tp_axis >= 0:
-            placements["tp"] = dist.Shard(leaf.tp_axis)
-        chosen = [placements[axis] for axis in self.axes]
+        chosen = [dist.Replicate() if a is None else dist.Shard(a) for a in self.job.splits(leaf)]
         for size, placement in zip(self.mesh.shape, chosen, strict=True):
             if placement.is_shard() and x.shape[placement.get_dim()] % size:
                 raise Unsupported("Paddle's distributed tensors need shards of equal size")
@@ -221,7 +197,7 @@ class MeshOps(PaddleOps):
         if not x.is_dist():
             return super().part(x)
         with paddle.no_grad():
-            whole = dist.reshard(x, self.mesh, [dist.Replicate()] * len(self.axes))
+            whole = dist.reshard(x, self.mesh, [dist.Replicate()] * self.mesh.ndim)
         array = np.array(whole._local_value().numpy()).reshape(x.shape)
         origin, shape = self._place_of(x)
         return Part(cut(array, origin, shape), x.shape, origin)

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import paddle
@@ -47,7 +46,6 @@ def _amp_list(names: list[str]) -> set[str]:
 class PaddleTrainer(Trainer):
     def __init__(self, job: Job, rank: int) -> None:
         super().__init__(job, rank)
-        self.placed = job.ranks > 1 and job.replicas == 1
         self.ops = MeshOps(job) if self.placed else PaddleOps(job)
 
     def seed(self, seed: int) -> None:
@@ -62,8 +60,7 @@ class PaddleTrainer(Trainer):
         if any(self.ops.dtype(param) == "f64" for param in self.params.values()):
             paddle.set_default_dtype("float64")  # which is also the learning rate's
         self.model = _Model(self.params, self._norm_params())
-        rate = job.optimizer.rate if job.optimizer.rates else lambda _: 0.0
-        self.schedule = paddle.optimizer.lr.LambdaDecay(1.0, rate)
+        self.schedule = paddle.optimizer.lr.LambdaDecay(1.0, job.optimizer.rate)
         self.optimizer = self._make_optimizer()
         if job.amp.level == "O2" and job.amp.cast_params:
             self.model, self.optimizer = paddle.amp.decorate(
@@ -121,13 +118,6 @@ class PaddleTrainer(Trainer):
         return paddle.amp.GradScaler(
             spec.kind == "static", spec.init, use_dynamic_loss_scaling=False
         )
-
-    def synchronising(self, last_micro_batch: bool) -> AbstractContextManager[object]:
-        later = self.job.parallel.sync == "manual" or not last_micro_batch
-        context: AbstractContextManager[object] = (
-            self.wrapped.no_sync() if self.wrapped is not self.model and later else nullcontext()
-        )
-        return context
 
     def forward(self, function: Callable[[dict[str, Tensor]], Tensor]) -> Tensor:
         amp = self.job.amp

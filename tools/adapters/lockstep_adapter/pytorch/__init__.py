@@ -64,6 +64,7 @@ class Torch(Framework):
         return {"properties": properties, "policy": policy, "liberties": liberties}
 
     def check(self, job: Job) -> None:
+        super().check(job)
         amp, scaler, parallel = job.amp, job.scaler, job.parallel
         dynamic = scaler.kind == "dynamic"
         reduce_dtype = parallel.reduce_dtype if parallel.has_reduce_dtype else None
@@ -75,10 +76,6 @@ class Torch(Framework):
                 "PyTorch has no 16-bit parameters with masters": amp.level != "none"
                 and (amp.cast_params or amp.master_weights or amp.master_grad),
                 "GradScaler shrinks after every overflow": dynamic and scaler.shrink_after != 1,
-                "the manual all-reduce takes no bucket size": parallel.bucket_bytes
-                and parallel.sync == "manual",
-                "GradScaler needs grow > 1 and shrink < 1": dynamic
-                and not scaler.shrink < 1 < scaler.grow,
                 "DistributedDataParallel does not take DTensor parameters": parallel.tp > 1
                 and job.replicas > 1,
                 "the adapter does not combine FSDP2 with tensor parallelism": parallel.zero

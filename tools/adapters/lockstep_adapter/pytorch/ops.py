@@ -1,6 +1,5 @@
 """lockstep's ops as PyTorch's, on plain tensors or on DTensors."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -13,7 +12,7 @@ from torch.distributed.tensor import DTensor, Placement, Replicate, Shard, distr
 from torch.utils.checkpoint import checkpoint
 
 from ..job import HALVES, Job, Leaf, Op
-from ..model import Backward, Forward, Ops, Tensor, shard_number, share_of
+from ..model import COMMON_KERNELS, Backward, Forward, Ops, Tensor, plain, shard_number, share_of
 from ..tensor_file import Array
 from ..trace import Part
 
@@ -52,32 +51,24 @@ def _reduce(function: Callable[..., Tensor], op: Op, x: Tensor) -> Tensor:
     return function(x, axes, keepdim=bool(op.attrs["keepdim"])) if axes else x
 
 
-def _mean(op: Op, x: Tensor) -> Tensor:
-    count = math.prod(x.shape[op.attrs["from"] : op.attrs["to"]])
-    return share_of(op, count, _reduce(torch.mean, op, x))
-
-
 def _cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> Tensor:
     rows = logits.flatten(0, -2) if logits.ndim > 1 else logits.unsqueeze(0)
     return F.cross_entropy(rows, labels.flatten(), reduction="none").reshape(labels.shape)
 
 
 def elementwise_mse(op: Op, x: Tensor, y: Tensor) -> Tensor:
-    return share_of(op, x.numel(), F.mse_loss(x, y, reduction="none").mean())
-
-
-def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda op, *inputs: function(*inputs)
+    return share_of(op, x, F.mse_loss(x, y, reduction="none").mean())
 
 
 _SAME_NAMES = "neg sqrt rsqrt exp log relu tanh sigmoid add sub mul div".split()
 _KERNELS: dict[str, Callable[..., Tensor]] = {
-    **{name: _plain(getattr(torch, name)) for name in _SAME_NAMES},
+    **COMMON_KERNELS,
+    **{name: plain(getattr(torch, name)) for name in _SAME_NAMES},
     "cast": lambda op, x: x.to(DTYPES[op.outputs[0].dtype]),
     "gelu": lambda op, x: F.gelu(x, approximate="tanh" if op.attrs["approximate"] else "none"),
     "matmul": _matmul,
     "sum": lambda op, x: _reduce(torch.sum, op, x),
-    "mean": _mean,
+    "mean": lambda op, x: share_of(op, x, _reduce(torch.mean, op, x)),
     "softmax": lambda op, x: F.softmax(x, -1),
     "layer_norm": lambda op, x, gain, bias: F.layer_norm(
         x, gain.shape, gain, bias, op.attrs["eps"]
@@ -85,10 +76,8 @@ _KERNELS: dict[str, Callable[..., Tensor]] = {
     # On CUDA the mask depends on strides and alignment. A clone has those of next_mask's ones.
     "dropout": lambda op, x: F.dropout(x.clone(), op.attrs["p"]),
     "embedding": lambda op, table, ids: F.embedding(ids, table),
-    "mse": lambda op, x, y: share_of(op, x.numel(), F.mse_loss(x, y)),
+    "mse": lambda op, x, y: share_of(op, x, F.mse_loss(x, y)),
     "cross_entropy": _cross_entropy,
-    "weighted_mean": lambda op, x, weight, total: (x * weight).sum() / total,
-    "reshape": lambda op, x: x.reshape(op.outputs[0].shape),
     "transpose": lambda op, x: x.transpose(op.attrs["a"], op.attrs["b"]),
     "slice": lambda op, x: x.narrow(
         op.attrs["axis"], op.attrs["from"], op.attrs["to"] - op.attrs["from"]
@@ -121,7 +110,7 @@ class TorchOps(Ops):
     kernels = _KERNELS
 
     def __init__(self, job: Job, device: torch.device) -> None:
-        self.job = job
+        super().__init__(job)
         self.device = device
 
     def tensor(self, array: Array, leaf: Leaf) -> Tensor:
@@ -129,9 +118,6 @@ class TorchOps(Ops):
         x = torch.from_numpy(np.array(array.view(np.int16) if half else array))
         x = self.place((x.view(torch.bfloat16) if half else x).to(self.device), leaf)
         return x.requires_grad_(leaf.grad)
-
-    def place(self, x: Tensor, leaf: Leaf | None) -> Tensor:
-        return x
 
     def full(self, shape: Sequence[int], value: float, dtype: str) -> Tensor:
         # torch.full refuses a value that overflows its type.
@@ -193,20 +179,14 @@ class MeshOps(TorchOps):
 
     def __init__(self, job: Job, device: torch.device) -> None:
         super().__init__(job, device)
-        sizes = {"dp": job.parallel.dp, "tp": job.parallel.tp}
-        self.axes = tuple(axis for axis, size in sizes.items() if size > 1)
-        shape = tuple(sizes[axis] for axis in self.axes)
-        self.mesh = init_device_mesh(device.type, shape, mesh_dim_names=self.axes)
+        self.axes = tuple(job.mesh)
+        self.mesh = init_device_mesh(
+            device.type, tuple(job.mesh.values()), mesh_dim_names=self.axes
+        )
 
     def place(self, x: Tensor, leaf: Leaf | None) -> Tensor:
-        placements: dict[str, Placement] = {"dp": Replicate(), "tp": Replicate()}
-        if leaf and leaf.role == "input" and x.ndim > 0:
-            placements["dp"] = Shard(0)
-        if leaf and leaf.tp_axis >= 0:
-            placements["tp"] = Shard(leaf.tp_axis)
-        return distribute_tensor(
-            x, self.mesh, [placements[a] for a in self.axes], src_data_rank=None
-        )
+        placements = [Replicate() if a is None else Shard(a) for a in self.job.splits(leaf)]
+        return distribute_tensor(x, self.mesh, placements, src_data_rank=None)
 
     def apply(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
         """Layers meet as ColwiseParallel and RowwiseParallel arrange: on whole activations, or with

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -50,7 +49,6 @@ class TorchTrainer(Trainer):
     def __init__(self, job: Job, rank: int, device: torch.device) -> None:
         super().__init__(job, rank)
         self.device = device
-        self.placed = job.ranks > 1 and job.replicas == 1
         self.ops = (MeshOps if self.placed else TorchOps)(job, device)
         parallel = job.parallel
         self.reduce_dtype = DTYPES[parallel.reduce_dtype] if parallel.has_reduce_dtype else None
@@ -63,14 +61,13 @@ class TorchTrainer(Trainer):
         job = self.job
         leaves = {leaf.name: self.ops.tensor(job.drawn(leaf), leaf) for leaf in job.params}
         self.model = _Model({name: torch.nn.Parameter(x) for name, x in leaves.items()})
-        self.wrapped: Any = self.model
+        self.wrapped = self.model
         if job.replicas > 1 and not job.forward_only:
             self.wrapped = self._shard_fully() if job.parallel.zero == 2 else self._replicate()
         self.params = self.model.named()
         self.optimizer = self._make_optimizer()
         self.optimizer.register_step_post_hook(lambda *_: setattr(self, "stepped", True))
-        rate = job.optimizer.rate if job.optimizer.rates else lambda _: 0.0
-        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, rate)
+        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, job.optimizer.rate)
         self.scaler = self._make_scaler()
 
     def _replicate(self) -> DistributedDataParallel:
@@ -119,13 +116,6 @@ class TorchTrainer(Trainer):
         if spec.kind == "dynamic":
             return kind(self.device.type, spec.init, spec.grow, spec.shrink, spec.grow_after)
         return kind(self.device.type, spec.init, enabled=spec.kind == "static")
-
-    def synchronising(self, last_micro_batch: bool) -> AbstractContextManager[object]:
-        later = self.job.parallel.sync == "manual" or not last_micro_batch
-        if isinstance(self.wrapped, DistributedDataParallel) and later:
-            context: AbstractContextManager[object] = self.wrapped.no_sync()
-            return context
-        return nullcontext()
 
     def forward(self, function: Callable[[dict[str, Tensor]], Tensor]) -> Tensor:
         amp = self.job.amp
