@@ -1,6 +1,7 @@
 wrapped_allocators = declare_dependency(link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc')
 unit_tests += {'harness': unit_tests['harness'] + [{'name': 'allocation',
-  'sources': files('test_allocation.c'), 'dependencies': wrapped_allocators}]}
+  'sources': files('test_allocation.c'), 'dependencies': wrapped_allocators},
+  {'name': 'released_files', 'sources': files('compatibility/test_released_files.c')}]}
 
 if cc.get_id() == 'clang'
   executable('fuzz_readers', 'fuzz_readers.c', dependencies: harness,
