@@ -28,7 +28,7 @@ static bool hold_to_bounds(ls_op_check *check, const ls_op_call *seen, const ls_
     ls_evaluation evaluation = {LS_AUDIT, &check->device->liberties};
     if (!ls_evaluate_call(judged, &evaluation, check->error))
         return false;
-    check->share = fmax(check->share, evaluation.share);
+    check->share = fmax(check->share, fmax(evaluation.share, evaluation.slope_share));
     check->n_inconclusive += evaluation.n_inconclusive;
     return evaluation.n_wrong == 0 || check->failure.failed || reject(check, seen, &evaluation);
 }

@@ -35,11 +35,11 @@ typedef struct {
     uint8_t *open; /* [m, n]: 1 where dgemm's result may round wrongly */
 } product;
 
-static void multiply(const ls_gemm *shape, const double *a, const double *b, double *c) {
-    const int m = (int)shape->m, n = (int)shape->n, k = (int)shape->k;
+void ls_dgemm(const ls_gemm *shape, const double *a, const double *b, double kept, double *c) {
+    const int m = (int)shape->m, n = (int)shape->n, k = (int)shape->k, line = k > 0 ? k : 1;
     cblas_dgemm(CblasRowMajor, shape->transpose_a ? CblasTrans : CblasNoTrans,
                 shape->transpose_b ? CblasTrans : CblasNoTrans, m, n, k, 1, a,
-                shape->transpose_a ? m : k, b, shape->transpose_b ? k : n, 0, c, n);
+                shape->transpose_a ? m : line, b, shape->transpose_b ? line : n, kept, c, n);
 }
 
 /* The bits of the value of x's lowest set bit. Zero, which every power divides, gives infinity. */
@@ -171,7 +171,7 @@ static bool flag_open_by_sizes(const product *p, int64_t *n_open) {
     double *b = a + m * k, *sizes = b + k * n;
     copy_sizes(a, p->rows.data, m * k);
     copy_sizes(b, p->columns.data, k * n);
-    multiply(p->shape, a, b, sizes);
+    ls_dgemm(p->shape, a, b, 0, sizes);
     *n_open = flag_open(p, sizes);
     free(a);
     return true;
@@ -266,6 +266,6 @@ bool ls_exact_matmul(ls_dtype dtype, const ls_gemm *shape, const double *a, cons
             sum_element(&p, i / n, i % n);
         return true;
     }
-    multiply(shape, a, b, c);
+    ls_dgemm(shape, a, b, 0, c);
     return dtype == LS_F64 || correct_roundings(p) || ls_out_of_memory(error);
 }

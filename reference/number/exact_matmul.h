@@ -10,6 +10,9 @@ typedef struct {
     bool transpose_a, transpose_b;
 } ls_gemm;
 
+/* c = a * b + kept * c, as BLAS gives it. Sizes are below 2^31, and only k may be 0. */
+void ls_dgemm(const ls_gemm *shape, const double *a, const double *b, double kept, double *c);
+
 /* a and b hold values of `dtype`. Each element of c is as ls_exact_dot would leave it: ls_round
  * takes it to the correctly rounded result. Before that rounding, its last bits may depend on the
  * BLAS kernel and the threads. For f64 this is dgemm as it is. */

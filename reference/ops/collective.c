@@ -52,7 +52,7 @@ static void label_collective(const ls_signature *signature, const ls_outputs *ty
 
 /* On the tp axis every rank has all of a replicated value's gradient; on dp, a summand of it. */
 static bool has_whole_gradient(const ls_op *op) {
-    return op->args.attrs.ints[LS_COLLECTIVE_AXIS] == LS_MESH_TP;
+    return !ls_splits_batch(op->args.attrs.ints[LS_COLLECTIVE_AXIS]);
 }
 
 LS_GRADIENT_RULE(all_reduce_gradient) {
@@ -144,6 +144,8 @@ static void reduce_into(ls_task *task, int output, int64_t source, int64_t first
     }
     if (kernel->mode != LS_AUDIT)
         ls_note_peak(&task->tally, dtype, peak);
+    if (kernel->mode == LS_PERTURBED)
+        task->tally.may_overflow |= hops_slack(kernel, peak) < 0;
     ls_store(task, output, first, count, sums.sum, slack);
 }
 

@@ -40,6 +40,8 @@ typedef struct {
     /* LS_AUDIT: results of ordinary size whose bound is over half of what such a result comes to
      * when nothing cancels, and which no test of a product's slope covers. */
     int64_t n_inconclusive;
+    double slope_share; /* LS_AUDIT: as `share`, for the slopes of long matrix products */
+    bool may_overflow;  /* LS_PERTURBED: an intermediate may, though no result shows its size */
 } ls_evaluation;
 
 /* Results depend on no thread count. */

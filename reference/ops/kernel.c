@@ -22,6 +22,8 @@ void ls_merge_tally(ls_evaluation *into, const ls_evaluation *from) {
         into->first = from->first;
     into->n_wrong += from->n_wrong;
     into->n_inconclusive += from->n_inconclusive;
+    into->may_overflow |= from->may_overflow;
+    into->slope_share = fmax(into->slope_share, from->slope_share);
     into->peak = from->peak > into->peak ? from->peak : into->peak;
     into->share = from->share > into->share ? from->share : into->share;
 }
@@ -79,12 +81,9 @@ bool ls_run_tiles(ls_kernel *kernel, void (*body)(ls_task *task, int64_t tile), 
     return ls_run_loop(kernel, &loop, error);
 }
 
-void ls_load(const ls_kernel *kernel, int input, int64_t first, int64_t count, double *to) {
-    const ls_tensor *tensor = &kernel->inputs[input];
-    ls_dtype dtype = tensor->type.dtype;
-    if (count == 0)
-        return;
-    ls_decode(to, ls_address(tensor, first), dtype, count);
+static void decode_input(const ls_kernel *kernel, ls_dtype dtype, const void *from, int64_t count,
+                         double *to) {
+    ls_decode(to, from, dtype, count);
     if (kernel->flush == LS_FLUSH_NONE || !ls_is_float(dtype) ||
         (kernel->flush == LS_FLUSH_ALL_BUT_F16 && dtype == LS_F16))
         return;
@@ -92,6 +91,30 @@ void ls_load(const ls_kernel *kernel, int input, int64_t first, int64_t count, d
     for (int64_t i = 0; i < count; i++)
         if (fabs(to[i]) < smallest)
             to[i] = copysign(0, to[i]);
+}
+
+void ls_load(const ls_kernel *kernel, int input, int64_t first, int64_t count, double *to) {
+    const ls_tensor *tensor = &kernel->inputs[input];
+    if (count > 0)
+        decode_input(kernel, tensor->type.dtype, ls_address(tensor, first), count, to);
+}
+
+void ls_load_strided(const ls_kernel *kernel, int input, int64_t first, int64_t stride,
+                     int64_t count, double *to) {
+    if (stride == 1) {
+        ls_load(kernel, input, first, count, to);
+        return;
+    }
+    const ls_tensor *tensor = &kernel->inputs[input];
+    const int64_t size = (int64_t)ls_dtype_size(tensor->type.dtype);
+    for (int64_t done = 0; done < count; done += LS_TILE) {
+        const int64_t length = ls_block_length(count, done, LS_TILE);
+        const char *from = ls_address(tensor, first + done * stride);
+        double gathered[LS_TILE];
+        for (int64_t i = 0; i < length; i++)
+            memcpy((char *)gathered + i * size, from + i * stride * size, (size_t)size);
+        decode_input(kernel, tensor->type.dtype, gathered, length, to + done);
+    }
 }
 
 double ls_load_one(const ls_kernel *kernel, int input, int64_t index) {

@@ -7,6 +7,7 @@
 #ifndef LS_OPS_KERNEL_H
 #define LS_OPS_KERNEL_H
 
+#include "reference/number/format.h"
 #include "reference/number/round.h"
 #include "reference/number/vector.h"
 #include "reference/ops/evaluate.h"
@@ -82,6 +83,8 @@ static inline void *ls_address(const ls_tensor *tensor, int64_t index) {
 }
 
 void ls_load(const ls_kernel *kernel, int input, int64_t first, int64_t count, double *to);
+void ls_load_strided(const ls_kernel *kernel, int input, int64_t first, int64_t stride,
+                     int64_t count, double *to);
 double ls_load_one(const ls_kernel *kernel, int input, int64_t index);
 int64_t ls_load_integer(const ls_kernel *kernel, int input, int64_t index);
 /* An i64 element less `first`, or -1 where that is outside [0, count). */
@@ -100,6 +103,10 @@ void ls_store_zeros(ls_task *task, int output, int64_t first, int64_t count);
 /* The same for a scalar output, outside any loop. */
 void ls_store_scalar(ls_kernel *kernel, int output, double value, const double *slack);
 void ls_store_integer(ls_kernel *kernel, int output, int64_t value);
+/* Sets `least` and `greatest` for these elements of the first output, as ls_store does. */
+void ls_note_range(const ls_kernel *kernel, int64_t first, int64_t count, const double *values,
+                   const double *slack);
+double ls_largest_finite_size(const double *values, int64_t count);
 /* Counts a value that is rounded to `dtype` on the way to a result. */
 void ls_note_peak(ls_evaluation *tally, ls_dtype dtype, double size);
 /* LS_PERTURBED's rounding, without its noise. */
@@ -117,6 +124,19 @@ typedef struct {
 /* An op that is not LS_OP_EXACT has a second function, which sets the slack given x and y. */
 typedef void ls_formula(const ls_kernel *kernel, ls_tile *tile);
 bool ls_map(ls_kernel *kernel, ls_formula *values, ls_formula *slack, ls_error *error);
+
+/* Half an ULP at the larger of the two; a whole one in f64, where the reference has rounded too. */
+LS_INLINE double ls_last_rounding(ls_format format, double got, double want) {
+    int64_t of_got = ls_binade_bits(format, got), of_want = ls_binade_bits(format, want);
+    int64_t fraction = ls_power_bits((format.precision == 53) - format.precision);
+    return ls_from_bits(of_got > of_want ? of_got : of_want) * ls_from_bits(fraction);
+}
+
+/* Whether a slack is too wide to tell a result from zero. `norm` is that of the terms that made the
+ * result: its size when their signs are random, so one that merely cancels does not count. */
+static inline bool ls_rivals(double slack, double result, double norm) {
+    return isfinite(result) && 2 * slack > fabs(result) && 2 * slack > norm;
+}
 
 /* The relative error of `count` roundings in a row, each of `unit`. */
 static inline double ls_roundings_of(const ls_kernel *kernel, double count, double unit) {

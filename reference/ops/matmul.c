@@ -1,16 +1,17 @@
-/* The matrix product. */
+/* The matrix product. Its error bounds are in matmul_error.c and matmul_audit.c. */
 #include "reference/ops/family.h"
 
-#include "reference/number/exact_matmul.h"
+#include "reference/ops/matmul_error.h"
 
 #include <inttypes.h>
 
 enum {
     TRANSPOSE_A,
     TRANSPOSE_B,
-    MOST_BLOCK_ROWS = 512,
+    MOST_ROWS = 512, /* of a tile */
+    MOST_COLUMNS = 2048,
+    MOST_FACTORS = 1 << 23, /* of each operand in a tile, unless a single line has more */
     CACHED_ELEMENTS = 1 << 15,
-    MAX_SPLITS = 32, /* roundings that half_split_k is allowed in the worst case */
 };
 
 static ls_type batch_of(const ls_type *matrices) {
@@ -104,149 +105,34 @@ LS_GRADIENT_RULE(matmul_gradient) {
     return ls_emit_unbroadcast(builder, gradient, &op->inputs[input]->type);
 }
 
-/* A block of rows of one matrix of the result. */
-typedef struct {
-    ls_gemm shape;
-    double *a, *b, *y, *slack;
-} block;
-
-/* The liberties that bear on this call. */
-typedef struct {
-    bool tf32, truncates;
-    double half_roundings; /* of partial sums, to the operands' own type */
-} matmul_liberties;
-
-static matmul_liberties liberties_of(const ls_kernel *kernel, double k) {
-    const ls_liberties *liberties = &kernel->liberties;
-    ls_dtype dtype = kernel->outputs[0].type.dtype;
-    matmul_liberties result = {liberties->tf32 && dtype == LS_F32,
-                               liberties->truncating_matmul && dtype != LS_F64};
-    if (ls_is_half(dtype) && liberties->half_accumulator)
-        result.half_roundings = 2 * k;
-    else if (ls_is_half(dtype) && liberties->half_split_k)
-        result.half_roundings = fmin(k, MAX_SPLITS);
-    return result;
+/* y[m, n] = a[m, k] b[k, n], for one tile of the result. */
+static void multiply_tile(ls_task *task, int64_t item) {
+    const ls_product_tile tile = ls_tile_at(task, item);
+    const int64_t m = tile.shape.m, n = tile.shape.n, k = tile.shape.k;
+    double *a = task->scratch, *b = a + m * k, *y = b + k * n, *slack = y + m * n;
+    ls_load_factors(&tile, (ls_term_range){0, 1, k}, a, b);
+    task->failed =
+        !ls_exact_matmul(task->kernel->outputs[0].type.dtype, &tile.shape, a, b, y, task->error);
+    if (task->failed)
+        return;
+    if (task->kernel->wants_slack)
+        ls_usual_product_error(&tile, a, b, y, slack);
+    ls_store_tile(task, &tile, y, slack);
 }
 
-/* Replaces operands by the sizes that bound their part in the error. Tensor cores align a
- * subnormal, and TF32 cuts it, as if it were the smallest normal number. */
-static void take_sizes(double *x, int64_t count, ls_dtype dtype, matmul_liberties taken) {
-    double least = taken.tf32 || taken.truncates ? ls_smallest_normal(dtype) : 0;
-    double tf32_overflow = taken.tf32 ? ls_largest(dtype) * (1 - 0x1p-11) : INFINITY;
-    for (int64_t i = 0; i < count; i++) {
-        double size = isfinite(x[i]) ? fabs(x[i]) : 0;
-        if (size < least && (size > 0 || taken.tf32))
-            size = least;
-        /* Rounded to TF32 this is infinite, so its product with anything must count as such. */
-        x[i] = size > tf32_overflow ? 0x1p300 : size;
-    }
-}
-
-static bool worst_slack(const ls_kernel *kernel, const block *part, ls_error *error) {
-    const ls_gemm *shape = &part->shape;
-    ls_dtype dtype = kernel->outputs[0].type.dtype;
-    double k = (double)shape->k;
-    matmul_liberties taken = liberties_of(kernel, k);
-    take_sizes(part->a, shape->m * shape->k, dtype, taken);
-    take_sizes(part->b, shape->k * shape->n, dtype, taken);
-    if (!ls_exact_matmul(LS_F64, shape, part->a, part->b, part->slack, error))
-        return false;
-    /* A whole ULP for each term, since an accumulator may truncate. */
-    double half_unit = ls_unit_roundoff(dtype) * (taken.truncates ? 2 : 1);
-    double relative = 2 * k * kernel->unit + (taken.tf32 ? 0x1p-9 + 0x1p-20 : 0) +
-                      ls_roundings_of(kernel, taken.half_roundings, half_unit);
-    double half_underflow =
-        kernel->liberties.flushes_subnormals ? ls_smallest_normal(dtype) : ls_ulp(dtype, 0);
-    double absolute = 2 * k * kernel->underflow + taken.half_roundings * half_underflow;
-    double headroom = taken.half_roundings > 0 ? kernel->largest / ls_largest(dtype) : 1;
-    for (int64_t i = 0; i < shape->m * shape->n; i++) {
-        double sizes = part->slack[i], slack = relative * sizes + absolute;
-        double reach = (sizes + slack) * headroom;
-        if (taken.truncates && ls_overflows(kernel, reach))
-            part->slack[i] = LS_UNBOUNDED; /* toward zero, an overflow may stop at a number */
-        else if (taken.tf32 && isinf(part->y[i]))
-            part->slack[i] = ls_may_overflow(0); /* inf times an operand that was cut to 0 */
-        else
-            part->slack[i] = ls_unless_overflow(kernel, slack, reach);
-    }
-    return true;
-}
-
-static void take_squares(double *x, int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        x[i] *= x[i];
-}
-
-/* Also moves y toward zero by what truncation loses. A tensor core drops up to half a unit of the
- * running sum with each term, and cutting both operands to TF32 up to 2^-10 on average. */
-static bool usual_slack(const ls_kernel *kernel, const block *part, ls_error *error) {
-    const ls_gemm *shape = &part->shape;
-    ls_dtype dtype = kernel->outputs[0].type.dtype;
-    double k = (double)shape->k;
-    matmul_liberties taken = liberties_of(kernel, k);
-    /* Beside a 16-bit result's rounding, the terms' own f32 errors are not worth a product. */
-    bool counts_terms = !ls_is_half(dtype) || taken.half_roundings > 0;
-    if (counts_terms) {
-        take_squares(part->a, shape->m * shape->k);
-        take_squares(part->b, shape->k * shape->n);
-        if (!ls_exact_matmul(LS_F64, shape, part->a, part->b, part->slack, error))
-            return false;
-    }
-    double relative = ls_roundings(kernel, k) + (taken.tf32 ? 0x1p-10 : 0) +
-                      ls_roundings_of(kernel, taken.half_roundings, ls_unit_roundoff(dtype));
-    double drift = (taken.truncates ? k * kernel->unit / 2 : 0) + (taken.tf32 ? 0x1p-10 : 0);
-    double kept = 1 - fmin(drift, 1) * ((double)(kernel->salt >> 11) * 0x1p-53);
-    for (int64_t i = 0; i < shape->m * shape->n; i++) {
-        /* BLAS's last bits vary with its threads, and must not reach the hash. */
-        double y = dtype == LS_F64 ? part->y[i] : (float)part->y[i];
-        y = isinf(y) ? part->y[i] : y;
-        part->slack[i] = relative * sqrt(y * y + (counts_terms ? part->slack[i] : 0));
-        part->y[i] = y * kept;
-    }
-    return true;
-}
-
-typedef struct {
-    ls_gemm shape;
-    ls_type batch, batch_a, batch_b;
-    int64_t block_rows;
-} layout;
-
-static void multiply_block(ls_task *task, int64_t item) {
-    const ls_kernel *kernel = task->kernel;
-    const layout *plan = task->context;
-    int64_t m = plan->shape.m, n = plan->shape.n, k = plan->shape.k;
-    int64_t blocks = ls_blocks(m, plan->block_rows);
-    int64_t matrix = item / blocks, row = item % blocks * plan->block_rows;
-    int64_t rows = ls_block_length(m, row, plan->block_rows);
-    block part = {plan->shape, task->scratch};
-    part.shape.m = rows;
-    part.b = part.a + rows * k;
-    part.y = part.b + k * n;
-    part.slack = part.y + rows * n;
-    int64_t in_a = ls_broadcast_index(&plan->batch_a, &plan->batch, matrix);
-    int64_t in_b = ls_broadcast_index(&plan->batch_b, &plan->batch, matrix);
-    if (plan->shape.transpose_a && rows < m)
-        for (int64_t i = 0; i < k; i++)
-            ls_load(kernel, 0, (in_a * k + i) * m + row, rows, part.a + i * rows);
-    else
-        ls_load(kernel, 0, (in_a * m + row) * k, rows * k, part.a);
-    ls_load(kernel, 1, in_b * k * n, k * n, part.b);
-    /* The audit's slack dwarfs dgemm's error, so it needs no correct rounding. */
-    ls_dtype dtype = kernel->mode == LS_AUDIT ? LS_F64 : kernel->outputs[0].type.dtype;
-    task->failed = !ls_exact_matmul(dtype, &part.shape, part.a, part.b, part.y, task->error) ||
-                   (kernel->mode == LS_AUDIT && !worst_slack(kernel, &part, task->error)) ||
-                   (kernel->mode == LS_PERTURBED && !usual_slack(kernel, &part, task->error));
-    if (!task->failed)
-        ls_store(task, 0, (matrix * m + row) * n, rows * n, part.y, part.slack);
-}
-
-/* A block should stay in the cache, but also be large beside b, which each block loads anew. */
-static int64_t rows_in_block(const ls_gemm *shape) {
-    int64_t wanted = CACHED_ELEMENTS + 2 * shape->k * shape->n, rows = 64;
-    while (rows < MOST_BLOCK_ROWS && 2 * rows * (shape->k + shape->n) <= wanted)
-        rows *= 2;
-    return rows < shape->m ? rows : shape->m;
+/* A tile holds whole lines of both operands, since an exact sum needs them. It should stay in the
+ * cache, but also have enough rows to repay the loading of its columns. */
+static bool multiply(ls_kernel *kernel, ls_product *product, ls_error *error) {
+    const int64_t k = product->shape.k, lines = ls_blocks(MOST_FACTORS, k > 0 ? k : 1);
+    const int64_t n =
+        ls_block_length(product->shape.n, 0, lines < MOST_COLUMNS ? lines : MOST_COLUMNS);
+    int64_t m = 64;
+    while (m < MOST_ROWS && 2 * m * (k + n) <= CACHED_ELEMENTS + 2 * k * n)
+        m *= 2;
+    ls_cut_product(product, m < lines ? m : lines, n);
+    const int64_t rows = product->tile_rows, columns = product->tile_columns;
+    const int64_t scratch = (rows + columns) * k + rows * columns * (kernel->wants_slack ? 3 : 1);
+    return ls_run_product(kernel, product, multiply_tile, scratch, error);
 }
 
 static bool matmul_kernel(ls_kernel *kernel, ls_error *error) {
@@ -255,22 +141,18 @@ static bool matmul_kernel(ls_kernel *kernel, ls_error *error) {
     const ls_attrs *attrs = kernel->attrs;
     if (ls_elements(y) == 0)
         return true;
-    layout plan = {{y->shape[y->ndim - 2], ls_row_length(y), a->shape[inner_axis(a, attrs, 0)],
-                    attrs->ints[TRANSPOSE_A], attrs->ints[TRANSPOSE_B]},
-                   batch_of(y),
-                   batch_of(a),
-                   batch_of(b)};
-    ls_gemm *shape = &plan.shape;
-    if (ls_elements(&plan.batch_b) == 1 && !shape->transpose_a) {
-        shape->m = ls_rows(y); /* one tall matrix */
-        plan.batch.ndim = plan.batch_a.ndim = plan.batch_b.ndim = 0;
+    ls_product product = {{y->shape[y->ndim - 2], ls_row_length(y),
+                           a->shape[inner_axis(a, attrs, 0)], attrs->ints[TRANSPOSE_A],
+                           attrs->ints[TRANSPOSE_B]},
+                          batch_of(y),
+                          batch_of(a),
+                          batch_of(b)};
+    if (ls_elements(&product.batch_b) == 1 && !product.shape.transpose_a) {
+        product.shape.m = ls_rows(y); /* one tall matrix */
+        product.batch.ndim = product.batch_a.ndim = product.batch_b.ndim = 0;
     }
-    plan.block_rows = rows_in_block(shape);
-    int64_t operands = (plan.block_rows + shape->n) * shape->k,
-            results = plan.block_rows * shape->n;
-    ls_loop loop = {multiply_block, ls_elements(&plan.batch) * ls_blocks(shape->m, plan.block_rows),
-                    operands + results, operands + results * (kernel->wants_slack ? 2 : 1), &plan};
-    return ls_run_loop(kernel, &loop, error);
+    return kernel->mode == LS_AUDIT ? ls_audit_product(kernel, &product, error)
+                                    : multiply(kernel, &product, error);
 }
 
 static void offer_product(ls_sampler *sampler, int transposes, const int64_t sizes[3],
@@ -315,11 +197,15 @@ static void sample_matmul(ls_sampler *sampler) {
 static const ls_op_def ops[] = {
     {.name = "matmul",
      .signature = "a[.., m, k], b[.., k, n] -> y[.., m, n]",
-     .meaning = "The matrix product. With `transpose_a`, a is stored as `[.., k, m]`; with "
-                "`transpose_b`, b as `[.., n, k]`. The leading axes broadcast as in NumPy. "
-                "Products are summed in C, in any order, and rounded to T once; k = 0 gives +0. "
-                "The slack is `2 * k * u * sum(|a| * |b|)`, more with the liberties `tf32`, "
-                "`half_split_k` and `half_accumulator`.",
+     .meaning =
+         "The matrix product. With `transpose_a`, a is stored as `[.., k, m]`; with "
+         "`transpose_b`, b as `[.., n, k]`. The leading axes broadcast as in NumPy. "
+         "Products are summed in C, in any order, and rounded to T once; k = 0 gives +0. "
+         "The slack is `2 * k * u * R`, more with the liberties `tf32`, `half_split_k` and "
+         "`half_accumulator`. R is the sum of the terms' sizes. From k = 2048 on, except in f64, "
+         "it is at most four times the terms' Euclidean norm plus the sizes of the sums of 32 "
+         "blocks of them, contiguous or strided; and over results that do not cancel, the mean of "
+         "`got / want` must be 1 within the last rounding and about `1.4 * k * u`.",
      .ints = {"transpose_a", "transpose_b"},
      LS_INPUTS(2),
      .flags = LS_OP_PUBLIC,

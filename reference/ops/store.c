@@ -24,6 +24,10 @@ LS_VECTORISED static double largest_finite_size(const double *values, int64_t co
     return ls_from_bits(largest);
 }
 
+double ls_largest_finite_size(const double *values, int64_t count) {
+    return largest_finite_size(values, count);
+}
+
 /* A number in [0, 1) from 24 of a hash's bits. Bits from 0 decide a rounding, from 32 noise. */
 LS_INLINE double chance(uint64_t hash, int lowest) {
     return ls_from_bits(ls_power_bits(0) | (int64_t)(hash >> lowest & 0xffffff) << 28) - 1;
@@ -67,6 +71,7 @@ LS_VECTORISED static double peak_within(const double *slack, int64_t count) {
 static void overflow_within(ls_task *task, int64_t count, const double *slack, double *values) {
     const double peak = peak_within(slack, count);
     task->tally.peak = fmax(task->tally.peak, peak);
+    task->tally.may_overflow |= peak > 0;
     for (int64_t i = 0; peak > 0 && task->kernel->overflows && i < count; i++)
         if (slack[i] < 0 && isfinite(values[i]))
             values[i] = copysign(INFINITY, values[i]);
@@ -96,13 +101,6 @@ static double least_slack(const ls_kernel *kernel) {
     return (2 + kernel->liberties.ulps) * kernel->underflow;
 }
 
-/* Half an ULP at the larger of the two; a whole one in f64, where the reference has rounded too. */
-LS_INLINE double last_rounding(ls_format format, double got, double want) {
-    int64_t of_got = ls_binade_bits(format, got), of_want = ls_binade_bits(format, want);
-    int64_t fraction = ls_power_bits((format.precision == 53) - format.precision);
-    return ls_from_bits(of_got > of_want ? of_got : of_want) * ls_from_bits(fraction);
-}
-
 static double hold_to_bound(const ls_kernel *kernel, ls_dtype dtype, ls_element *element,
                             double slack) {
     double got = element->got, want = element->want;
@@ -112,7 +110,8 @@ static double hold_to_bound(const ls_kernel *kernel, ls_dtype dtype, ls_element 
     if (!isfinite(want))
         return INFINITY;
     slack = (isnan(slack) ? 0 : fabs(slack)) + least_slack(kernel);
-    element->bound = last_rounding(ls_format_of(dtype), isfinite(got) ? got : want, want) + slack;
+    element->bound =
+        ls_last_rounding(ls_format_of(dtype), isfinite(got) ? got : want, want) + slack;
     if (isinf(got))
         return ls_round(dtype, want + copysign(slack, got)) == got ? 0 : INFINITY;
     if (isnan(got))
@@ -149,7 +148,7 @@ LS_VECTORISED static double largest_plain_share(ls_dtype dtype, int64_t count, c
     int64_t largest = 0;
 #pragma omp simd reduction(max : largest)
     for (int64_t i = 0; i < count; i++) {
-        double bound = last_rounding(format, got[i], want[i]) + (fabs(slack[i]) + least);
+        double bound = ls_last_rounding(format, got[i], want[i]) + (fabs(slack[i]) + least);
         int64_t share = ls_bits((got[i] - want[i]) / bound) & INT64_MAX;
         largest = share > largest ? share : largest;
     }
@@ -157,8 +156,8 @@ LS_VECTORISED static double largest_plain_share(ls_dtype dtype, int64_t count, c
 }
 
 /* Rounding is monotonic, so the ends of the slack round to the ends of the range. */
-static void note_range(const ls_kernel *kernel, int64_t first, int64_t count, const double *values,
-                       const double *slack) {
+void ls_note_range(const ls_kernel *kernel, int64_t first, int64_t count, const double *values,
+                   const double *slack) {
     const ls_dtype dtype = kernel->outputs[0].type.dtype;
     for (int64_t i = 0; i < count; i++) {
         const double reach = slack ? fabs(slack[i]) + least_slack(kernel) : 0;
@@ -174,7 +173,7 @@ static void audit(ls_task *task, int output, int64_t first, int64_t count, const
     const void *stored = ls_address(&kernel->outputs[output], first);
     double got[LS_TILE];
     if (kernel->least && output == 0)
-        note_range(kernel, first, count, values, slack);
+        ls_note_range(kernel, first, count, values, slack);
     if (!slack && !kernel->passed) {
         ls_encode(got, dtype, values, count);
         if (memcmp(got, stored, (size_t)count * ls_dtype_size(dtype)) == 0)
@@ -209,7 +208,7 @@ void ls_store(ls_task *task, int output, int64_t first, int64_t count, const dou
             audit(task, output, first + done, length, part, part_slack);
             continue;
         }
-        ls_note_peak(&task->tally, dtype, largest_finite_size(part, length));
+        ls_note_peak(&task->tally, dtype, ls_largest_finite_size(part, length));
         if (kernel->mode == LS_PERTURBED) {
             perturb_tile(kernel->salt, dtype, length, part, part_slack, perturbed);
             part = perturbed;

@@ -1,0 +1,45 @@
+/* A matrix product, cut into tiles of its result so that scratch stays bounded at any size. */
+#ifndef LS_OPS_MATMUL_TILE_H
+#define LS_OPS_MATMUL_TILE_H
+
+#include "reference/number/exact_matmul.h"
+#include "reference/ops/kernel.h"
+
+/* One matmul call. Its tiles depend on its shapes alone. */
+typedef struct {
+    ls_gemm shape; /* of each matrix */
+    ls_type batch, batch_a, batch_b;
+    int64_t tile_rows, tile_columns;
+} ls_product;
+
+typedef struct {
+    const ls_kernel *kernel;
+    const ls_gemm *whole;
+    int64_t matrix, in_a, in_b; /* its matrix of the result, and those of the operands */
+    int64_t row, column;        /* of its first element */
+    ls_gemm shape;              /* its own rows and columns, and the whole k */
+} ls_product_tile;
+
+/* Positions first, first + step, ... along k. */
+typedef struct {
+    int64_t first, step, count;
+} ls_term_range;
+
+/* Cuts the result evenly, into tiles of at most these sizes. */
+void ls_cut_product(ls_product *product, int64_t most_rows, int64_t most_columns);
+/* Runs `body` on each tile, which it finds with ls_tile_at. */
+bool ls_run_product(ls_kernel *kernel, ls_product *product,
+                    void (*body)(ls_task *task, int64_t item), int64_t scratch, ls_error *error);
+ls_product_tile ls_tile_at(const ls_task *task, int64_t item);
+
+/* Loads the factors of these terms, as the operands of a product with k = terms.count. */
+void ls_load_factors(const ls_product_tile *tile, ls_term_range terms, double *a, double *b);
+void ls_store_tile(ls_task *task, const ls_product_tile *tile, const double *y,
+                   const double *slack);
+
+/* Where a row of the tile starts in the result. */
+static inline int64_t ls_tile_row_start(const ls_product_tile *tile, int64_t row) {
+    return (tile->matrix * tile->whole->m + tile->row + row) * tile->whole->n + tile->column;
+}
+
+#endif
