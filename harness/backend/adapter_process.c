@@ -14,11 +14,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { STDERR_TAIL = 1100, MAX_LINE = 64 << 20, CHUNK = 1 << 16, POLL_MILLISECONDS = 100 };
+enum { MAX_LINE = 64 << 20, CHUNK = 1 << 16, POLL_MILLISECONDS = 100 };
 
 /* The adapter is asked to end first, so that it does not write into a folder being removed. */
 static const char guard_script[] =
-    "trap '' TERM; read -r _; kill -TERM 0; rm -rf -- \"$1\"; kill -KILL 0";
+    "trap '' TERM PIPE; read -r _; kill -TERM 0; rm -rf -- \"$1\"; kill -KILL 0";
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
     (void)status, (void)kind, (void)walk;
@@ -75,27 +75,27 @@ static bool make_folder(ls_adapter_process *process, ls_error *error) {
     if (!parent || parent[0] != '/' || strchr(parent, '\n') || strlen(parent) > PATH_MAX / 2)
         parent = "/tmp";
     snprintf(process->folder, sizeof process->folder, "%s/lockstep-XXXXXX", parent);
-    if (!mkdtemp(process->folder))
-        return ls_fail(error, LS_FAILED, "cannot make a folder in %s: %s", parent, strerror(errno));
-    process->running = true;
-    char path[PATH_MAX + 8];
-    snprintf(path, sizeof path, "%s/stderr", process->folder);
-    process->log = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
-    return process->log >= 0 ||
-           ls_fail(error, LS_FAILED, "cannot write %s: %s", path, strerror(errno));
+    if (mkdtemp(process->folder))
+        return true;
+    process->folder[0] = '\0';
+    return ls_fail(error, LS_FAILED, "cannot make a folder in %s: %s", parent, strerror(errno));
 }
 
 bool ls_adapter_start(ls_adapter_process *process, const char *const *argv, ls_error *error) {
-    *process = (ls_adapter_process){.lifeline = -1, .channel = -1, .log = -1};
+    int log[2];
+    if (pipe2(log, O_CLOEXEC) != 0)
+        return ls_fail(error, LS_FAILED, "cannot make a pipe: %s", strerror(errno));
+    *process = (ls_adapter_process){.running = true, .lifeline = -1, .channel = -1, .log = log[0]};
     const char *const guard[] = {"/bin/sh",       "-c", guard_script, "lockstep-guard",
                                  process->folder, NULL};
-    if (make_folder(process, error) &&
-        spawn_connected(&process->guard, &process->lifeline, guard, process->log, 0, error) &&
-        spawn_connected(&process->adapter, &process->channel, argv, process->log, process->guard,
-                        error))
-        return true;
-    ls_adapter_stop(process);
-    return false;
+    const bool ok =
+        make_folder(process, error) &&
+        spawn_connected(&process->guard, &process->lifeline, guard, log[1], 0, error) &&
+        spawn_connected(&process->adapter, &process->channel, argv, log[1], process->guard, error);
+    close(log[1]);
+    if (!ok)
+        ls_adapter_stop(process);
+    return ok;
 }
 
 static void end_child(pid_t child) {
@@ -123,19 +123,9 @@ void ls_adapter_stop(ls_adapter_process *process) {
 }
 
 void ls_adapter_add_stderr(const ls_adapter_process *process, ls_error *error) {
-    char tail[STDERR_TAIL];
-    const off_t size = process->running ? lseek(process->log, 0, SEEK_END) : 0;
-    const off_t start = size > STDERR_TAIL ? size - STDERR_TAIL : 0;
-    ssize_t length = size > 0 ? pread(process->log, tail, sizeof tail, start) : 0;
-    while (length > 0 && tail[length - 1] == '\n')
-        length--;
-    if (length <= 0)
-        return;
-    /* From the first whole line on, and with room left to say where the job is saved. */
-    const char *line = start ? memchr(tail, '\n', (size_t)length) : NULL;
-    const char *from = line ? line : tail;
-    ls_error_set(error, error->status, "%.600s\nits stderr:\n%s%.*s", error->message,
-                 start ? "..." : "", (int)(tail + length - from), from);
+    if (*process->printed.text) /* room is left to say where the job is saved */
+        ls_error_set(error, error->status, "%.600s", error->message);
+    ls_quote_tail(&process->printed, "its stderr", error);
 }
 
 /* If the adapter has ended, says how. It stays unreaped, for ls_adapter_stop. */
@@ -154,18 +144,21 @@ static bool has_ended(const ls_adapter_process *process, ls_error *error) {
 }
 
 /* Reads until what has come ends a line. The caller frees *text. */
-static bool read_line(const ls_adapter_process *process, double seconds, char **text,
-                      size_t *length, ls_error *error) {
+static bool read_line(ls_adapter_process *process, double seconds, char **text, size_t *length,
+                      ls_error *error) {
     const double deadline = ls_clock_seconds() + seconds;
     /* The adapter's children may hold the channel open, so its end is looked for separately. */
-    struct pollfd channel = {.fd = process->channel, .events = POLLIN};
+    int channel = process->channel;
     while (*length == 0 || (*text)[*length - 1] != '\n') {
         if (ls_clock_seconds() > deadline)
             return ls_fail(error, LS_FAILED, "the adapter gave no answer within %g s", seconds);
         if (*length > MAX_LINE)
             return ls_fail(error, LS_FAILED, "the adapter's answer passes %d bytes", MAX_LINE);
         const bool ended = has_ended(process, error);
-        if (poll(&channel, 1, ended ? 0 : POLL_MILLISECONDS) <= 0) {
+        struct pollfd streams[] = {{channel, POLLIN}, {process->log, POLLIN}};
+        poll(streams, LS_LENGTH(streams), ended ? 0 : POLL_MILLISECONDS);
+        ls_tail_read(&process->printed, &process->log);
+        if (!streams[0].revents) {
             if (ended)
                 return false;
             continue;
@@ -178,7 +171,7 @@ static bool read_line(const ls_adapter_process *process, double seconds, char **
         if (got > 0)
             *length += (size_t)got;
         else if (got == 0 || errno != EINTR)
-            channel.fd = -1;
+            channel = -1;
     }
     return true;
 }
@@ -186,7 +179,9 @@ static bool read_line(const ls_adapter_process *process, double seconds, char **
 json_t *ls_adapter_ask(ls_adapter_process *process, const char *line, double seconds,
                        ls_error *error) {
     /* A failure to send shows below, as the adapter's end or silence. */
-    if (line && ftruncate(process->log, 0) == 0) {
+    if (line) {
+        ls_tail_read(&process->printed, &process->log);
+        process->printed = (ls_tail){0};
         send(process->channel, line, strlen(line), MSG_NOSIGNAL | MSG_DONTWAIT);
         send(process->channel, "\n", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
     }

@@ -2,6 +2,7 @@
 #ifndef LS_BACKEND_ADAPTER_PROCESS_H
 #define LS_BACKEND_ADAPTER_PROCESS_H
 
+#include "harness/backend/tail.h"
 #include "reference/base/error.h"
 
 #include <jansson.h>
@@ -17,7 +18,8 @@ typedef struct {
     pid_t guard, adapter;
     int lifeline;
     int channel; /* the adapter's stdin and stdout */
-    int log;     /* its stderr */
+    int log;     /* a pipe from its stderr */
+    ls_tail printed;
 } ls_adapter_process;
 
 /* `argv` ends with NULL. */

@@ -128,7 +128,7 @@ static const mishap at_work[] = {
     {"echo '{\"status\":\"unsupported\",\"message\":\"no bf16\"}'; ", LS_UNSUPPORTED, "no bf16"},
     {"echo why >&2; echo '{\"status\":\"failed\",\"message\":\"broke\"}'; ", LS_FAILED,
      "broke\nits stderr:\nwhy"},
-    {"yes 'a long line' | head -n 999 >&2; exit 1; ", LS_FAILED, "its stderr:\n...\na long line\n"},
+    {"yes 'a long line' | head -n 999999 >&2; exit 1; ", LS_FAILED, "its stderr:\n...\na long line\n"},
     {"echo '{\"status\":\"invalid\"}'; ", LS_FAILED, "no reason"},
     {COPY "echo '{}'; ", LS_FAILED, "no known \"status\""},
     {COPY "echo '{\"status\":\"ok\"}'; ", LS_FAILED, "lack op 3 (matmul)"},
