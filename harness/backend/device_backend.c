@@ -16,15 +16,20 @@ typedef struct {
     const char *note;
 } device_backend;
 
+static json_t *names_json(const char *const *names) {
+    json_t *list = json_array();
+    for (const char *const *name = names; name && *name; name++)
+        json_array_append_new(list, ls_json_text(*name));
+    return list;
+}
+
 json_t *ls_liberties_json(const ls_liberties *liberties) {
-    json_t *unrepeatable = json_array();
-    for (const char *const *op = liberties->unrepeatable; op && *op; op++)
-        json_array_append_new(unrepeatable, ls_json_text(*op));
     return json_pack("{s:o, s:b, s:b, s:b, s:b, s:b, s:o}", "ulps", ls_json_number(liberties->ulps),
                      "half_accumulator", liberties->half_accumulator, "half_split_k",
                      liberties->half_split_k, "tf32", liberties->tf32, "truncating_matmul",
                      liberties->truncating_matmul, "flushes_subnormals",
-                     liberties->flushes_subnormals, "unrepeatable", unrepeatable);
+                     liberties->flushes_subnormals, "unrepeatable",
+                     names_json(liberties->unrepeatable));
 }
 
 static json_t *cards_json(const ls_extension *extension) {
@@ -45,6 +50,8 @@ static json_t *describe(ls_backend *backend) {
                              ls_liberties_json(&device->liberties));
     if (device->extension && device->extension->n_cards > 0)
         json_object_set_new(json, "cards", cards_json(device->extension));
+    if (device->extension && device->extension->features)
+        json_object_set_new(json, "features", names_json(device->extension->features));
     if (self->note)
         json_object_set_new(json, "note", json_string(self->note));
     if (json_object_size(self->borrower.places) > 0)

@@ -13,7 +13,8 @@ typedef struct {
     ls_backend backend;
     ls_team team;
     ls_remote_device remote;
-    ls_arena arena; /* holds the strings of the device and the liberties */
+    ls_extension extension;
+    ls_arena arena; /* holds what the device, its extension and its liberties point to */
 } launched_backend;
 
 typedef struct {
@@ -101,6 +102,7 @@ static ls_trace *inspect(ls_backend *backend, const ls_job *job, const ls_inspec
 static void begin_case(ls_backend *backend) {
     ls_team *team = &((launched_backend *)backend)->team;
     team->case_deadline = ls_clock_seconds() + team->config.timeout_seconds;
+    json_object_clear(team->places);
 }
 
 /* Rank 0's description, and as rankN.KEY whatever another rank says differently. */
@@ -108,6 +110,9 @@ static json_t *describe(ls_backend *backend) {
     const ls_team *team = &((const launched_backend *)backend)->team;
     json_t *json = json_deep_copy(team->descriptions[0]);
     json_object_set_new(json, "launcher", ls_json_text(team->config.launcher));
+    json_object_del(json, "ops");
+    if (json_object_size(team->places) > 0)
+        json_object_set_new(json, "ops", json_deep_copy(team->places));
     for (int rank = 1; rank < LS_MAX_RANKS; rank++) {
         const char *key = NULL;
         json_t *value = NULL;
@@ -129,26 +134,50 @@ static void close_backend(ls_backend *backend) {
     free(self);
 }
 
+/* A NULL-terminated copy of a list of texts; NULL when memory is exhausted. */
+static const char *const *copy_names(const json_t *list, ls_arena *arena) {
+    const char **names = LS_NEW(arena, const char *, json_array_size(list) + 1);
+    for (size_t i = 0; names && i < json_array_size(list); i++)
+        if (!(names[i] = ls_arena_format(arena, "%s", json_string_value(json_array_get(list, i)))))
+            return NULL;
+    return names;
+}
+
+static const ls_card *copy_cards(const json_t *list, ls_arena *arena) {
+    ls_card *cards = LS_NEW(arena, ls_card, json_array_size(list));
+    for (size_t i = 0; cards && i < json_array_size(list); i++) {
+        const char *name = "", *uuid = "";
+        json_int_t bytes = 0;
+        json_unpack(json_array_get(list, i), "{s:s, s:s, s:I}", "name", &name, "uuid", &uuid,
+                    "memory_bytes", &bytes);
+        snprintf(cards[i].name, sizeof cards[i].name, "%s", name);
+        snprintf(cards[i].uuid, sizeof cards[i].uuid, "%s", uuid);
+        cards[i].memory_bytes = (uint64_t)bytes;
+    }
+    return cards;
+}
+
 /* Makes the backend and its device declare what rank 0's device does. */
 static bool adopt_description(launched_backend *self, ls_error *error) {
-    const json_t *json = self->team.descriptions[0];
+    const json_t *json = self->team.descriptions[0], *cards = json_object_get(json, "cards");
+    const json_t *unrepeatable =
+        json_object_get(json_object_get(json, "liberties"), "unrepeatable");
     const char *name = json_string_value(json_object_get(json, "name"));
+    ls_extension *extension = &self->extension;
+    *extension = (ls_extension){sizeof *extension, copy_cards(cards, &self->arena),
+                                (int)json_array_size(cards),
+                                copy_names(json_object_get(json, "features"), &self->arena)};
     ls_device *device = &self->remote.device;
     device->name = name ? ls_arena_format(&self->arena, "%s", name) : NULL;
     device->gpu = json_is_true(json_object_get(json, "gpu"));
     device->simulated = json_is_true(json_object_get(json, "simulated"));
-
-    const json_t *ops = json_object_get(json_object_get(json, "liberties"), "unrepeatable");
-    const char **names = LS_NEW(&self->arena, const char *, json_array_size(ops) + 1);
-    bool ok = device->name && names;
-    for (size_t index = 0; ok && index < json_array_size(ops); index++)
-        ok = (names[index] = ls_arena_format(&self->arena, "%s",
-                                             json_string_value(json_array_get(ops, index))));
+    device->extension = extension;
     device->liberties = self->team.liberties;
-    device->liberties.unrepeatable = json_array_size(ops) > 0 ? names : NULL;
+    device->liberties.unrepeatable = copy_names(unrepeatable, &self->arena);
     self->backend.liberties = device->liberties;
-    self->backend.inspect = self->team.can_inspect ? inspect : NULL;
-    return ok || ls_out_of_memory(error);
+    return (device->name && device->liberties.unrepeatable && extension->cards &&
+            extension->features) ||
+           ls_out_of_memory(error);
 }
 
 ls_backend *ls_open_launched_backend(const ls_backend_config *config, ls_error *error) {
@@ -163,6 +192,7 @@ ls_backend *ls_open_launched_backend(const ls_backend_config *config, ls_error *
                                  .describe = describe,
                                  .begin_case = begin_case,
                                  .run = run,
+                                 .inspect = inspect,
                                  .close = close_backend};
     if (ls_team_gather(&self->team, 1, error) && adopt_description(self, error))
         return &self->backend;

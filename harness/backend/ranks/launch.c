@@ -1,236 +1,226 @@
+/* The program has two connections for each rank: orders and answers travel to the rank itself, and
+ * reports come from its keeper, so that they arrive whatever the rank is doing. Everything moves in
+ * one loop, which runs only while the program waits for the ranks. Keepers speak when asked, or
+ * when their rank has ended, so nothing piles up between orders. */
 #include "harness/backend/ranks/launch.h"
 
 #include "harness/backend/ranks/protocol.h"
 #include "harness/base/clock.h"
-#include "harness/base/location.h"
 
-#include <errno.h>
-#include <fcntl.h>
+#include <math.h>
 #include <poll.h>
-#include <signal.h>
-#include <spawn.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-enum { TICK_MILLISECONDS = 50, STRANDED_SECONDS = 1, EXIT_SECONDS = 4 };
+enum { TICK_MILLISECONDS = 50, EXIT_SECONDS = 4 };
+#define ASKING_SECONDS 0.25
+#define SETTLING_SECONDS 0.4 /* after trouble, for every keeper to be asked again */
 
-/* The cases decide the number of ranks, not the cores; and several launches may run side by side,
- * which Open MPI would bind to the same cores. The user's own settings prevail. */
-static const char *const open_mpi_defaults[] = {
-    "OMPI_MCA_rmaps_base_oversubscribe=1",
-    "OMPI_MCA_hwloc_base_binding_policy=none",
-    "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
-    "PRTE_MCA_hwloc_default_binding_policy=none",
-};
-
-static char **make_environment(ls_arena *arena) {
-    int count = 0;
-    while (environ[count])
-        count++;
-    const char **variables = LS_NEW(arena, const char *, count + LS_LENGTH(open_mpi_defaults) + 1);
-    if (!variables)
-        return NULL;
-    memcpy(variables, environ, (size_t)count * sizeof *variables);
-    for (int index = 0; index < LS_LENGTH(open_mpi_defaults); index++) {
-        const char *setting = open_mpi_defaults[index];
-        const char *name = ls_arena_format(arena, "%.*s", (int)strcspn(setting, "="), setting);
-        if (name && !getenv(name))
-            variables[count++] = setting;
-    }
-    return (char **)variables;
+static void hang_up(int *socket) {
+    if (*socket >= 0)
+        close(*socket);
+    *socket = -1;
 }
 
-/* The program's path reaches the shell as an argument, never as part of the script. */
-static const char *make_script(const char *launcher, int n_ranks, ls_arena *arena) {
-    if (strcmp(launcher, "local") == 0)
-        return ls_arena_format(arena, "exec \"$@\" --local %d", n_ranks);
-    const char *script = "";
-    for (const char *mark; script && (mark = strstr(launcher, "{ranks}"));) {
-        script =
-            ls_arena_format(arena, "%s%.*s%d", script, (int)(mark - launcher), launcher, n_ranks);
-        launcher = mark + strlen("{ranks}");
-    }
-    return script ? ls_arena_format(arena, "%s%s \"$@\"", script, launcher) : NULL;
-}
-
-/* Returns 0 or an errno. `streams` become stdin, stdout and stderr. */
-static int spawn(pid_t *process, const char *const *argv, char **variables, const int *streams) {
-    posix_spawn_file_actions_t files;
-    posix_spawnattr_t attributes;
-    int cause = posix_spawn_file_actions_init(&files);
-    if (cause)
-        return cause;
-    for (int stream = 0; !cause && stream <= STDERR_FILENO; stream++)
-        cause = posix_spawn_file_actions_adddup2(&files, streams[stream], stream);
-    if (!cause && !(cause = posix_spawnattr_init(&attributes))) {
-        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-        cause = posix_spawn(process, argv[0], &files, &attributes, (char **)argv, variables);
-        posix_spawnattr_destroy(&attributes);
-    }
-    posix_spawn_file_actions_destroy(&files);
-    return cause;
-}
-
-static void close_stream(int *descriptor) {
-    if (*descriptor >= 0)
-        close(*descriptor);
-    *descriptor = -1;
-}
-
-static void forget(ls_launch *launch) {
-    close_stream(&launch->input);
-    close_stream(&launch->output);
-    close_stream(&launch->errors);
-    close_stream(&launch->shortcut[0]);
-    close_stream(&launch->shortcut[1]);
-    ls_inbox_free(&launch->inbox);
-    ls_inbox_free(&launch->shortcut_inbox);
-    *launch = (ls_launch){0};
-}
-
-bool ls_start_launch(ls_launch *launch, const char *launcher, int n_ranks, double patience,
-                     ls_error *error) {
-    char program[PATH_MAX];
-    if (!ls_program_path(program, error))
-        return false;
-    ls_arena arena = {0};
-    const char *script = make_script(launcher, n_ranks, &arena);
-    const char *const argv[] = {"/bin/sh", "-c", script, "sh", program, LS_RANK_COMMAND, NULL};
-    char **variables = make_environment(&arena);
-    /* stdin is a socket, since writing to a closed one need not raise SIGPIPE. */
-    int input[2] = {-1, -1}, output[2] = {-1, -1}, errors[2] = {-1, -1}, shortcut[2] = {-1, -1};
-    const bool connected = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, input) == 0 &&
-                           pipe2(output, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0 &&
-                           pipe2(shortcut, O_CLOEXEC) == 0;
-    int theirs[] = {input[1], output[1], errors[1]};
-    *launch = (ls_launch){
-        0, input[0], output[0], errors[0], {shortcut[0], shortcut[1]}, .patience = patience};
-    const int cause = !connected            ? errno
-                      : script && variables ? spawn(&launch->process, argv, variables, theirs)
-                                            : ENOMEM;
-    for (int stream = 0; stream < LS_LENGTH(theirs); stream++)
-        close_stream(&theirs[stream]);
-    ls_arena_free(&arena);
-    if (cause)
-        forget(launch);
-    return !cause || ls_fail(error, LS_FAILED, "cannot start the launcher: %s", strerror(cause));
-}
-
-void ls_post_order(ls_launch *launch, ls_buffer frame, int n_ranks) {
-    launch->unsent = frame;
-    ls_roster_begin_order(&launch->roster, n_ranks, ls_clock_seconds());
-}
-
-static void send_some(ls_launch *launch) {
-    ls_buffer *unsent = &launch->unsent;
-    const ssize_t sent =
-        send(launch->input, unsent->data, unsent->size, MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (sent > 0)
-        *unsent = (ls_buffer){(const char *)unsent->data + sent, unsent->size - (size_t)sent};
-    else if (errno != EAGAIN && errno != EINTR)
-        close_stream(&launch->input);
-}
-
-static void hear_some(ls_launch *launch) {
-    char bytes[1 << 16];
-    const ssize_t got = read(launch->errors, bytes, sizeof bytes);
-    if (got > 0)
-        ls_roster_hear(&launch->roster, bytes, (size_t)got, ls_clock_seconds());
-    else if (got == 0 || errno != EINTR)
-        close_stream(&launch->errors);
-}
-
-/* Waits a moment for the streams, and moves what can be moved. */
-static bool pump(ls_launch *launch, ls_error *error) {
-    struct pollfd streams[] = {{launch->unsent.size > 0 ? launch->input : -1, POLLOUT},
-                               {launch->output, POLLIN},
-                               {launch->errors, POLLIN},
-                               {launch->shortcut[0], POLLIN}};
-    if (poll(streams, LS_LENGTH(streams), TICK_MILLISECONDS) <= 0)
+static bool admit(ls_launch *launch, int listener, ls_error *error) {
+    ls_hello hello;
+    const int caller = ls_accept_caller(&launch->rendezvous, listener, &hello);
+    if (caller < 0)
         return true;
-    if (streams[0].revents)
-        send_some(launch);
-    if (streams[2].revents)
-        hear_some(launch);
-    if (streams[1].revents && !ls_inbox_read(&launch->inbox, launch->output, error))
+    const bool is_keeper = hello.seat < 0;
+    const bool ok = hello.layout == LS_PROTOCOL_LAYOUT
+                        ? ls_enrol(&launch->roster, &hello, launch->least_size, error)
+                        : ls_fail(error, LS_FAILED, "not all machines have the same lockstep");
+    if (!ok) {
+        close(caller);
         return false;
-    if (launch->inbox.ended)
-        close_stream(&launch->output);
-    return !streams[3].revents ||
-           ls_inbox_read(&launch->shortcut_inbox, launch->shortcut[0], error);
-}
-
-static bool has_ended(const ls_launch *launch) {
-    return launch->output < 0 && launch->errors < 0;
-}
-
-static bool find_trouble(const ls_launch *launch, double deadline, ls_error *error) {
-    const ls_roster *roster = &launch->roster;
-    const double now = ls_clock_seconds();
-    if (has_ended(launch))
-        ls_explain_trouble(roster, LS_LAUNCH_ENDED, now, error);
-    else if (ls_silent_ranks(roster, launch->patience))
-        ls_explain_trouble(roster, LS_LAUNCH_SILENT, now, error);
-    else if (ls_ranks_are_stranded(roster, now, STRANDED_SECONDS))
-        ls_explain_trouble(roster, LS_LAUNCH_STRANDED, now, error);
-    else if (now > deadline)
-        ls_explain_trouble(roster, LS_LAUNCH_OVERDUE, now, error);
+    }
+    send(caller, &hello, sizeof hello, MSG_NOSIGNAL); /* a caller that has gone is noticed later */
+    if (is_keeper)
+        launch->links[hello.seat] = (ls_link){caller, -1, .asked = true};
     else
-        return false;
+        launch->links[hello.seat].rank = caller;
     return true;
 }
 
-bool ls_await_answer(ls_launch *launch, double deadline, ls_buffer *message, ls_error *error) {
-    for (;;) {
-        ls_buffer skipped;
-        if (!ls_inbox_take(&launch->inbox, message, &skipped, error))
+static bool hear_keeper(ls_launch *launch, int seat, double now, ls_error *error) {
+    ls_link *link = &launch->links[seat];
+    if (!ls_inbox_receive(&link->report, link->keeper, error))
+        return false;
+    if (!link->report.whole && !link->report.ended)
+        return true;
+    ls_rank_report report = launch->roster.seats[seat].report;
+    report.fate = LS_RANK_LOST;
+    if (link->report.whole && link->report.length == sizeof report)
+        memcpy(&report, link->report.bytes, sizeof report);
+    else
+        hang_up(&link->keeper);
+    ls_take_report(&launch->roster, seat, &report, now);
+    ls_inbox_clear(&link->report);
+    link->asked = false;
+    return true;
+}
+
+/* When a rank's connection breaks, its keeper is about to say why. */
+static bool serve_rank(ls_link *link, const struct pollfd *socket, ls_error *error) {
+    const bool reads = socket->events & POLLIN && socket->revents & ~POLLOUT;
+    if (reads && !ls_inbox_receive(&link->answer, link->rank, error))
+        return false;
+    if (link->answer.ended ||
+        (socket->events & POLLOUT && socket->revents && !ls_outbox_send(&link->order, link->rank)))
+        hang_up(&link->rank);
+    return true;
+}
+
+/* Time in which the program itself did not listen is no silence of the ranks'. */
+static void ask_keepers(ls_launch *launch, double now) {
+    const bool due = now - launch->asked > ASKING_SECONDS;
+    for (int number = 0; number < launch->roster.n_seats; number++) {
+        ls_seat *seat = &launch->roster.seats[number];
+        ls_link *link = &launch->links[number];
+        if (link->asked || seat->report.fate == LS_RANK_STOPPED)
+            seat->silence += fmin(now - launch->listened, 2e-3 * TICK_MILLISECONDS);
+        if (due && !link->asked && !seat->ended)
+            link->asked = send(link->keeper, "?", 1, MSG_NOSIGNAL) == 1;
+    }
+    launch->asked = due ? now : launch->asked;
+    launch->listened = now;
+}
+
+/* Waits a moment, and moves what can be moved. Only the answer of seat `awaited` is read, so that
+ * the program holds one at a time. */
+static bool pump(ls_launch *launch, int awaited, ls_error *error) {
+    enum { OUTPUT, NEAR, FAR, KEEPERS, RANKS = KEEPERS + LS_MAX_RANKS, ALL = RANKS + LS_MAX_RANKS };
+    ls_rendezvous *rendezvous = &launch->rendezvous;
+    ls_launcher *launcher = &launch->launcher;
+    const int n_seats = launch->roster.n_seats;
+    struct pollfd sources[ALL] = {{launcher->output, POLLIN},
+                                  {rendezvous->near, POLLIN},
+                                  {rendezvous->admits_far ? rendezvous->far : -1, POLLIN}};
+    for (int seat = 0; seat < LS_MAX_RANKS; seat++) {
+        const ls_link *link = &launch->links[seat];
+        const short events = (short)((seat == awaited ? POLLIN : 0) |
+                                     (ls_outbox_is_empty(&link->order) ? 0 : POLLOUT));
+        sources[KEEPERS + seat] = (struct pollfd){seat < n_seats ? link->keeper : -1, POLLIN};
+        sources[RANKS + seat] = (struct pollfd){events ? link->rank : -1, events};
+    }
+    poll(sources, ALL, TICK_MILLISECONDS);
+    const double now = ls_clock_seconds();
+    if (sources[OUTPUT].revents)
+        ls_tail_read(&launcher->printed, &launcher->output);
+    if (!rendezvous->admits_far && strstr(launcher->printed.text, LS_FAR_NOTICE))
+        ls_admit_far_ranks(rendezvous);
+    for (int seat = 0; seat < n_seats; seat++)
+        if ((sources[KEEPERS + seat].revents && !hear_keeper(launch, seat, now, error)) ||
+            !serve_rank(&launch->links[seat], &sources[RANKS + seat], error))
             return false;
-        ls_roster_add_output(&launch->roster, skipped.data, skipped.size);
-        if (!message->data && !ls_inbox_take(&launch->shortcut_inbox, message, &skipped, error))
+    ask_keepers(launch, now);
+    return (!sources[NEAR].revents || admit(launch, rendezvous->near, error)) &&
+           (!sources[FAR].revents || admit(launch, rendezvous->far, error));
+}
+
+/* One round of the loop. */
+static bool attend(ls_launch *launch, int awaited, double deadline, ls_error *error) {
+    const double now = ls_clock_seconds();
+    ls_trouble trouble = ls_find_trouble(&launch->roster, launch->patience, now);
+    if (!trouble && launch->launcher.output < 0)
+        trouble = LS_LAUNCHER_ENDED;
+    if (!trouble && now > deadline)
+        trouble = LS_RANKS_OVERDUE;
+    if (!trouble)
+        return pump(launch, awaited, error);
+    while (launch->roster.n_seats > 0 && ls_clock_seconds() < now + SETTLING_SECONDS)
+        if (!pump(launch, -1, error))
             return false;
-        if (message->data)
-            return true;
-        if (find_trouble(launch, deadline, error) || !pump(launch, error))
+    ls_explain_trouble(&launch->roster, trouble, &launch->launcher.printed, error);
+    return false;
+}
+
+bool ls_launcher_takes_number(const char *launcher) {
+    return strcmp(launcher, "local") == 0 || strstr(launcher, "{ranks}");
+}
+
+bool ls_start_launch(ls_launch *launch, const char *launcher, int n_ranks, double patience,
+                     double deadline, ls_error *error) {
+    *launch = (ls_launch){.least_size = ls_launcher_takes_number(launcher) ? n_ranks : 1,
+                          .patience = patience};
+    if (!ls_open_rendezvous(&launch->rendezvous, error) ||
+        !ls_start_launcher(&launch->launcher, launcher, n_ranks, launch->rendezvous.address,
+                           error)) {
+        hang_up(&launch->rendezvous.near);
+        hang_up(&launch->rendezvous.far);
+        return false;
+    }
+    while (launch->roster.n_joined == 0 || launch->roster.n_joined < launch->roster.size)
+        if (!attend(launch, -1, deadline, error))
             return false;
+    return true;
+}
+
+long ls_begin_order(ls_launch *launch, int n_ranks) {
+    launch->roster.n_working = n_ranks;
+    return ++launch->roster.order;
+}
+
+ls_outbox *ls_order_for(ls_launch *launch, int rank) {
+    ls_outbox *order = &launch->links[ls_seat_of(&launch->roster, rank)].order;
+    *order = (ls_outbox){0};
+    return order;
+}
+
+bool ls_await_answer(ls_launch *launch, int rank, double deadline, ls_inbox *answer,
+                     ls_error *error) {
+    const int seat = ls_seat_of(&launch->roster, rank);
+    while (!launch->links[seat].answer.whole)
+        if (!attend(launch, seat, deadline, error))
+            return false;
+    *answer = launch->links[seat].answer;
+    launch->links[seat].answer = (ls_inbox){0};
+    return true;
+}
+
+static void hang_up_on_all(ls_launch *launch) {
+    hang_up(&launch->rendezvous.near);
+    hang_up(&launch->rendezvous.far);
+    for (ls_link *link = launch->links; link < launch->links + launch->roster.n_seats; link++) {
+        hang_up(&link->keeper);
+        hang_up(&link->rank);
+        ls_inbox_clear(&link->report);
+        ls_inbox_clear(&link->answer);
     }
 }
 
-/* The leader is reaped last, so until then its id names this group and no other. */
 void ls_abort_launch(ls_launch *launch) {
-    if (!launch->process || launch->aborted)
+    if (!launch->launcher.process)
         return;
-    launch->aborted = true;
-    kill(-launch->process, SIGTERM);
+    ls_abort_launcher(&launch->launcher);
+    hang_up_on_all(launch);
 }
 
-/* Every process of the launch on this machine holds its streams, directly or through its parent. */
-static bool await_end(ls_launch *launch, double seconds) {
-    const double deadline = ls_clock_seconds() + seconds;
-    ls_error ignored;
-    launch->unsent.size = 0;
-    while (!has_ended(launch) && ls_clock_seconds() < deadline && pump(launch, &ignored)) {
-        launch->inbox.used = launch->inbox.size;
-        launch->shortcut_inbox.used = launch->shortcut_inbox.size;
+/* A rank closes its device and exits when its connection ends. No case is to blame if that goes
+ * wrong, as when a sanitizer finds a leak. */
+static void dismiss_ranks(ls_launch *launch) {
+    const ls_roster *roster = &launch->roster;
+    const double deadline = ls_clock_seconds() + EXIT_SECONDS;
+    for (int seat = 0; seat < roster->n_seats; seat++)
+        hang_up(&launch->links[seat].rank);
+    for (const ls_seat *seat = roster->seats; seat < roster->seats + roster->n_seats; seat++) {
+        ls_error error;
+        while (!seat->ended && ls_clock_seconds() < deadline && pump(launch, -1, &error))
+            continue;
+        ls_error_set(&error, LS_FAILED, "rank %d did not end well", seat->rank);
+        ls_quote_tail(&seat->report.output, "its last output", &error);
+        if (seat->report.code != 0)
+            fprintf(stderr, "%s\n", error.message);
     }
-    return has_ended(launch);
 }
 
 void ls_end_launch(ls_launch *launch) {
-    if (!launch->process)
+    if (!launch->launcher.process)
         return;
-    launch->roster.output[0] = '\0';
-    close_stream(&launch->input);
-    if (launch->aborted || !await_end(launch, EXIT_SECONDS)) {
-        ls_abort_launch(launch);
-        await_end(launch, EXIT_SECONDS);
-    } else {
-        fputs(launch->roster.output, stderr); /* such as a sanitizer's findings */
-    }
-    kill(-launch->process, SIGKILL);
-    while (waitpid(launch->process, NULL, 0) < 0 && errno == EINTR)
-        continue;
-    forget(launch);
+    if (!launch->launcher.aborted)
+        dismiss_ranks(launch);
+    hang_up_on_all(launch);
+    ls_end_launcher(&launch->launcher);
 }

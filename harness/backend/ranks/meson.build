@@ -1,11 +1,17 @@
-harness_sources += files('backend.c', 'frame.c', 'launch.c', 'local.c', 'rank.c', 'rank_device.c',
-  'remote_device.c', 'roster.c', 'shortcut.c', 'status.c', 'team.c')
+harness_sources += files('backend.c', 'keeper.c', 'launch.c', 'launcher.c', 'local.c', 'message.c',
+  'mpi_choice.c', 'rank.c', 'rank_device.c', 'remote_device.c', 'rendezvous.c', 'roster.c', 'team.c')
 
 mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
 if mpi.found()
   program_modules += shared_module('lockstep-mpi', 'mpi_module.c',
     include_directories: includes, dependencies: mpi, gnu_symbol_visibility: 'hidden',
     install: true, install_dir: companion_folder)
+endif
+# It links with no MPI: the program loads one before it.
+if not get_option('mpi').disabled()
+  program_modules += shared_module('lockstep-mpich', 'mpi_module.c', c_args: '-DLS_MPICH_ABI',
+    include_directories: includes, gnu_symbol_visibility: 'hidden', install: true,
+    install_dir: companion_folder)
 endif
 
 saboteur = shared_module('saboteur', 'tests/saboteur.c', name_prefix: '', dependencies: kernels,

@@ -1,7 +1,14 @@
-/* The fabric over MPI. A module of its own, so that the program starts where libmpi is absent. */
+/* The fabric over MPI. A module of its own, so that the program starts where libmpi is absent. It
+ * is built twice: with the MPI that the build found, and for any that has MPICH's ABI. */
 #include "harness/backend/ranks/fabric.h"
 
+#ifdef LS_MPICH_ABI
+#include "harness/backend/ranks/mpich_abi.h"
+#else
 #include <mpi.h>
+#endif
+
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +17,7 @@
 
 enum {
     LONGEST_MESSAGE = 1 << 30, /* MPI counts in ints */
+    DATA_TAG = 0,
     EAGER_POLLS = 2000,
     NAP_MICROSECONDS = 1000,
 };
@@ -65,26 +73,24 @@ static int next_length(size_t left) {
     return left < LONGEST_MESSAGE ? (int)left : LONGEST_MESSAGE;
 }
 
-static bool send_bytes(ls_fabric *fabric, ls_lane lane, int to, const void *data, size_t bytes,
-                       ls_error *error) {
+static bool send_bytes(ls_fabric *fabric, int to, const void *data, size_t bytes, ls_error *error) {
     (void)fabric;
     for (size_t done = 0; done < bytes; done += LONGEST_MESSAGE) {
         MPI_Request request;
         if (!CHECK(MPI_Isend, (const char *)data + done, next_length(bytes - done), MPI_BYTE, to,
-                   (int)lane, MPI_COMM_WORLD, &request) ||
+                   DATA_TAG, MPI_COMM_WORLD, &request) ||
             !await(&request, error))
             return false;
     }
     return true;
 }
 
-static bool receive_bytes(ls_fabric *fabric, ls_lane lane, int from, void *data, size_t bytes,
-                          ls_error *error) {
+static bool receive_bytes(ls_fabric *fabric, int from, void *data, size_t bytes, ls_error *error) {
     (void)fabric;
     for (size_t done = 0; done < bytes; done += LONGEST_MESSAGE) {
         MPI_Request request;
         if (!CHECK(MPI_Irecv, (char *)data + done, next_length(bytes - done), MPI_BYTE, from,
-                   (int)lane, MPI_COMM_WORLD, &request) ||
+                   DATA_TAG, MPI_COMM_WORLD, &request) ||
             !await(&request, error))
             return false;
     }
@@ -101,13 +107,19 @@ static bool find_group(mpi_fabric *mpi, const ls_collective *collective, MPI_Com
         MPI_Group world, members;
         if (!CHECK(MPI_Comm_group, MPI_COMM_WORLD, &world) ||
             !CHECK(MPI_Group_incl, world, collective->size, collective->ranks, &members) ||
-            !CHECK(MPI_Comm_create_group, MPI_COMM_WORLD, members, LS_LANES + (int)set,
+            !CHECK(MPI_Comm_create_group, MPI_COMM_WORLD, members, DATA_TAG + (int)set,
                    &mpi->groups[set]) ||
             !CHECK(MPI_Group_free, &members) || !CHECK(MPI_Group_free, &world))
             return false;
     }
     *group = mpi->groups[set];
     return true;
+}
+
+static bool refuse(const ls_collective *collective, const char *reason, ls_error *error) {
+    error->status = LS_UNSUPPORTED;
+    snprintf(error->message, sizeof error->message, "MPI's %s %s", collective->op, reason);
+    return false;
 }
 
 static bool run_collective(ls_fabric *fabric, const ls_collective *collective, int member,
@@ -119,6 +131,11 @@ static bool run_collective(ls_fabric *fabric, const ls_collective *collective, i
         [LS_BF16] = MPI_UINT16_T, [LS_I64] = MPI_INT64_T, [LS_U8] = MPI_UINT8_T,
     };
     const ls_dtype dtype = x->type.dtype;
+    if ((size_t)dtype >= sizeof types / sizeof(MPI_Datatype))
+        return refuse(collective, "has no such type", error);
+    if (ls_elements(&x->type) > INT_MAX || ls_elements(&y->type) > INT_MAX)
+        return refuse(collective, "takes fewer than 2^31 elements; --launcher local has no limit",
+                      error);
     MPI_Datatype type = types[dtype];
     MPI_Op add = dtype == LS_F16 ? mpi->add_f16 : dtype == LS_BF16 ? mpi->add_bf16 : MPI_SUM;
     const int n_in = (int)ls_elements(&x->type), n_out = (int)ls_elements(&y->type);
@@ -131,9 +148,7 @@ static bool run_collective(ls_fabric *fabric, const ls_collective *collective, i
         return CHECK(MPI_Allgather, x->data, n_in, type, y->data, n_in, type, group);
     if (strcmp(collective->op, "reduce_scatter") == 0)
         return CHECK(MPI_Reduce_scatter_block, x->data, y->data, n_out, type, add, group);
-    error->status = LS_UNSUPPORTED;
-    snprintf(error->message, sizeof error->message, "MPI has no collective %s", collective->op);
-    return false;
+    return refuse(collective, "is not offered", error);
 }
 
 static void close_fabric(ls_fabric *fabric) {
@@ -158,6 +173,8 @@ static bool join(mpi_fabric *mpi, ls_error *error) {
                         CHECK(MPI_Op_create, add_bf16, true, &mpi->add_bf16) &&
                         CHECK(MPI_Get_library_version, mpi->library, &length);
     mpi->library[strcspn(mpi->library, ",\n")] = '\0'; /* details of the build follow */
+    for (char *tab = strchr(mpi->library, '\t'); tab; tab = strchr(tab, '\t'))
+        *tab = ' ';
     return joined;
 }
 

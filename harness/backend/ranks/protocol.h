@@ -1,11 +1,10 @@
-/* What the program and its rank processes tell each other. An order goes to rank 0, which passes it
- * on, and then returns each rank's answer in turn. Both ends are the same program, so structs
- * travel as they are. */
+/* What the program and its rank processes tell each other: an order to each, and an answer from
+ * each. Both ends are the same program, so structs travel as they are. */
 #ifndef LS_RANKS_PROTOCOL_H
 #define LS_RANKS_PROTOCOL_H
 
 #include "harness/backend/backend.h"
-#include "harness/backend/ranks/shortcut.h"
+#include "harness/backend/ranks/keeper.h"
 
 #include <limits.h>
 
@@ -22,22 +21,25 @@ typedef enum {
 /* The body follows. */
 typedef struct {
     ls_order_kind kind;
-    int n_ranks;              /* ranks [0, n_ranks) carry it out */
+    int n_ranks; /* ranks [0, n_ranks) carry it out */
+    long number;
     double timeout_seconds;   /* LS_ORDER_OPEN */
-    ls_shortcut shortcut;     /* LS_ORDER_OPEN */
+    bool borrows;             /* LS_ORDER_OPEN */
     ls_inspection inspection; /* LS_ORDER_INSPECT, without its pointer */
-    char evidence[PATH_MAX];
+    char evidence[PATH_MAX], crash_folder[PATH_MAX];
 } ls_rank_order;
 
 /* The device's description follows as JSON, then the body. */
 typedef struct {
-    int rank, world_size;
+    int rank;
     ls_error error;         /* LS_OK if the order was carried out */
     ls_liberties liberties; /* without its pointer */
-    bool can_inspect;
     ls_failure failure;
     ls_judge_record judges[LS_JUDGES];
     size_t description_bytes;
 } ls_rank_answer;
+
+#define LS_PROTOCOL_LAYOUT                                                                         \
+    ((int)(sizeof(ls_rank_order) + 31 * sizeof(ls_rank_answer) + 961 * sizeof(ls_rank_report)))
 
 #endif

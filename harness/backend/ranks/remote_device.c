@@ -1,13 +1,16 @@
-/* An order's body is a call_header and then the bytes of its blocks. A rank answers with the bytes
- * of those that are its own. */
+/* An order's body is a call_header and then the bytes of the blocks that are that rank's own.
+ * The rank answers with what those blocks hold after the call. */
 #include "harness/backend/ranks/remote_device.h"
 
+#include "reference/graph/op.h"
+#include "reference/run/forwarder.h"
 #include "reference/run/host_memory.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { MOST_TENSORS = 64 };
+_Static_assert(MOST_TENSORS + 3 <= LS_MOST_PARTS, "a length, an order, a header and the blocks");
 
 typedef struct ls_remote_block {
     struct ls_remote_block *next;
@@ -43,7 +46,8 @@ static void *allocate(ls_device *device, int rank, size_t bytes, ls_error *error
     ls_remote_device *remote = (ls_remote_device *)device;
     block *fresh = calloc(1, sizeof *fresh + bytes);
     if (!fresh) {
-        (void)ls_out_of_memory(error);
+        ls_error_set(error, LS_FAILED, "out of memory: rank %d's %zu bytes need a copy here", rank,
+                     bytes);
         return NULL;
     }
     *fresh = (block){remote->blocks, bytes, rank};
@@ -107,25 +111,21 @@ static bool take_blocks(ls_collector *collector, const ls_rank_answer *answer, l
     return true;
 }
 
+static void give_blocks(ls_collector *collector, int rank, ls_outbox *outbox) {
+    const pending_call *call = (const pending_call *)collector;
+    for (int index = 0; index < call->header.n_blocks; index++)
+        if (call->blocks[index]->rank == rank)
+            ls_outbox_add(outbox, call->blocks[index]->data, call->blocks[index]->size);
+}
+
 static bool send_call(ls_remote_device *remote, pending_call *call, ls_error *error) {
     ls_rank_order order = {.kind = LS_ORDER_CALL};
-    size_t size = sizeof call->header;
-    for (int index = 0; index < call->header.n_blocks; index++) {
-        size += call->blocks[index]->size;
+    for (int index = 0; index < call->header.n_blocks; index++)
         if (call->blocks[index]->rank >= order.n_ranks)
             order.n_ranks = call->blocks[index]->rank + 1;
-    }
-    char *body = malloc(size);
-    if (!body)
-        return ls_out_of_memory(error);
-    char *end = mempcpy(body, &call->header, sizeof call->header);
-    for (int index = 0; index < call->header.n_blocks; index++)
-        end = mempcpy(end, call->blocks[index]->data, call->blocks[index]->size);
-    call->collector.take = take_blocks;
-    const bool ok =
-        ls_team_order(remote->team, &order, (ls_buffer){body, size}, &call->collector, error);
-    free(body);
-    return ok;
+    call->collector = (ls_collector){take_blocks, give_blocks};
+    return ls_team_order(remote->team, &order, (ls_buffer){&call->header, sizeof call->header},
+                         &call->collector, error);
 }
 
 static bool run(ls_device *device, int rank, const ls_call *op, ls_error *error) {
@@ -177,6 +177,9 @@ static bool call_device(ls_device *device, int rank, const call_header *header,
     }
     if (!involved)
         return true;
+    const ls_op_def *def = ls_find_op(header->op); /* the program knows only rank 0's features */
+    if (def && def->flags & LS_OP_FEATURE && !ls_device_has(device, header->op))
+        return ls_fail(error, LS_UNSUPPORTED, "rank %d's device has no %s", rank, header->op);
     if (header->rank >= 0) {
         const ls_call call = {
             header->op, header->n_inputs,           header->n_tensors - header->n_inputs,
@@ -192,32 +195,34 @@ static bool call_device(ls_device *device, int rank, const call_header *header,
     return device->collective(device, &call, error);
 }
 
-bool ls_make_remote_call(ls_device *device, int rank, ls_buffer body, ls_buffer *result,
-                         ls_arena *arena, ls_error *error) {
+bool ls_make_remote_call(ls_device *device, int rank, char *body, ls_buffer *result,
+                         ls_error *error) {
     call_header header;
-    memcpy(&header, body.data, sizeof header);
-    const char *from = (const char *)body.data + sizeof header;
-    char *back = LS_NEW(arena, char, body.size - sizeof header);
+    memcpy(&header, body, sizeof header);
+    char *const blocks = body + sizeof header, *at = blocks;
     void *addresses[MOST_TENSORS] = {0};
-    bool ok = back || ls_out_of_memory(error);
-    for (int index = 0; ok && index < header.n_blocks; from += header.blocks[index++].size) {
+    bool ok = true;
+    for (int index = 0; ok && index < header.n_blocks; index++) {
         const size_t size = header.blocks[index].size;
-        if (header.blocks[index].rank == rank)
-            ok = (addresses[index] = device->allocate(device, rank, size, error)) &&
-                 device->upload(device, rank, addresses[index], from, size, error);
+        if (header.blocks[index].rank != rank)
+            continue;
+        ok = (addresses[index] = device->allocate(device, rank, size, error)) &&
+             device->upload(device, rank, addresses[index], at, size, error);
+        at += size;
     }
+    *result = (ls_buffer){blocks, (size_t)(at - blocks)};
     ok = ok && call_device(device, rank, &header, addresses, error);
 
-    *result = (ls_buffer){back, 0};
-    for (int index = 0; index < header.n_blocks; index++) {
-        if (!addresses[index])
-            continue;
-        const size_t size = header.blocks[index].size;
-        ok = ok &&
-             device->download(device, rank, back + result->size, addresses[index], size, error);
-        result->size += size;
-        device->release(device, rank, addresses[index]);
+    at = blocks;
+    for (int index = 0; ok && index < header.n_blocks; index++) {
+        const size_t size = addresses[index] ? header.blocks[index].size : 0;
+        ok = !size || device->download(device, rank, at, addresses[index], size, error);
+        at += size;
     }
     ls_error later;
-    return device->finish(device, ok ? error : &later) && ok;
+    ok = device->finish(device, ok ? error : &later) && ok;
+    for (int index = 0; index < header.n_blocks; index++)
+        if (addresses[index])
+            device->release(device, rank, addresses[index]);
+    return ok;
 }

@@ -12,11 +12,12 @@ typedef struct {
     struct ls_remote_block *blocks; /* allocated, newest first */
 } ls_remote_device;
 
-/* Sets every call of the device, and leaves its name, flags and liberties to the caller. */
+/* Sets every call of the device, and leaves its name, flags, liberties and extension to the caller.
+ */
 void ls_init_remote_device(ls_remote_device *remote, ls_team *team);
 
-/* A rank's side: carries out the body of an LS_ORDER_CALL. */
-bool ls_make_remote_call(ls_device *device, int rank, ls_buffer body, ls_buffer *result,
-                         ls_arena *arena, ls_error *error);
+/* A rank's side: carries out the body of an LS_ORDER_CALL. The result overwrites a part of it. */
+bool ls_make_remote_call(ls_device *device, int rank, char *body, ls_buffer *result,
+                         ls_error *error);
 
 #endif

@@ -1,202 +1,238 @@
+/* Trouble spreads: when one rank dies or hangs, the others wait for it, give up, or are ended by
+ * the launcher. So for each kind of trouble the ranks are put in an order, and the first is named:
+ * of the dead, the earliest whose end is not the kind that merely follows another's; of the slow,
+ * those with the fewest collectives behind them that are not waiting for anyone. */
 #include "harness/backend/ranks/roster.h"
 
 #include "reference/base/error.h"
 
-#include <limits.h>
-#include <math.h>
+#include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#define MISSED_BEATS_SECONDS (6 * LS_BEAT_SECONDS)
 #define APPEND(error, format, ...)                                                                 \
     ls_error_set(error, (error)->status, "%s" format, (error)->message, __VA_ARGS__)
 
-void ls_roster_begin_order(ls_roster *roster, int n_working, double now) {
-    roster->n_working = n_working;
-    roster->heard = now; /* nobody listened between orders */
-    roster->failure.status = LS_OK;
-    roster->output[0] = '\0';
-    for (ls_rank_record *rank = roster->ranks; rank < roster->ranks + LS_MAX_RANKS; rank++) {
-        rank->working = rank->waiting = rank->in_collective = false;
-        rank->collectives = 0;
-    }
+#define STRANDED_SECONDS 1.0
+#define NOTABLE_SILENCE_SECONDS 1.5
+
+static bool refuse_worlds(int processes, int size, ls_error *error) {
+    return ls_fail(error, LS_FAILED,
+                   "the launcher was to start %d processes as one MPI world, but a world has only "
+                   "%d. Use the launcher of the MPI that lockstep was built with; or Hydra, with "
+                   "MPICH's libmpi.so.12 on LD_LIBRARY_PATH; or give srun --mpi=pmix for Open MPI, "
+                   "--mpi=pmi2 for MPICH",
+                   processes, size);
 }
 
-void ls_roster_add_output(ls_roster *roster, const char *bytes, size_t count) {
-    char *output = roster->output;
-    size_t length = strlen(output);
-    for (size_t at = 0; at < count; at++) {
-        if (length == sizeof roster->output - 1) {
-            length -= length / 8;
-            memmove(output, output + sizeof roster->output - 1 - length, length);
-        }
-        output[length++] = bytes[at] ? bytes[at] : ' ';
+bool ls_enrol(ls_roster *roster, ls_hello *hello, int least_size, ls_error *error) {
+    const bool is_keeper = hello->seat < 0;
+    if (is_keeper ? roster->n_seats == LS_MAX_RANKS : hello->size > LS_MAX_RANKS)
+        return ls_fail(error, LS_INVALID,
+                       "the launcher started more ranks than the %d that can be used: put {ranks} "
+                       "in it",
+                       LS_MAX_RANKS);
+    if (is_keeper) {
+        hello->seat = roster->n_seats++;
+        roster->seats[hello->seat].rank = -1;
+        return !roster->size || roster->n_seats <= roster->size ||
+               refuse_worlds(roster->n_seats, roster->size, error);
     }
-    output[length] = '\0';
+    int processes = roster->n_seats > least_size ? roster->n_seats : least_size;
+    processes = hello->launched > processes ? hello->launched : processes;
+    if (hello->size < processes)
+        return refuse_worlds(processes, hello->size, error);
+    if (hello->seat >= roster->n_seats || roster->seats[hello->seat].rank >= 0 || hello->rank < 0 ||
+        hello->rank >= hello->size || ls_seat_of(roster, hello->rank) >= 0 ||
+        (roster->size && hello->size != roster->size))
+        return ls_fail(error, LS_FAILED,
+                       "the launcher's processes are not one world: rank %d of %d "
+                       "does not fit the others",
+                       hello->rank, hello->size);
+    roster->seats[hello->seat].rank = hello->rank;
+    roster->size = hello->size;
+    roster->n_joined++;
+    return true;
 }
 
-/* A gap in which nobody was heard counts for little: the launcher or this process was stalled, and
- * the next rank to speak is merely the first. */
-static void count_silence(ls_roster *roster, double now) {
-    for (ls_rank_record *rank = roster->ranks; rank < roster->ranks + LS_MAX_RANKS; rank++)
-        rank->missed += fmin(now - roster->heard, 2 * LS_BEAT_SECONDS);
-    roster->heard = now;
+int ls_seat_of(const ls_roster *roster, int rank) {
+    int seat = roster->n_seats - 1;
+    while (seat >= 0 && roster->seats[seat].rank != rank)
+        seat--;
+    return seat;
 }
 
-static void note(ls_roster *roster, int number, ls_news news, long value, const char *text,
-                 double now) {
-    ls_rank_record *rank = &roster->ranks[number];
-    count_silence(roster, now);
-    rank->missed = 0;
-    if (news == LS_NEWS_ALIVE) {
-        rank->process = value;
-        snprintf(rank->host, sizeof rank->host, "%s", text);
-    } else if (news == LS_NEWS_TERMINATED) {
-        rank->terminated = ++roster->n_terminated;
-    } else {
-        rank->working = news != LS_NEWS_DONE;
-        rank->in_collective = news == LS_NEWS_ENTERED;
-        rank->waiting = news == LS_NEWS_ENTERED || news == LS_NEWS_WAITING;
-        roster->progressed = now;
-    }
-    /* stderr may lag behind stdout, so what came before this belongs to the order before. */
-    if (news == LS_NEWS_WORKING && roster->failed_rank == number)
-        roster->failure.status = LS_OK;
-    if (news == LS_NEWS_WORKING || news == LS_NEWS_ENTERED) {
-        rank->collectives = value;
-        snprintf(rank->last_collective, sizeof rank->last_collective, "%s", text);
-    }
-    if (news == LS_NEWS_DONE && value > LS_OK && value <= LS_FAILED &&
-        roster->failure.status == LS_OK) {
-        ls_error_set(&roster->failure, (ls_status)value, "%.700s", text);
-        roster->failed_rank = number;
-    }
-}
-
-/* Other text may stand before the marker: a launcher's label, or a line that was never ended. */
-static void read_line(ls_roster *roster, double now) {
-    const char *line = roster->line, *marker = strstr(line, LS_STATUS_MARKER);
-    char *end = NULL;
-    const long rank = marker ? strtol(marker + strlen(LS_STATUS_MARKER), &end, 10) : -1;
-    if (line[strspn(line, "-")] == '\0')
-        return; /* mpirun rules off its messages with long lines of dashes */
-    if (rank < 0 || strlen(end) < 4 || end[0] != ' ' || end[2] != ' ') {
-        ls_roster_add_output(roster, line, roster->line_length);
-        ls_roster_add_output(roster, "\n", 1);
+void ls_take_report(ls_roster *roster, int number, const ls_rank_report *report, double now) {
+    ls_seat *seat = &roster->seats[number];
+    if (seat->ended)
         return;
+    if (report->progress.events != seat->report.progress.events)
+        roster->progressed = now;
+    seat->report = *report;
+    seat->silence = report->fate == LS_RANK_STOPPED ? seat->silence : 0;
+    seat->ended = report->fate > LS_RANK_STOPPED ? now : 0;
+}
+
+/* Of the present order. A rank that has not begun it works, and has done nothing. */
+static const ls_progress *progress_of(const ls_roster *roster, const ls_seat *seat) {
+    static const ls_progress none = {0}, idle = {.done = true};
+    return seat->rank >= roster->n_working                ? &idle
+           : seat->report.progress.order == roster->order ? &seat->report.progress
+                                                          : &none;
+}
+
+static const ls_seat *first_to_give_up(const ls_roster *roster) {
+    for (int rank = 0; rank < roster->n_joined; rank++) {
+        const int seat = ls_seat_of(roster, rank);
+        if (seat >= 0 && progress_of(roster, &roster->seats[seat])->failure.status != LS_OK)
+            return &roster->seats[seat];
     }
-    const ls_news news = (ls_news)end[1];
-    const long value = strtol(end + 3, &end, 10);
-    if (rank < LS_MAX_RANKS)
-        note(roster, (int)rank, news, value, end + (*end == ' '), now);
+    return NULL;
 }
 
-void ls_roster_hear(ls_roster *roster, const char *bytes, size_t count, double now) {
-    for (size_t at = 0; at < count; at++) {
-        if (bytes[at] != '\n' && roster->line_length < sizeof roster->line - 1)
-            roster->line[roster->line_length++] = bytes[at];
-        if (bytes[at] == '\n') {
-            roster->line[roster->line_length] = '\0';
-            read_line(roster, now);
-            roster->line_length = 0;
-        }
+ls_trouble ls_find_trouble(const ls_roster *roster, double patience, double now) {
+    bool silent = false, waiting = false, moving = now - roster->progressed < STRANDED_SECONDS;
+    for (const ls_seat *seat = roster->seats; seat < roster->seats + roster->n_seats; seat++) {
+        const ls_progress *progress = progress_of(roster, seat);
+        if (seat->ended)
+            return LS_RANK_ENDED;
+        silent |= seat->silence > patience;
+        waiting |= !progress->done && progress->waiting;
+        moving |= !progress->done && !progress->waiting;
     }
+    return silent                                           ? LS_RANK_SILENT
+           : waiting && !moving && first_to_give_up(roster) ? LS_RANKS_STRANDED
+                                                            : LS_NO_TROUBLE;
 }
 
-unsigned ls_silent_ranks(const ls_roster *roster, double seconds) {
-    unsigned silent = 0;
-    for (int rank = 0; rank < LS_MAX_RANKS; rank++)
-        if (roster->ranks[rank].process && roster->ranks[rank].missed > seconds)
-            silent |= 1U << rank;
-    return silent;
+/* An MPI library that loses a peer exits or aborts, and a launcher sends SIGTERM. No other signal
+ * follows from another rank's end, whichever report came first. */
+static int innocence(const ls_seat *seat) {
+    const ls_rank_report *report = &seat->report;
+    if (report->fate == LS_RANK_KILLED && report->code != SIGABRT && report->code != SIGTERM)
+        return 0;
+    return report->fate == LS_RANK_CANCELLED ? 2 : 1;
 }
 
-bool ls_ranks_are_stranded(const ls_roster *roster, double now, double seconds) {
-    int waiting = 0;
-    for (int rank = 0; rank < roster->n_working; rank++) {
-        if (roster->ranks[rank].working && !roster->ranks[rank].waiting)
-            return false;
-        waiting += roster->ranks[rank].waiting;
-    }
-    return roster->failure.status != LS_OK && waiting > 0 && now - roster->progressed > seconds;
+static bool ended_before(const ls_seat *a, const ls_seat *b) {
+    if (innocence(a) != innocence(b))
+        return innocence(a) < innocence(b);
+    return a->ended != b->ended ? a->ended < b->ended : a->report.fate < b->report.fate;
 }
 
-/* Those that left without a farewell; else, once any got SIGTERM, those that were never heard;
- * else the first to get it. */
-static unsigned dead_ranks(const ls_roster *roster) {
-    unsigned wordless = 0, unheard = 0, first = 0;
+/* The trouble's rule for which of two suspects is the likelier cause. */
+static bool comes_before(const ls_roster *roster, ls_trouble trouble, const ls_seat *a,
+                         const ls_seat *b) {
+    const ls_progress *first = progress_of(roster, a), *second = progress_of(roster, b);
+    if (trouble != LS_RANKS_OVERDUE)
+        return trouble == LS_RANK_ENDED && ended_before(a, b);
+    return first->waiting != second->waiting ? second->waiting
+                                             : first->collectives < second->collectives;
+}
+
+static bool is_suspect(const ls_roster *roster, ls_trouble trouble, const ls_seat *seat) {
+    return trouble == LS_RANK_ENDED    ? seat->ended > 0
+           : trouble == LS_RANK_SILENT ? seat->silence > NOTABLE_SILENCE_SECONDS
+                                       : !progress_of(roster, seat)->done;
+}
+
+/* Starts the message with the ranks that no other comes before, and returns one of them. */
+static const ls_seat *name_culprits(const ls_roster *roster, ls_trouble trouble, ls_error *error) {
+    const ls_seat *first = NULL, *const end = roster->seats + roster->n_seats;
+    for (const ls_seat *seat = roster->seats; seat < end; seat++)
+        if (is_suspect(roster, trouble, seat) &&
+            (!first || comes_before(roster, trouble, seat, first)))
+            first = seat;
+    if (!first)
+        return NULL;
+    char ranks[4 * LS_MAX_RANKS] = "";
     for (int rank = 0; rank < LS_MAX_RANKS; rank++) {
-        wordless |= (unsigned)(roster->ranks[rank].process && !roster->ranks[rank].terminated)
-                    << rank;
-        unheard |= (unsigned)(!roster->ranks[rank].process && rank < roster->n_working) << rank;
-        first |= (unsigned)(roster->ranks[rank].terminated == 1) << rank;
+        const int number = ls_seat_of(roster, rank);
+        const ls_seat *seat = number < 0 ? NULL : &roster->seats[number];
+        if (seat && is_suspect(roster, trouble, seat) &&
+            !comes_before(roster, trouble, first, seat) && seat->report.code == first->report.code)
+            snprintf(ranks + strlen(ranks), sizeof ranks - strlen(ranks), ", %d", rank);
     }
-    return wordless ? wordless : first && unheard ? unheard : first;
+    if (first->rank < 0)
+        ls_error_set(error, LS_FAILED, "while joining the others, a rank on %.64s",
+                     first->report.host);
+    else
+        ls_error_set(error, LS_FAILED, "rank%s%s", strchr(ranks + 1, ',') ? "s" : "", ranks + 1);
+    return first;
 }
 
-/* Of the ranks that still work, those that are furthest behind and wait for nobody. */
-static unsigned lagging_ranks(const ls_roster *roster) {
-    unsigned lagging = 0;
-    long least = LONG_MAX;
-    for (int number = 0; number < roster->n_working; number++) {
-        const ls_rank_record *rank = &roster->ranks[number];
-        const long progress = rank->collectives + (rank->waiting ? INT_MAX : 0);
-        if (!rank->working || progress > least)
+static void add_fate(const ls_rank_report *report, ls_error *error) {
+    if (report->fate == LS_RANK_KILLED)
+        APPEND(error, " died of signal %d (%s)", report->code, strsignal(report->code));
+    else if (report->fate == LS_RANK_EXITED)
+        APPEND(error, " died with exit status %d", report->code);
+    else
+        APPEND(error, " %s",
+               report->fate == LS_RANK_LOST
+                   ? "died without a report: killed along with its parent, "
+                     "or cut off"
+                   : "died of a SIGTERM from outside, as a launcher sends");
+}
+
+static void list_ranks(const ls_roster *roster, const ls_seat *culprit, ls_error *error) {
+    for (int rank = 0; rank < roster->n_working; rank++) {
+        const int number = ls_seat_of(roster, rank);
+        if (number < 0)
             continue;
-        lagging = (progress < least ? 0 : lagging) | 1U << number;
-        least = progress;
-    }
-    return lagging;
-}
-
-static void blame(unsigned ranks, const char *deed, const char *otherwise, ls_error *error) {
-    ls_error_set(error, LS_FAILED, "%s",
-                 !ranks                ? otherwise
-                 : ranks & (ranks - 1) ? "ranks"
-                                       : "rank");
-    for (int rank = 0; rank < LS_MAX_RANKS; rank++)
-        if (ranks >> rank & 1)
-            APPEND(error, " %d%s", rank, ranks >> rank > 1 ? "," : deed);
-}
-
-static void list_ranks(const ls_roster *roster, ls_error *error) {
-    for (int number = 0; number < roster->n_working; number++) {
-        const ls_rank_record *rank = &roster->ranks[number];
-        if (!rank->process)
-            continue;
-        APPEND(error, "\n  rank %d (%s, process %ld): ", number, rank->host, rank->process);
-        if (rank->collectives == 0)
+        const ls_seat *seat = &roster->seats[number];
+        const ls_progress *progress = progress_of(roster, seat);
+        APPEND(error, "\n  rank %d (%.64s, process %ld): ", rank, seat->report.host,
+               seat->report.process);
+        if (progress->collectives == 0)
             APPEND(error, "%s", "before its first collective");
         else
-            APPEND(error, "%s collective %ld, %s", rank->in_collective ? "in" : "after",
-                   rank->collectives, rank->last_collective);
+            APPEND(error, "%s collective %ld, %.119s", progress->in_collective ? "in" : "after",
+                   progress->collectives, progress->last_collective);
+        if (seat != culprit && seat->ended && seat->report.fate <= LS_RANK_KILLED) {
+            APPEND(error, "%s", "; it too");
+            add_fate(&seat->report, error);
+        }
     }
 }
 
-void ls_explain_trouble(const ls_roster *roster, ls_trouble trouble, double now, ls_error *error) {
-    unsigned silent = ls_silent_ranks(roster, MISSED_BEATS_SECONDS);
-    if (!roster->ranks[1].process && roster->ranks[0].process &&
-        now - roster->heard > MISSED_BEATS_SECONDS)
-        silent = 1; /* there is no other rank to judge by */
-    if (trouble == LS_LAUNCH_ENDED)
-        blame(dead_ranks(roster), " died", "the launcher ended before any rank had started", error);
-    else if (silent)
-        blame(silent, " stopped responding", "", error);
-    else if (trouble == LS_LAUNCH_STRANDED)
-        ls_error_set(error, roster->failure.status, "rank %d: %s", roster->failed_rank,
-                     roster->failure.message);
-    else
-        blame(lagging_ranks(roster), " did not finish within the deadline",
-              "the launcher gave no answer within the deadline", error);
+/* Sets the first line, and returns the rank whose output may tell more. */
+static const ls_seat *state_trouble(const ls_roster *roster, ls_trouble trouble, ls_error *error) {
+    const ls_seat *seat = name_culprits(roster, LS_RANK_ENDED, error);
+    if (seat) {
+        add_fate(&seat->report, error);
+    } else if ((seat = name_culprits(roster, LS_RANK_SILENT, error))) {
+        APPEND(error, " %s", "stopped responding");
+    } else if (trouble == LS_LAUNCHER_ENDED) {
+        ls_error_set(error, LS_FAILED, "the launcher ended%s",
+                     roster->n_seats ? "" : " before any rank had started");
+    } else if (trouble == LS_RANKS_STRANDED && (seat = first_to_give_up(roster))) {
+        const ls_error *failure = &seat->report.progress.failure;
+        ls_error_set(error, failure->status, "rank %d: %.700s", seat->rank, failure->message);
+    } else if (roster->n_joined == 0 || roster->n_joined < roster->size) {
+        ls_error_set(error, LS_FAILED,
+                     "by the deadline %d of the launcher's processes had called back, and %d had "
+                     "joined the others",
+                     roster->n_seats, roster->n_joined);
+        seat = roster->n_seats > 0 ? roster->seats : NULL;
+    } else if ((seat = name_culprits(roster, LS_RANKS_OVERDUE, error))) {
+        APPEND(error, " %s", "did not finish within the deadline");
+    } else {
+        ls_error_set(error, LS_FAILED, "the ranks' answers were not all in by the deadline");
+    }
+    return seat;
+}
+
+void ls_explain_trouble(const ls_roster *roster, ls_trouble trouble, const ls_tail *launcher,
+                        ls_error *error) {
+    const ls_seat *culprit = state_trouble(roster, trouble, error);
+    const ls_seat *quitter = first_to_give_up(roster);
     if (error->status != LS_FAILED)
         return;
-    list_ranks(roster, error);
-    if (trouble != LS_LAUNCH_STRANDED && roster->failure.status != LS_OK)
-        APPEND(error, "\nrank %d reported: %s", roster->failed_rank, roster->failure.message);
-    size_t length = strlen(roster->output);
-    while (length > 0 && roster->output[length - 1] == '\n')
-        length--;
-    if (length > 0)
-        APPEND(error, "\nthe launcher printed:\n%.*s", (int)length, roster->output);
+    if (culprit)
+        ls_quote_tail(&culprit->report.output, "its last output", error);
+    list_ranks(roster, culprit, error);
+    if (quitter && quitter != culprit)
+        APPEND(error, "\nrank %d reported: %.700s", quitter->rank,
+               quitter->report.progress.failure.message);
+    ls_quote_tail(launcher, "the launcher printed", error);
 }

@@ -1,54 +1,48 @@
-/* What is known of a launch from its stderr, and whom to blame when it goes wrong. Times are in
- * seconds, on any one clock. */
+/* What is known of a launch's processes, and which to name when it goes wrong. */
 #ifndef LS_RANKS_ROSTER_H
 #define LS_RANKS_ROSTER_H
 
-#include "harness/backend/ranks/status.h"
+#include "harness/backend/ranks/keeper.h"
+#include "harness/backend/ranks/rendezvous.h"
 
 typedef struct {
-    long process; /* 0 until it has been heard from */
-    char host[72];
-    double missed;  /* for how long others have been heard, and it has not */
-    int terminated; /* its place, from 1, among those that got SIGTERM; or 0 */
-    /* Of the present order. */
-    bool working, waiting, in_collective;
-    long collectives;
-    char last_collective[120];
-} ls_rank_record;
+    int rank;              /* -1 until it has joined its world */
+    ls_rank_report report; /* the latest */
+    double silence;        /* seconds for which it has been stopped, or has owed a report */
+    double ended;          /* when the program learnt of its end; or 0 */
+} ls_seat;
 
 /* A zeroed roster is an empty one. */
 typedef struct {
-    ls_rank_record ranks[LS_MAX_RANKS];
-    int n_terminated;
-    double heard;  /* when any rank last was */
-    int n_working; /* the present order is for ranks [0, n_working) */
-    /* The first rank that could not carry out the present order. */
-    ls_error failure;
-    int failed_rank;
-    double progressed;         /* when any rank last told of its work */
-    char line[LS_STATUS_LINE]; /* not yet ended */
-    size_t line_length;
-    char output[900]; /* the end of all other text */
+    ls_seat seats[LS_MAX_RANKS]; /* in the order in which their keepers called */
+    int n_seats, n_joined;
+    int size;          /* of the ranks' world; 0 until one has joined */
+    long order;        /* the number of the present one */
+    int n_working;     /* it is for ranks [0, n_working) */
+    double progressed; /* when a report last showed that its rank had moved on */
 } ls_roster;
 
-void ls_roster_begin_order(ls_roster *roster, int n_working, double now);
-/* Takes bytes of the launcher's stderr, cut anywhere. */
-void ls_roster_hear(ls_roster *roster, const char *bytes, size_t count, double now);
-void ls_roster_add_output(ls_roster *roster, const char *bytes, size_t count);
-
-/* The ranks, as bits, that have said nothing while others were heard for `seconds`. */
-unsigned ls_silent_ranks(const ls_roster *roster, double seconds);
-/* Whether a rank has given up, and every one still working has since been waiting for `seconds`. */
-bool ls_ranks_are_stranded(const ls_roster *roster, double now, double seconds);
+/* Enters a keeper, and sets hello->seat; or the rank of one. Refuses what cannot be part of one
+ * world that has `least_size` ranks or more. */
+bool ls_enrol(ls_roster *roster, ls_hello *hello, int least_size, ls_error *error);
+/* -1 if the rank has not joined. */
+int ls_seat_of(const ls_roster *roster, int rank);
+void ls_take_report(ls_roster *roster, int seat, const ls_rank_report *report, double now);
 
 typedef enum {
-    LS_LAUNCH_ENDED,
-    LS_LAUNCH_SILENT,
-    LS_LAUNCH_STRANDED,
-    LS_LAUNCH_OVERDUE,
+    LS_NO_TROUBLE,
+    LS_RANK_ENDED,
+    LS_RANK_SILENT,
+    LS_RANKS_STRANDED, /* one has given up, and all that still work wait for data */
+    LS_RANKS_OVERDUE,
+    LS_LAUNCHER_ENDED,
 } ls_trouble;
 
-/* Names the rank at fault, then each rank's last collective, then what the launcher printed. */
-void ls_explain_trouble(const ls_roster *roster, ls_trouble trouble, double now, ls_error *error);
+/* Any of the first four. `patience` is the silence that is allowed. */
+ls_trouble ls_find_trouble(const ls_roster *roster, double patience, double now);
+/* Names the rank at fault, with its last output, and then each rank's last collective. `launcher`
+ * is what that has printed. */
+void ls_explain_trouble(const ls_roster *roster, ls_trouble trouble, const ls_tail *launcher,
+                        ls_error *error);
 
 #endif

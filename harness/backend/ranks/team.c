@@ -1,73 +1,52 @@
 #include "harness/backend/ranks/team.h"
 
+#include "harness/backend/crash.h"
 #include "harness/base/clock.h"
+#include "harness/device/borrower.h"
 
 #include <math.h>
 #include <string.h>
 
-/* A rank that misses its heartbeat for a quarter of the timeout, within these limits, is lost. */
+/* A rank that is silent for a quarter of the timeout, within these limits, is lost. */
 enum { LEAST_PATIENCE = 3, MOST_PATIENCE = 15, LEAST_START_SECONDS = 45 };
 
-static bool read_answer(ls_team *team, int rank, ls_buffer message, ls_rank_answer *answer,
-                        ls_buffer *body, ls_error *error) {
-    if (message.size >= sizeof *answer)
-        memcpy(answer, message.data, sizeof *answer);
-    if (message.size < sizeof *answer || answer->rank != rank ||
-        answer->description_bytes > message.size - sizeof *answer)
-        return ls_fail(error, LS_FAILED,
-                       "rank %d's answer makes no sense: do all machines have the same lockstep?",
-                       rank);
-    const char *text = (const char *)message.data + sizeof *answer;
+static bool read_answer(ls_team *team, int rank, const ls_inbox *message, ls_buffer *body,
+                        ls_error *error) {
+    const ls_rank_answer *answer = (const ls_rank_answer *)message->bytes;
+    if (message->length < sizeof *answer || answer->rank != rank ||
+        answer->description_bytes > message->length - sizeof *answer)
+        return ls_fail(error, LS_FAILED, "rank %d's answer makes no sense", rank);
+    const char *text = message->bytes + sizeof *answer;
     *body = (ls_buffer){text + answer->description_bytes,
-                        message.size - sizeof *answer - answer->description_bytes};
+                        message->length - sizeof *answer - answer->description_bytes};
     json_t *description = json_loadb(text, answer->description_bytes, 0, NULL);
-    if (description) {
-        json_decref(team->descriptions[rank]);
-        team->descriptions[rank] = description;
-    }
-    return true;
-}
-
-/* Takes the size of the launch from rank 0's first answer. */
-static bool accept_launch(ls_team *team, const ls_rank_answer *answer, int wanted,
-                          ls_error *error) {
-    if (answer->world_size > LS_MAX_RANKS)
-        return ls_fail(
-            error, LS_INVALID,
-            "the launcher started %d ranks, and at most %d can be used: put {ranks} in it",
-            answer->world_size, LS_MAX_RANKS);
-    if (answer->world_size < wanted && strstr(team->config.launcher, "{ranks}"))
-        return ls_fail(
-            error, LS_FAILED,
-            "the launcher was asked for %d ranks, but MPI joined only %d: does it belong "
-            "to the MPI that lockstep was built with?",
-            wanted, answer->world_size);
-    team->size = team->launch.roster.n_working = answer->world_size;
-    team->liberties = answer->liberties;
-    team->can_inspect = answer->can_inspect;
-    return true;
+    if (!description)
+        return true; /* its device did not open */
+    json_decref(team->descriptions[rank]);
+    team->descriptions[rank] = description;
+    team->liberties = rank == 0 ? answer->liberties : team->liberties;
+    return ls_merge_places(&team->places, json_object_get(description, "ops"), error);
 }
 
 /* False when the launch can no longer be trusted. Otherwise *outcome is LS_OK, or a refusal that
  * every rank gave, which leaves nothing half done between them. */
-static bool collect(ls_team *team, const ls_rank_order *order, double deadline,
-                    ls_collector *collector, ls_error *outcome) {
-    const bool opening = order->kind == LS_ORDER_OPEN;
-    int n_ranks = order->n_ranks, n_refusals = 0, first = 0;
+static bool collect(ls_team *team, int n_ranks, double deadline, ls_collector *collector,
+                    ls_error *outcome) {
+    int n_refusals = 0, first = 0;
     ls_error refusal = {LS_OK};
     for (int rank = 0; rank < n_ranks; rank++) {
-        ls_buffer message, body;
-        ls_rank_answer answer;
-        if (!ls_await_answer(&team->launch, deadline, &message, outcome) ||
-            !read_answer(team, rank, message, &answer, &body, outcome) ||
-            (opening && rank == 0 && !accept_launch(team, &answer, n_ranks, outcome)))
-            return false;
-        n_ranks = opening ? team->size : n_ranks;
-        if (answer.error.status != LS_OK && n_refusals++ == 0) {
-            refusal = answer.error;
+        ls_inbox message = {0};
+        ls_buffer body;
+        bool ok = ls_await_answer(&team->launch, rank, deadline, &message, outcome) &&
+                  read_answer(team, rank, &message, &body, outcome);
+        const ls_rank_answer *answer = (const ls_rank_answer *)message.bytes;
+        if (ok && answer->error.status != LS_OK && n_refusals++ == 0) {
+            refusal = answer->error;
             first = rank;
         }
-        if (n_refusals == 0 && collector && !collector->take(collector, &answer, body, outcome))
+        ok = ok && (n_refusals || !collector || collector->take(collector, answer, body, outcome));
+        ls_inbox_clear(&message);
+        if (!ok)
             return false;
     }
     *outcome = refusal;
@@ -76,21 +55,26 @@ static bool collect(ls_team *team, const ls_rank_order *order, double deadline,
     return ls_fail_within(outcome, "rank %d", first);
 }
 
-static bool exchange(ls_team *team, const ls_rank_order *order, ls_buffer body, double deadline,
+/* The wait for the ranks to go is left for later, after the case's verdict. */
+static bool give_up(ls_team *team) {
+    ls_abort_launch(&team->launch);
+    team->size = 0;
+    return false;
+}
+
+static bool exchange(ls_team *team, ls_rank_order *order, ls_buffer body, double deadline,
                      ls_collector *collector, ls_error *error) {
-    ls_arena arena = {0};
-    ls_buffer frame;
-    const ls_buffer parts[] = {{order, sizeof *order}, body};
-    if (!ls_make_frame(parts, LS_LENGTH(parts), &frame, &arena, error))
-        return false;
-    ls_post_order(&team->launch, frame, order->n_ranks);
-    if (!collect(team, order, deadline, collector, error)) {
-        ls_abort_launch(
-            &team->launch); /* the waiting is left for later, after the case's verdict */
-        team->size = 0;
+    order->number = ls_begin_order(&team->launch, order->n_ranks);
+    snprintf(order->crash_folder, sizeof order->crash_folder, "%s", ls_crash_folder());
+    for (int rank = 0; rank < order->n_ranks; rank++) {
+        ls_outbox *outbox = ls_order_for(&team->launch, rank);
+        ls_outbox_add(outbox, order, sizeof *order);
+        ls_outbox_add(outbox, body.data, body.size);
+        if (collector && collector->give)
+            collector->give(collector, rank, outbox);
     }
-    ls_arena_free(&arena);
-    return error->status == LS_OK;
+    return collect(team, order->n_ranks, deadline, collector, error) ? error->status == LS_OK
+                                                                     : give_up(team);
 }
 
 static double next_deadline(const ls_team *team) {
@@ -122,22 +106,21 @@ static bool launch_team(ls_team *team, int n_ranks, ls_error *error) {
     const double deadline =
         team->case_deadline ? team->case_deadline
                             : fmax(next_deadline(team), ls_clock_seconds() + LEAST_START_SECONDS);
-    if (!ls_start_launch(&team->launch, config->launcher, n_ranks, patience, error))
-        return false;
-    const ls_rank_order order = {LS_ORDER_OPEN, n_ranks, config->timeout_seconds,
-                                 ls_offer_shortcut(team->launch.shortcut[1])};
+    if (!ls_start_launch(&team->launch, config->launcher, n_ranks, patience, deadline, error))
+        return give_up(team);
+    ls_rank_order order = {LS_ORDER_OPEN, team->launch.roster.size,
+                           .timeout_seconds = config->timeout_seconds, .borrows = config->borrows};
     ls_arena arena = {0};
     ls_buffer body;
     const bool ok = pack_settings(config, &body, &arena, error) &&
                     exchange(team, &order, body, deadline, NULL, error);
     ls_arena_free(&arena);
-    team->size = ok ? team->size : 0;
+    team->size = ok ? order.n_ranks : 0;
     return ok;
 }
 
 bool ls_team_gather(ls_team *team, int n_ranks, ls_error *error) {
-    const char *launcher = team->config.launcher;
-    const bool grows = strcmp(launcher, "local") == 0 || strstr(launcher, "{ranks}");
+    const bool grows = ls_launcher_takes_number(team->config.launcher);
     if (team->size < n_ranks && (grows || team->size == 0) && !launch_team(team, n_ranks, error))
         return false;
     return team->size >= n_ranks ||
@@ -146,17 +129,15 @@ bool ls_team_gather(ls_team *team, int n_ranks, ls_error *error) {
                    n_ranks, team->size);
 }
 
-bool ls_team_order(ls_team *team, const ls_rank_order *order, ls_buffer body,
-                   ls_collector *collector, ls_error *error) {
+bool ls_team_order(ls_team *team, ls_rank_order *order, ls_buffer body, ls_collector *collector,
+                   ls_error *error) {
     return ls_team_gather(team, order->n_ranks, error) &&
            exchange(team, order, body, next_deadline(team), collector, error);
 }
 
 void ls_team_dismiss(ls_team *team) {
     ls_end_launch(&team->launch);
-    team->size = 0;
-    for (int rank = 0; rank < LS_MAX_RANKS; rank++) {
+    for (int rank = 0; rank < LS_MAX_RANKS; rank++)
         json_decref(team->descriptions[rank]);
-        team->descriptions[rank] = NULL;
-    }
+    json_decref(team->places);
 }

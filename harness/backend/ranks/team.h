@@ -13,20 +13,22 @@ typedef struct {
     ls_launch launch;
     int size;                           /* ranks that are ready; 0 when there are none */
     json_t *descriptions[LS_MAX_RANKS]; /* each rank's latest, kept across launches */
+    json_t *places;                     /* the `ops` of all their descriptions so far; or NULL */
     ls_liberties liberties;
-    bool can_inspect;
 } ls_team;
 
-/* Takes the answers of the ranks that succeeded, in rising order of rank. */
 typedef struct ls_collector ls_collector;
 struct ls_collector {
+    /* Takes the answers of the ranks that succeeded, in rising order of rank. */
     bool (*take)(ls_collector *collector, const ls_rank_answer *answer, ls_buffer body,
                  ls_error *error);
+    /* Optional. Adds what follows the order's body for this rank alone. */
+    void (*give)(ls_collector *collector, int rank, ls_outbox *outbox);
 };
 
 bool ls_team_gather(ls_team *team, int n_ranks, ls_error *error);
-bool ls_team_order(ls_team *team, const ls_rank_order *order, ls_buffer body,
-                   ls_collector *collector, ls_error *error);
+bool ls_team_order(ls_team *team, ls_rank_order *order, ls_buffer body, ls_collector *collector,
+                   ls_error *error);
 void ls_team_dismiss(ls_team *team);
 
 #endif

@@ -5,6 +5,7 @@
 #include "reference/base/error.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,6 +19,15 @@ static void spoil(const ls_tensor *tensor) {
 }
 
 static bool sabotage(const char *deed, const ls_call *call, ls_error *error) {
+    for (int line = 0; line < 10000 && strcmp(deed, "kill") == 0; line++)
+        puts("a line that fills the output");
+    printf("about to %s\n", deed);
+    if (strcmp(deed, "abort") == 0)
+        abort();
+    if (strcmp(deed, "exit") == 0)
+        _exit(0);
+    if (strcmp(deed, "orphan") == 0)
+        kill(getppid(), SIGKILL);
     if (strcmp(deed, "kill") == 0)
         kill(getpid(), SIGKILL);
     if (strcmp(deed, "terminate") == 0)
@@ -28,7 +38,8 @@ static bool sabotage(const char *deed, const ls_call *call, ls_error *error) {
         return ls_fail(error, LS_FAILED, "the card fell off the bus");
     if (strcmp(deed, "refuse") == 0)
         return ls_fail(error, LS_UNSUPPORTED, "this card has no tanh");
-    while (strcmp(deed, "hang") == 0 || strcmp(deed, "terminate") == 0)
+    while (strcmp(deed, "hang") == 0 || strcmp(deed, "terminate") == 0 ||
+           strcmp(deed, "orphan") == 0)
         pause();
     if (strcmp(deed, "miscompute") == 0)
         spoil(&call->outputs[0]);

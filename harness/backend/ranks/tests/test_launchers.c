@@ -126,16 +126,17 @@ static const struct {
     int victim;
     const char *statuses, *message;
 } troubles[] = {
-    {"kill", 1, "error pass", "rank 1 died"},
+    {"kill", 1, "error pass", "rank 1 died of signal 9 (Killed)"},
     {"stop", 0, "error pass", "rank 0 stopped responding"},
-    {"kill", 0, "error pass", "rank 0 died"},
-    {"terminate", 1, "error pass", "rank 1 died"},
+    {"abort", 0, "error pass", "rank 0 died of signal 6"},
+    {"orphan", 1, "error pass", "rank 1 died without a report"},
+    {"exit", 1, "error pass", "rank 1 died with exit status 0"},
     {"fail", 0, "error pass", "step 1, rank 0, tanh: the card fell off the bus"},
     {"refuse", 1, "unsupported pass", "this card has no tanh"},
     {"hang", 1, "error pass", "rank 1 did not finish within the deadline"},
 };
 
-/* The first two troubles are the only ones whose course depends on the launcher. */
+/* Only the first is tried under mpirun too; tools/soaks/launchers tries more. */
 START_TEST(trouble_names_the_rank_and_costs_one_case) {
     const int launcher = _i >= LS_LENGTH(troubles), index = _i % LS_LENGTH(troubles);
     const bool hangs = strcmp(troubles[index].deed, "hang") == 0;
@@ -144,12 +145,15 @@ START_TEST(trouble_names_the_rank_and_costs_one_case) {
                                   troubles[index].victim, troubles[index].deed);
     ck_assert_str_eq(column(report_in("out"), "status"), troubles[index].statuses);
     assert_contains(output, troubles[index].message);
-    if (fails) {
+    if (fails && strcmp(troubles[index].deed, "orphan") != 0) {
+        assert_contains(output, "about to ");
         assert_contains(output,
                         "after collective 1, all_reduce of f32[12, 4] over ranks 0,1 in step 1");
         assert_contains(output, "rank 0 (");
         assert_contains(output, "rank 1 (");
     }
+    if (strcmp(troubles[index].deed, "abort") == 0)
+        assert_contains(output, "tanh of f32[12, 4] crashed with signal 6");
     assert_none_left();
 }
 END_TEST
@@ -175,12 +179,33 @@ START_TEST(a_fixed_number_of_ranks_limits_the_jobs) {
 }
 END_TEST
 
-START_TEST(answers_can_come_as_from_another_machine) {
+/* The job holds 120 KB of values, and the launcher's streams carry nothing that can be used. */
+START_TEST(ranks_can_call_as_from_another_machine) {
+    write_cases("large.lua", "ls.case('large', function(t)\n"
+                             "  local values = {}\n"
+                             "  for i = 1, 30000 do values[i] = i % 7 end\n"
+                             "  local run = t:eval(function(m)\n"
+                             "    return ls.sum(m:input('x', {30000}, values))\n"
+                             "  end)\n"
+                             "  t:equal(run:values('out'), {90000})\n"
+                             "end)");
+    write_file("far", "echo Welcome; \"$@\" --far --local 2 <&- 2>&1 | sed 's/^/[1,0]: /'");
+    shell(0, "LOCKSTEP_ADDRESS=127.0.0.1 lockstep run large.lua --backend cpu --launcher 'sh far'");
+    assert_contains(shell(3, "LOCKSTEP_ADDRESS=127.0.0.1 lockstep doctor --launcher "
+                             "'sh -c \"exec \\$0 rank --call nonsense\"'"),
+                    "only lockstep starts this command");
+}
+END_TEST
+
+START_TEST(separate_worlds_never_pass) {
     write_plans();
-    write_file("far", "echo Welcome; mpirun \"$@\" --stdout");
-    shell(0, "lockstep run plans.lua --backend cpu --filter bf16 --launcher 'sh far -np {ranks}'");
-    assert_contains(shell(3, "lockstep run plans.lua --launcher 'sh far --tag-output -np {ranks}'"),
-                    "without labels");
+    write_file("apart",
+               "for i in $(seq $1); do \"$2\" \"$3\" \"$4\" \"$5\" --local 1 & done; wait");
+    assert_contains(shell(1, "lockstep run plans.lua --backend cpu --filter bf16 "
+                             "--launcher 'sh apart {ranks}' --out out"),
+                    "as one MPI world, but a world has only 1");
+    ck_assert_str_eq(column(report_in("out"), "status"), "error error pass");
+    assert_none_left();
 }
 END_TEST
 
@@ -190,11 +215,12 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, jobs_pass_on_one_process_per_rank, 0, LAUNCHERS);
     tcase_add_loop_test(tests, the_reference_gives_the_bits_of_one_process, 0, LAUNCHERS);
     tcase_add_loop_test(tests, trouble_names_the_rank_and_costs_one_case, 0,
-                        LS_LENGTH(troubles) + 2 * (LAUNCHERS - 1));
+                        LS_LENGTH(troubles) + LAUNCHERS - 1);
     tcase_add_loop_test(tests, each_rank_audits_its_own_ops_and_collectives, 0, 2);
     tcase_add_test(tests, a_launcher_that_cannot_work_says_why);
     tcase_add_loop_test(tests, a_fixed_number_of_ranks_limits_the_jobs, 1, LAUNCHERS);
-    tcase_add_loop_test(tests, answers_can_come_as_from_another_machine, 1, LAUNCHERS);
+    tcase_add_test(tests, ranks_can_call_as_from_another_machine);
+    tcase_add_test(tests, separate_worlds_never_pass);
     if (LAUNCHERS == 1)
         puts("skipped: the tests under mpirun, since MPI was not found");
 }
