@@ -106,15 +106,31 @@ static void average_bucket(ls_compilation *compilation, const gradient_bucket *b
     }
 }
 
+/* The order in which a collective adds an element may depend on its place in the buffer. So where
+ * tensor-parallel ranks hold parts of unequal size, the parts go into buckets of their own: else
+ * the gradients that those ranks share would lie in different places, and their copies would drift.
+ */
+static bool has_unequal_parts(const ls_compilation *compilation) {
+    for (int i = 0; i < compilation->n_params; i++) {
+        const ls_leaf *leaf = compilation->gradients[i].leaf;
+        if (leaf->tp_axis >= 0 && leaf->type.shape[leaf->tp_axis] % compilation->size[LS_MESH_TP])
+            return true;
+    }
+    return false;
+}
+
 /* DataParallel keeps one bucket open for each dtype; the manual all-reduce starts a new one when
- * the dtype changes. Returns how many there are. */
-static int fill_buckets(ls_compilation *compilation, int n_params, gradient_bucket *buckets) {
+ * the dtype changes. Takes the gradients that go `apart`, or the others, and returns the new number
+ * of buckets. */
+static int fill_buckets(ls_compilation *compilation, bool apart, gradient_bucket *buckets,
+                        int count) {
     const ls_parallel *parallel = &compilation->job->parallel;
-    const bool manual = parallel->sync == LS_SYNC_MANUAL;
+    const bool manual = parallel->sync == LS_SYNC_MANUAL, unequal = has_unequal_parts(compilation);
     gradient_bucket *open[LS_DTYPES] = {0};
-    int count = 0;
-    for (int i = 0; i < n_params; i++) {
+    for (int i = 0; i < compilation->n_params; i++) {
         ls_gradient *gradient = &compilation->gradients[i];
+        if ((unequal && gradient->leaf->tp_axis >= 0) != apart)
+            continue;
         gradient_bucket **into = &open[gradient->value->type.dtype];
         if (!*into || (*into)->bytes >= (*into)->limit ||
             (manual && *into != &buckets[count - 1])) {
@@ -122,7 +138,7 @@ static int fill_buckets(ls_compilation *compilation, int n_params, gradient_buck
             *into = &buckets[count++];
             (*into)->limit = parallel->bucket_bytes ? parallel->bucket_bytes : usual;
             (*into)->members =
-                ls_builder_alloc(&compilation->builder, n_params - i, sizeof(void *));
+                ls_builder_alloc(&compilation->builder, compilation->n_params - i, sizeof(void *));
             if (!(*into)->members)
                 return 0;
         }
@@ -132,10 +148,12 @@ static int fill_buckets(ls_compilation *compilation, int n_params, gradient_buck
     return count;
 }
 
-static void average_in_buckets(ls_compilation *compilation, int n_params) {
+static void average_in_buckets(ls_compilation *compilation) {
     ls_builder *builder = &compilation->builder;
-    gradient_bucket *buckets = ls_builder_alloc(builder, n_params, sizeof *buckets);
-    const int count = buckets ? fill_buckets(compilation, n_params, buckets) : 0;
+    gradient_bucket *buckets = ls_builder_alloc(builder, compilation->n_params, sizeof *buckets);
+    int count = 0;
+    for (int apart = 0; apart < 2 && ls_builder_ok(builder); apart++)
+        count = fill_buckets(compilation, apart, buckets, count);
     if (compilation->job->parallel.sync == LS_SYNC_MANUAL) {
         ls_emit_at_end(compilation, LS_UPDATE, NULL);
         for (int i = 0; i < count; i++)
@@ -181,12 +199,11 @@ void ls_sync_gradients(ls_compilation *compilation) {
         compilation->n_params += compilation->gradients[i].leaf->role == LS_PARAM;
         plant_overflow(compilation, &compilation->gradients[i]);
     }
-    const int n_params = compilation->n_params;
 
     const bool averaged = ls_averages_gradients(compilation->job);
     if (averaged)
-        average_in_buckets(compilation, n_params);
-    for (int i = 0; i < n_params; i++) {
+        average_in_buckets(compilation);
+    for (int i = 0; i < compilation->n_params; i++) {
         ls_gradient *gradient = &compilation->gradients[i];
         if (!averaged)
             sum_by_placement(compilation, gradient);

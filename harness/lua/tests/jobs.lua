@@ -93,3 +93,18 @@ ls.case("pass: the bundled MLP trains", function(t)
   local mlp = {model = require "models.mlp"{dropout = 0.1}}
   t:equivalent(t:train(mlp, {parallel = {tp = 2}}), t:train(mlp))
 end)
+
+-- A ring adds each stretch of a buffer in another order, so with three or more ranks the copies of
+-- a shared gradient agree only if it lies in the same place on each tensor-parallel rank.
+ls.case("pass: copies agree when uneven parts go through fused sums", {
+  matrix = {sync = {"buckets", "manual"}, bucket_bytes = {100, 1 << 20}},
+}, function(t, p)
+  local function model(m)
+    local x = ls.nn.linear(m, "first", m:input("x", {6, 9}, ls.normal()), 9)
+    x = ls.nn.linear(m, "row", ls.nn.linear(m, "column", x, 5, {tp = "column"}), 9, {tp = "row"})
+    return ls.mse(ls.nn.linear(m, "last", x, 11), m:input("y", {6, 11}, ls.normal()))
+  end
+  local run = t:train{model = model,
+    parallel = {dp = 3, tp = 2, uneven = true, sync = p.sync, bucket_bytes = p.bucket_bytes}}
+  t:identical(run:at{rank = 0}, run:at{rank = 1}, {"grad/first.*", "grad/last.*"})
+end)
