@@ -1,13 +1,11 @@
 /* A device whose results pass through a fault's `ops`. It declares what the sound one does. */
 #include "harness/fault/planting.h"
 
-#include <string.h>
-
-static bool write_back(ls_planting *planting, const ls_op_call *call, const ls_tensor *right,
-                       const ls_tensor *spoiled, ls_error *error) {
+static bool write_back(ls_planting *planting, const ls_op_call *call, const ls_tensor *spoiled,
+                       const bool *changed, ls_error *error) {
     ls_device *device = planting->spoiled.forwarder.inner;
     for (int i = 0; i < call->n_outputs; i++) {
-        if (ls_first_difference(&spoiled[i], &right[i]) < 0)
+        if (!changed[i])
             continue;
         if (!ls_note_changed_op(&planting->changes, call->def->name))
             return ls_out_of_memory(error);
@@ -26,21 +24,19 @@ static bool run_and_spoil(ls_planting *planting, const ls_op_call *call, ls_aren
     copy.inputs = ls_tensors_like(call->inputs, n_inputs, arena, error);
     copy.outputs = ls_tensors_like(call->outputs, n_outputs, arena, error);
     const ls_tensor *stale = ls_tensors_like(call->outputs, n_outputs, arena, error);
-    const ls_tensor *right = ls_tensors_like(call->outputs, n_outputs, arena, error);
-    if (!copy.inputs || !copy.outputs || !stale || !right)
-        return false;
+    bool *changed = LS_NEW(arena, bool, n_outputs);
+    if (!copy.inputs || !copy.outputs || !stale || !changed)
+        return ls_out_of_memory(error);
     const bool ran =
         ls_download_tensors(device, call, copy.inputs, call->inputs, n_inputs, error) &&
         ls_download_tensors(device, call, stale, call->outputs, n_outputs, error) &&
         ls_run_call(device, call, error) &&
-        ls_download_tensors(device, call, right, call->outputs, n_outputs, error);
+        ls_download_tensors(device, call, copy.outputs, call->outputs, n_outputs, error);
     if (!ls_settle(device, ran, error))
         return false;
-    for (int i = 0; i < n_outputs; i++)
-        memcpy(copy.outputs[i].data, right[i].data, ls_bytes(&right[i].type));
-    if (!ls_spoil_call(planting->fault, planting->step, &copy, stale, error))
+    if (!ls_spoil_call(planting->fault, planting->step, &copy, stale, changed, error))
         return ls_fault_broke(planting, error);
-    return write_back(planting, call, right, copy.outputs, error);
+    return write_back(planting, call, copy.outputs, changed, error);
 }
 
 static bool run_op_call(ls_device *device, const ls_op_call *call, ls_error *error) {

@@ -145,6 +145,7 @@ typedef struct {
     int step;
     const ls_op_call *call;
     const ls_tensor *stale;
+    bool *changed;
 } spoiling;
 
 static void set_tensors(lua_State *lua, const char *key, const ls_tensor *tensors, int count) {
@@ -157,11 +158,13 @@ static void set_tensors(lua_State *lua, const char *key, const ls_tensor *tensor
 }
 
 /* fault_call.lua has checked the replacement's `shape`, but a fault can write to that table. */
-static void replace_output(lua_State *lua, const ls_tensor *output, const ls_tensor *given) {
+static bool replace_output(lua_State *lua, const ls_tensor *output, const ls_tensor *given) {
     if (!ls_same_type(&given->type, &output->type))
         luaL_error(lua, "the fault gave %s for %s: writing to `shape` reshapes nothing",
                    ls_type_text(&given->type).text, ls_type_text(&output->type).text);
+    const bool changed = memcmp(output->data, given->data, ls_bytes(&output->type)) != 0;
     memcpy(output->data, given->data, ls_bytes(&output->type));
+    return changed;
 }
 
 static int spoil_in_lua(lua_State *lua) {
@@ -178,14 +181,28 @@ static int spoil_in_lua(lua_State *lua) {
     set_tensors(lua, "stale", task->stale, call->n_outputs);
     lua_call(lua, 1, 1);
     for (int i = 0; i < call->n_outputs; i++) {
-        if (lua_rawgeti(lua, -1, i + 1) == LUA_TTABLE)
-            replace_output(lua, &call->outputs[i], ls_lua_to_tensor(lua, -1));
+        task->changed[i] = lua_rawgeti(lua, -1, i + 1) == LUA_TTABLE &&
+                           replace_output(lua, &call->outputs[i], ls_lua_to_tensor(lua, -1));
         lua_pop(lua, 1);
     }
     return 0;
 }
 
+/* Lua's limit on memory rises with the largest call, so that a fault which works on small tensors
+ * also works on large ones: an element of a list takes 16 bytes, and a fault may make several. */
 bool ls_spoil_call(ls_fault *fault, int step, const ls_op_call *call, const ls_tensor *stale,
-                   ls_error *error) {
-    return call_protected(fault, spoil_in_lua, &(spoiling){step, call, stale}, error);
+                   bool *changed, ls_error *error) {
+    enum { BYTES_PER_ELEMENT = 128, MOST_GARBAGE = 64 << 20 };
+    ls_session *session = ls_lua_session(fault->lua);
+    size_t extra = 0;
+    for (int i = 0; i < call->n_inputs; i++)
+        extra += BYTES_PER_ELEMENT * (size_t)ls_elements(&call->inputs[i].type);
+    for (int i = 0; i < call->n_outputs; i++)
+        extra += BYTES_PER_ELEMENT * (size_t)ls_elements(&call->outputs[i].type);
+    session->extra = extra > session->extra ? extra : session->extra;
+    const bool ok =
+        call_protected(fault, spoil_in_lua, &(spoiling){step, call, stale, changed}, error);
+    if (session->bytes > MOST_GARBAGE)
+        lua_gc(fault->lua, LUA_GCCOLLECT);
+    return ok;
 }

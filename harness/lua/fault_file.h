@@ -24,9 +24,10 @@ bool ls_rewrite_plan(ls_fault *fault, const ls_job *job, ls_plan *plan, bool *ed
                      ls_error *error);
 
 bool ls_fault_wraps(const ls_fault *fault, const char *op);
-/* Lets the fault overwrite the outputs of work that has run. All tensors are in host memory;
- * `stale` is what the outputs held before. `step` is 0 outside a job. */
+/* Lets the fault overwrite the outputs of work that has run, and sets changed[i] for each in which
+ * a bit changed. All tensors are in host memory; `stale` is what the outputs held before. `step` is
+ * 0 outside a job. */
 bool ls_spoil_call(ls_fault *fault, int step, const ls_op_call *call, const ls_tensor *stale,
-                   ls_error *error);
+                   bool *changed, ls_error *error);
 
 #endif

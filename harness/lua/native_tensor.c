@@ -3,6 +3,7 @@
 #include "harness/lua/objects.h"
 #include "reference/ops/evaluate.h"
 
+#include <limits.h>
 #include <string.h>
 
 /* Pushes the table of a zeroed tensor. */
@@ -31,34 +32,49 @@ static char *element(const ls_tensor *tensor, int64_t index) {
     return (char *)tensor->data + (size_t)index * ls_dtype_size(tensor->type.dtype);
 }
 
-/* elements(tensor, as_bits): a flat list. */
+/* elements(tensor, as_bits, first, count): a flat list, from index `first`, counted from 0. */
 static int elements(lua_State *lua) {
     const ls_tensor *tensor = ls_lua_to_tensor(lua, 1);
     const bool as_bits = lua_toboolean(lua, 2);
-    const int count = (int)ls_elements(&tensor->type);
-    lua_createtable(lua, count, 0);
-    for (int i = 0; i < count; i++) {
+    const int64_t first = lua_tointeger(lua, 3), count = lua_tointeger(lua, 4);
+    if (count < 0 || count > ls_elements(&tensor->type) - first || count > INT_MAX)
+        return luaL_error(lua, "cannot list %I elements from element %I of %s", (lua_Integer)count,
+                          (lua_Integer)first + 1, ls_type_text(&tensor->type).text);
+    lua_createtable(lua, (int)count, 0);
+    for (int64_t i = 0; i < count; i++) {
         lua_Integer bits = 0;
-        memcpy(&bits, element(tensor, i), ls_dtype_size(tensor->type.dtype));
+        memcpy(&bits, element(tensor, first + i), ls_dtype_size(tensor->type.dtype));
         if (as_bits)
             lua_pushinteger(lua, bits);
         else
-            lua_pushnumber(lua, ls_tensor_get(tensor, i));
+            lua_pushnumber(lua, ls_tensor_get(tensor, first + i));
         lua_rawseti(lua, -2, i + 1);
     }
     return 1;
 }
 
-/* from_bits(model, bits): a tensor of the model's type. */
-static int from_bits(lua_State *lua) {
-    const ls_tensor *tensor = new_tensor(lua, &ls_lua_to_tensor(lua, 1)->type);
-    for (int64_t i = 0; i < ls_elements(&tensor->type); i++) {
-        int is_integer = 0;
-        lua_rawgeti(lua, 2, i + 1);
-        const lua_Integer bits = lua_tointegerx(lua, -1, &is_integer);
-        if (!is_integer)
-            return luaL_error(lua, "item %d of the bits is not an integer", (int)i + 1);
-        memcpy(element(tensor, i), &bits, ls_dtype_size(tensor->type.dtype));
+/* patched(tensor, as_bits, first, count, list): a copy, with the list's items in that place. */
+static int patched(lua_State *lua) {
+    const ls_tensor *original = ls_lua_to_tensor(lua, 1);
+    const bool as_bits = lua_toboolean(lua, 2);
+    const int64_t first = lua_tointeger(lua, 3), count = lua_tointeger(lua, 4);
+    if (count > ls_elements(&original->type) - first)
+        return luaL_error(lua, "cannot put %I elements at element %I of %s", (lua_Integer)count,
+                          (lua_Integer)first + 1, ls_type_text(&original->type).text);
+    ls_lua_push_tensor(lua, original);
+    const ls_tensor *tensor = ls_lua_to_tensor(lua, -1);
+    for (int64_t i = 0; i < count; i++) {
+        int fits = 0;
+        lua_rawgeti(lua, 5, i + 1);
+        if (as_bits) {
+            const lua_Integer bits = lua_tointegerx(lua, -1, &fits);
+            memcpy(element(tensor, first + i), &bits, ls_dtype_size(tensor->type.dtype));
+        } else {
+            ls_tensor_set(tensor, first + i, lua_tonumberx(lua, -1, &fits));
+        }
+        if (!fits)
+            return luaL_error(lua, "item %I of the list is not %s", (lua_Integer)i + 1,
+                              as_bits ? "an integer" : "a number");
         lua_pop(lua, 1);
     }
     return 1;
@@ -98,7 +114,7 @@ static int compute(lua_State *lua) {
 
 const luaL_Reg ls_lua_tensor_functions[] = {
     {"elements", elements},
-    {"from_bits", from_bits},
+    {"patched", patched},
     {"compute", compute},
     {NULL, NULL},
 };

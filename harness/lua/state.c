@@ -21,7 +21,7 @@ static void *allocate(void *context, void *block, size_t old_size, size_t size) 
         session->bytes = others;
         return NULL;
     }
-    void *moved = size <= LS_LUA_MEMORY - others ? realloc(block, size) : NULL;
+    void *moved = size <= LS_LUA_MEMORY + session->extra - others ? realloc(block, size) : NULL;
     if (moved)
         session->bytes = others + size;
     return moved;

@@ -20,6 +20,7 @@ typedef struct {
     json_t *runs;    /* receives the record of each run */
     uint64_t digest; /* of their traces */
     size_t bytes;    /* that Lua holds */
+    size_t extra;    /* that it may hold beyond LS_LUA_MEMORY */
 } ls_session;
 
 /* Calls `body` with `data` as a light userdata, in a new state that is closed afterwards. What the

@@ -690,18 +690,29 @@ function FaultTensor:slice(axis, from, to) end
 ---@return lockstep.FaultTensor
 function FaultTensor:filled(value) end
 
---- Its elements, as a flat row-major list.
+--- Its elements, as a flat row-major list: all, or `count` of them from element `first`.
+---@param first? integer
+---@param count? integer
 ---@return number[]
-function FaultTensor:values() end
+function FaultTensor:values(first, count) end
 
---- The same, with each element's bits as an integer.
----@return integer[]
-function FaultTensor:bits() end
-
---- One of the same type and shape that holds these bits.
----@param bits integer[]
+--- One of the same type and shape that holds these numbers, rounded. With `first`, they replace only the elements from there on.
+---@param values number[]
+---@param first? integer
 ---@return lockstep.FaultTensor
-function FaultTensor:with_bits(bits) end
+function FaultTensor:with_values(values, first) end
+
+--- As `values`, with each element's bits as an integer. A NaN shows its sign and payload.
+---@param first? integer
+---@param count? integer
+---@return integer[]
+function FaultTensor:bits(first, count) end
+
+--- As `with_values`, from bits.
+---@param bits integer[]
+---@param first? integer
+---@return lockstep.FaultTensor
+function FaultTensor:with_bits(bits, first) end
 
 --- One rank's program, as a fault sees it. `lockstep explain` prints one. Unstable.
 ---@class lockstep.FaultProgram

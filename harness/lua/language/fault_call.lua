@@ -18,18 +18,39 @@ operand.equip(Tensor, function(_, kind, inputs, args)
   return outcome.need(native.compute(kind, inputs, args))[1]
 end)
 
-Tensor.define{"values", "Its elements, as a flat row-major list.",
-  returns = schema.list(schema.real),
-  run = function(x) return native.elements(x, false) end}
+local function count_of(x)
+  local count = 1
+  for _, length in ipairs(x.shape) do count = count * length end
+  return count
+end
 
-Tensor.define{"bits", "The same, with each element's bits as an integer.",
-  returns = schema.list(schema.integer()),
-  run = function(x) return native.elements(x, true) end}
+-- A list costs 16 bytes for each element, so on a large tensor a fault should ask for a stretch.
+local function define_lists(name, as_bits, item, reads, writes)
+  Tensor.define{name, reads,
+    takes = {
+      {"first", schema.integer(1), default = 1}, {"count", schema.integer(0), optional = true},
+    },
+    returns = schema.list(item),
+    run = function(x, first, count)
+      return native.elements(x, as_bits, first - 1, count or count_of(x) - first + 1)
+    end}
+  Tensor.define{"with_" .. name, writes,
+    takes = {
+      {name, schema.unchecked(schema.list(item))}, {"first", schema.integer(1), optional = true},
+    },
+    returns = Tensor,
+    run = function(x, list, first)
+      return native.patched(x, as_bits, (first or 1) - 1, first and #list or count_of(x), list)
+    end}
+end
 
-Tensor.define{"with_bits", "One of the same type and shape that holds these bits.",
-  takes = {{"bits", schema.unchecked(schema.list(schema.integer()))}},
-  returns = Tensor,
-  run = native.from_bits}
+define_lists("values", false, schema.real,
+  "Its elements, as a flat row-major list: all, or `count` of them from element `first`.",
+  "One of the same type and shape that holds these numbers, rounded. With `first`, they replace "
+    .. "only the elements from there on.")
+define_lists("bits", true, schema.integer(),
+  "As `values`, with each element's bits as an integer. A NaN shows its sign and payload.",
+  "As `with_values`, from bits.")
 
 local tensors = schema.list(Tensor)
 Call.fields = {
