@@ -1,4 +1,7 @@
-/* With peers, every process must make the same exchanges and collective probes in the same order.
+/* Stands between the executor and the device, and puts each op before the audit, the probe and the
+ * replay in turn. Once something is known to be wrong, later ops only run.
+ *
+ * With peers, every process must make the same exchanges and collective probes in the same order.
  * So what is done to a collective never depends on what this process has found. */
 #include "harness/audit/inspect.h"
 
@@ -24,17 +27,19 @@ typedef struct {
     ls_arena arena;
 } inspector;
 
-/* Gives the verdict what the check has found. `point` may be NULL. */
+static bool has_failed(const inspector *self) {
+    return ls_is_conclusive(&self->verdict->failure);
+}
+
+/* Gives the verdict what the check has found. */
 static void report(inspector *self, const ls_point *point) {
     ls_failure *failure = &self->check.failure;
     ls_verdict_share(self->verdict, self->check.judge, 0);
     if (!failure->failed)
         return;
-    if (point) {
-        failure->step = point->step;
-        failure->position = point->position;
-        ls_failure_at_op(failure, point->op);
-    }
+    failure->step = point->step;
+    failure->position = point->position;
+    ls_failure_at_op(failure, point->op);
     ls_verdict_fail(self->verdict, failure);
     failure->failed = false;
 }
@@ -73,7 +78,7 @@ static bool audit(inspector *self, const ls_op_call *seen) {
     if (seen->absent &&
         !(exchange(self, seen, seen->inputs) && exchange(self, seen, seen->outputs)))
         return false;
-    return self->verdict->failure.failed || ls_audit(&self->check, seen);
+    return has_failed(self) || ls_audit(&self->check, seen);
 }
 
 static bool replay(inspector *self, const ls_op_call *seen) {
@@ -81,7 +86,7 @@ static bool replay(inspector *self, const ls_op_call *seen) {
         return false;
     if (self->diverged)
         return true;
-    self->diverged = self->verdict->failure.failed;
+    self->diverged = has_failed(self);
     if (self->diverged)
         return true;
     if (!ls_replay(&self->check, &self->recording, seen, &self->diverged))
@@ -91,6 +96,11 @@ static bool replay(inspector *self, const ls_op_call *seen) {
                         "stopped at %s, which gave other bits, as the device declares it may",
                         seen->def->name);
     return true;
+}
+
+static bool report_inconclusive(inspector *self, const ls_op_call *seen) {
+    const bool probed = self->inspection->probe && ls_can_probe(seen);
+    return has_failed(self) || ls_report_inconclusive(&self->check, seen, probed, self->verdict);
 }
 
 /* Ranks count, since each may be another piece of hardware. */
@@ -115,7 +125,7 @@ static bool probe(inspector *self, const ls_op_call *call) {
     if (!self->probed)
         return ls_out_of_memory(self->check.error);
     self->probed[self->n_probed++] = shape;
-    return (self->verdict->failure.failed && !call->absent) ||
+    return (has_failed(self) && !call->absent) ||
            ls_probe(&self->check, call, ls_hash_word(shape, (uint64_t)self->job->seed));
 }
 
@@ -137,13 +147,14 @@ static bool inspect_op_call(inspector *self, const ls_point *point, const ls_op_
     const bool probes = asked->probe && ls_can_probe(call);
     ls_op_call seen;
     check->judge = asked->audit ? LS_JUDGE_AUDIT : LS_JUDGE_REPLAY;
-    check->evidence = self->verdict->failure.failed ? NULL : asked->evidence;
+    check->evidence = has_failed(self) ? NULL : asked->evidence;
     bool ok = audits || asked->replay ? ls_observe(check, call, &seen)
                                       : ls_run_call(check->device, call, check->error);
     if (ok && check->failure.failed)
         report(self, point);
     ok = ok && (!audits || apply_judge(self, LS_JUDGE_AUDIT, audit, point, &seen)) &&
          (!probes || apply_judge(self, LS_JUDGE_PROBE, probe, point, call)) &&
+         (!audits || apply_judge(self, LS_JUDGE_AUDIT, report_inconclusive, point, &seen)) &&
          (!asked->replay || apply_judge(self, LS_JUDGE_REPLAY, replay, point, &seen));
     ls_arena_free(&check->arena);
     return ok;
@@ -167,7 +178,7 @@ static bool inspect_collective(ls_watcher *watcher, ls_device *device, const ls_
     return inspect_op_call(self, point, &call);
 }
 
-static bool conclude(inspector *self, const ls_trace *first, const ls_trace *second) {
+static void conclude(inspector *self, const ls_failure *difference) {
     const ls_inspection *asked = self->inspection;
     ls_verdict *verdict = self->verdict;
     if (asked->audit)
@@ -176,13 +187,10 @@ static bool conclude(inspector *self, const ls_trace *first, const ls_trace *sec
         ls_verdict_note(verdict, LS_JUDGE_AUDIT, "first and last step only");
     if (asked->probe && self->n_probed == 0)
         ls_verdict_note(verdict, LS_JUDGE_PROBE, "the job has no matmul or collective");
-    if (!first || self->diverged || verdict->failure.failed)
-        return true;
-    self->check.judge = LS_JUDGE_REPLAY;
-    if (!ls_compare_traces(&self->check, first, second))
-        return false;
-    report(self, NULL);
-    return true;
+    if (!asked->replay || self->diverged || has_failed(self))
+        return;
+    ls_verdict_share(verdict, LS_JUDGE_REPLAY, 0);
+    ls_verdict_fail(verdict, difference);
 }
 
 ls_trace *ls_inspect(const ls_target *target, const ls_job *job, const ls_inspection *inspection,
@@ -193,20 +201,17 @@ ls_trace *ls_inspect(const ls_target *target, const ls_job *job, const ls_inspec
                       verdict,
                       target->peers,
                       .check.error = error};
-    ls_trace *first =
-        inspection->replay ? ls_record_run(target, job, &self.recording, error) : NULL;
-    ls_trace *second =
-        first || !inspection->replay ? ls_run_watched(target, job, &self.watcher, error) : NULL;
-    self.check.error = error;
-    const bool ok = second && conclude(&self, first, second);
+    ls_failure difference = {0};
+    ls_trace *trace = inspection->replay ? ls_record_run(target, job, &self.recording, error)
+                                         : ls_run_watched(target, job, &self.watcher, error);
+    const bool ok = trace && (!inspection->replay ||
+                              ls_run_again(target, job, &self.watcher, trace, &difference, error));
+    if (ok)
+        conclude(&self, &difference);
+    else
+        ls_trace_free(trace);
     ls_arena_free(&self.check.arena);
     ls_arena_free(&self.recording.arena);
     ls_arena_free(&self.arena);
-    if (ok && !first)
-        return second;
-    ls_trace_free(second);
-    if (ok)
-        return first;
-    ls_trace_free(first);
-    return NULL;
+    return ok ? trace : NULL;
 }

@@ -1,10 +1,11 @@
+/* The replay judge: a job that is run twice gives the same bits. The first run is left alone, since
+ * waiting for each op can hide a race; it only downloads each output and keeps its fingerprint. The
+ * second is watched, and its first output with another fingerprint names the op to blame. */
 #include "harness/audit/replay.h"
 
 #include "harness/audit/blame.h"
 
 #include <string.h>
-
-enum { MOST_PENDING_BYTES = 256 << 20 };
 
 /* Elements are little-endian, as in safetensors. */
 static inline uint64_t bits_at(const void *data, size_t size, int64_t index) {
@@ -71,11 +72,10 @@ static bool record_pending(recorder *self, ls_error *error) {
 
 static bool record_op_call(recorder *self, ls_device *device, int step, const ls_op_call *call,
                            ls_error *error) {
-    const bool awaited = step != self->step; /* the executor ends each step with `finish` */
-    self->step = step;
-    if ((awaited || self->pending_bytes > MOST_PENDING_BYTES) &&
-        !((awaited || device->finish(device, error)) && record_pending(self, error)))
+    /* The executor ends each step with `finish`. */
+    if (step != self->step && !record_pending(self, error))
         return false;
+    self->step = step;
     const ls_tensor *copies = ls_tensors_like(call->outputs, call->n_outputs, &self->arena, error);
     if (!copies || !ls_run_call(device, call, error) ||
         !ls_download_tensors(device, call, copies, call->outputs, call->n_outputs, error))
@@ -90,7 +90,8 @@ static bool record_op_call(recorder *self, ls_device *device, int step, const ls
         self->pending[self->n_pending++] = copies[i];
         self->pending_bytes += ls_bytes(&copies[i].type);
     }
-    return true;
+    return self->pending_bytes <= LS_MOST_PENDING_BYTES ||
+           (device->finish(device, error) && record_pending(self, error));
 }
 
 static bool record_call(ls_watcher *watcher, ls_device *device, const ls_point *point,
@@ -171,33 +172,52 @@ bool ls_replay(ls_op_check *check, ls_recording *recording, const ls_op_call *se
     return true;
 }
 
-static bool reject_piece(ls_op_check *check, int step, const ls_piece *first,
-                         const ls_piece *second, int64_t index) {
-    const double *got = ls_tensor_doubles(&second->tensor, &check->arena, check->error);
-    const double *want = ls_tensor_doubles(&first->tensor, &check->arena, check->error);
-    if (!got || !want)
-        return false;
-    check->failure = ls_new_failure(ls_judge_name(check->judge), step,
-                                    "%s had other bits when the job was run again, although no "
-                                    "op's output did: it changed in memory or in a copy",
-                                    first->name);
-    check->failure.rank = first->rank;
-    ls_failure_at_element(&check->failure, first->name, &first->tensor.type, got, want, index, 0);
+/* `second` may have more pieces: a hook can hide some from a finished trace. */
+static bool compare_steps(int step, const ls_step *first, const ls_step *second,
+                          ls_failure *difference, ls_error *error) {
+    const ls_piece *b = second->pieces, *end = b + second->n_pieces;
+    for (int i = 0; i < first->n_pieces && !difference->failed; i++, b++) {
+        const ls_piece *a = &first->pieces[i];
+        while (b < end && strcmp(a->name, b->name) != 0)
+            b++;
+        if (b == end || !ls_same_type(&a->tensor.type, &b->tensor.type))
+            return ls_fail(error, LS_FAILED, "the job recorded other tensors the second time");
+        const int64_t index = ls_first_difference(&a->tensor, &b->tensor);
+        if (index < 0)
+            continue;
+        *difference = ls_new_failure(ls_judge_name(LS_JUDGE_REPLAY), step,
+                                     "%s had other bits when the job was run again, although no "
+                                     "op's output did: it changed in memory or in a copy",
+                                     a->name);
+        difference->rank = a->rank;
+        ls_failure_in_tensor(difference, a->name, &b->tensor, &a->tensor, index, 0);
+    }
     return true;
 }
 
-bool ls_compare_traces(ls_op_check *check, const ls_trace *first, const ls_trace *second) {
-    for (int step = 0; step <= first->n_steps; step++) {
-        const ls_step *a = &first->steps[step], *b = &second->steps[step];
-        for (int i = 0; i < a->n_pieces || i < b->n_pieces; i++) {
-            if (a->n_pieces != b->n_pieces ||
-                !ls_same_type(&a->pieces[i].tensor.type, &b->pieces[i].tensor.type))
-                return ls_fail(check->error, LS_FAILED,
-                               "the job recorded other tensors the second time");
-            const int64_t index = ls_first_difference(&a->pieces[i].tensor, &b->pieces[i].tensor);
-            if (index >= 0)
-                return reject_piece(check, step, &a->pieces[i], &b->pieces[i], index);
-        }
-    }
-    return true;
+/* With the first run's step before it, the new one stores only the pieces that differ. */
+static bool run_step_again(ls_executor *executor, const ls_trace *first, int step,
+                           ls_failure *difference, ls_error *error) {
+    ls_trace *pair = ls_trace_new(1, first->n_ranks, error);
+    if (!pair)
+        return false;
+    pair->steps[0] = first->steps[step];
+    const bool ok = ls_execute_step(executor, pair, 1, error) &&
+                    compare_steps(step, &pair->steps[0], &pair->steps[1], difference, error);
+    ls_trace_free(pair);
+    return ok;
+}
+
+bool ls_run_again(const ls_target *target, const ls_job *job, ls_watcher *watcher,
+                  const ls_trace *first, ls_failure *difference, ls_error *error) {
+    ls_prepared_run run;
+    ls_executor *executor = ls_prepare_run(&run, target, job, watcher, error)
+                                ? ls_new_executor(&run.execution, error)
+                                : NULL;
+    bool ok = executor;
+    for (int step = 0; ok && step <= job->steps; step++)
+        ok = run_step_again(executor, first, step, difference, error);
+    ls_executor_free(executor);
+    ls_close_prepared_run(&run);
+    return ok;
 }

@@ -18,8 +18,10 @@ typedef struct {
     ls_arena arena;
 } ls_recording;
 
+enum { LS_MOST_PENDING_BYTES = 256 << 20 };
+
 /* Runs the job with nothing added but downloads: the device is not made to wait, unless they pile
- * up. The caller frees the recording's arena. */
+ * up past LS_MOST_PENDING_BYTES. The caller frees the recording's arena. */
 ls_trace *ls_record_run(const ls_target *target, const ls_job *job, ls_recording *recording,
                         ls_error *error);
 
@@ -28,7 +30,9 @@ bool ls_is_unrepeatable(const ls_device *device, const ls_op_def *def);
 /* Holds the second run's next op against the recording. A difference is a failure, unless the
  * device declares the op unrepeatable; `differs` is set in both cases. */
 bool ls_replay(ls_op_check *check, ls_recording *recording, const ls_op_call *seen, bool *differs);
-/* For runs whose ops all agreed: sets the failure, with its step, if their traces do not. */
-bool ls_compare_traces(ls_op_check *check, const ls_trace *first, const ls_trace *second);
+/* The second run. It keeps no trace: each step is held against `first`, and then dropped. The
+ * earliest piece that differs goes to `difference`, which matters if all the ops agreed. */
+bool ls_run_again(const ls_target *target, const ls_job *job, ls_watcher *watcher,
+                  const ls_trace *first, ls_failure *difference, ls_error *error);
 
 #endif

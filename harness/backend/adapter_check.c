@@ -84,7 +84,7 @@ static bool check_piece(const expectation *all, int step, const ls_piece *piece)
     expected_tensor *want = position ? &all->items[json_integer_value(position)] : NULL;
     if (!want || (step == 0 && !(want->flags & LS_IS_STATE)))
         return ls_fail(all->error, LS_FAILED, "the job has no %s here", piece->name);
-    const ls_type got = ls_global_type(&piece->tensor.type, &piece->region);
+    const ls_type got = ls_global_type(&piece->tensor.type, piece->region);
     if (!(want->flags & LS_IS_ANY_DTYPE ? ls_same_shape : ls_same_type)(&got, &want->global))
         return ls_fail(all->error, LS_FAILED, "%s is %s, not %s", piece->name,
                        ls_type_text(&got).text, ls_type_text(&want->global).text);

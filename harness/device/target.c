@@ -1,18 +1,10 @@
 #include "harness/device/target.h"
 
-#include "harness/format/checkpoint.h"
 #include "reference/run/forwarder.h"
-
-/* Tells the hook of each op, and passes the op on to the real watcher or the device. */
-typedef struct {
-    ls_watcher watcher;
-    ls_hook *hook;
-    ls_watcher *next;
-} locator;
 
 static bool locate_run(ls_watcher *watcher, ls_device *device, const ls_point *point,
                        const ls_call *call, ls_error *error) {
-    const locator *self = (const locator *)watcher;
+    const ls_locator *self = (const ls_locator *)watcher;
     self->hook->locate(self->hook, point);
     const bool ok = self->next ? self->next->run(self->next, device, point, call, error)
                                : device->run(device, point->rank, call, error);
@@ -22,7 +14,7 @@ static bool locate_run(ls_watcher *watcher, ls_device *device, const ls_point *p
 
 static bool locate_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
                               const ls_collective *collective, ls_error *error) {
-    const locator *self = (const locator *)watcher;
+    const ls_locator *self = (const ls_locator *)watcher;
     if (!device->collective)
         return ls_fail(error, LS_UNSUPPORTED, "%s has no collectives", device->name);
     self->hook->locate(self->hook, point);
@@ -46,31 +38,40 @@ static bool check_dtypes(const ls_device *device, const ls_program *program, ls_
     return true;
 }
 
+bool ls_prepare_run(ls_prepared_run *run, const ls_target *target, const ls_job *job,
+                    ls_watcher *watcher, ls_error *error) {
+    ls_hook *hook = target->hook;
+    *run = (ls_prepared_run){
+        .execution = {.job = job,
+                      .plan = &run->plan,
+                      .device = target->device,
+                      .policy = target->policy,
+                      .watcher = hook && hook->locate ? &run->locator.watcher : watcher,
+                      .storage = &run->checkpoint.storage,
+                      .one_rank = target->peers != NULL,
+                      .rank = target->peers ? target->peers->rank : 0},
+        .locator = {{locate_run, locate_collective}, hook, watcher},
+        .checkpoint = ls_new_checkpoint(job),
+    };
+    return ls_compile(job, &(ls_compile_options){.policy = target->policy}, &run->plan, &run->arena,
+                      error) &&
+           check_dtypes(target->device, run->plan.programs[0], error) &&
+           (!hook || !hook->rewrite || hook->rewrite(hook, job, &run->plan, error));
+}
+
+void ls_close_prepared_run(ls_prepared_run *run) {
+    ls_close_checkpoint(&run->checkpoint);
+    ls_arena_free(&run->arena);
+}
+
 ls_trace *ls_run_watched(const ls_target *target, const ls_job *job, ls_watcher *watcher,
                          ls_error *error) {
     ls_hook *hook = target->hook;
-    locator located = {{locate_run, locate_collective}, hook, watcher};
-    ls_arena arena = {0};
-    ls_plan plan;
-    ls_trace *trace = NULL;
-    if (ls_compile(job, &(ls_compile_options){.policy = target->policy}, &plan, &arena, error) &&
-        check_dtypes(target->device, plan.programs[0], error) &&
-        (!hook || !hook->rewrite || hook->rewrite(hook, job, &plan, error))) {
-        ls_checkpoint checkpoint = ls_new_checkpoint(job);
-        const ls_execution execution = {
-            .job = job,
-            .plan = &plan,
-            .device = target->device,
-            .policy = target->policy,
-            .watcher = hook && hook->locate ? &located.watcher : watcher,
-            .storage = &checkpoint.storage,
-            .one_rank = target->peers != NULL,
-            .rank = target->peers ? target->peers->rank : 0,
-        };
-        trace = ls_execute(&execution, error);
-        ls_close_checkpoint(&checkpoint);
-    }
-    ls_arena_free(&arena);
+    ls_prepared_run run;
+    ls_trace *trace = ls_prepare_run(&run, target, job, watcher, error)
+                          ? ls_execute(&run.execution, error)
+                          : NULL;
+    ls_close_prepared_run(&run);
     if (!trace || !hook || !hook->amend || hook->amend(hook, job, trace, error))
         return trace;
     ls_trace_free(trace);

@@ -2,6 +2,7 @@
 #ifndef LS_DEVICE_TARGET_H
 #define LS_DEVICE_TARGET_H
 
+#include "harness/format/checkpoint.h"
 #include "reference/run/executor.h"
 
 /* Changes what a device does, out of the judges' sight. Every member may be NULL. */
@@ -41,5 +42,27 @@ bool ls_check_dtype_support(const ls_device *device, ls_dtype dtype, ls_error *e
 /* `watcher` may be NULL. The plan, and so each ls_point's op, is freed before this returns. */
 ls_trace *ls_run_watched(const ls_target *target, const ls_job *job, ls_watcher *watcher,
                          ls_error *error);
+
+/* Tells the hook of each op, and passes the op on to the real watcher or the device. */
+typedef struct {
+    ls_watcher watcher;
+    ls_hook *hook;
+    ls_watcher *next;
+} ls_locator;
+
+/* A job that is ready to be executed, for a caller that goes a step at a time. It points into
+ * itself, so it must not move. The hook's `amend` is not called. */
+typedef struct {
+    ls_execution execution;
+    ls_plan plan;
+    ls_locator locator;
+    ls_checkpoint checkpoint;
+    ls_arena arena;
+} ls_prepared_run;
+
+/* Close the run even when this fails. */
+bool ls_prepare_run(ls_prepared_run *run, const ls_target *target, const ls_job *job,
+                    ls_watcher *watcher, ls_error *error);
+void ls_close_prepared_run(ls_prepared_run *run);
 
 #endif

@@ -45,8 +45,8 @@ static json_t *piece_json(const ls_piece *piece, int step, ls_archive *archive, 
         return NULL;
     }
     return json_pack("{s:o, s:i, s:s, s:o, s:o}", "name", name, "rank", piece->rank, "tensor", key,
-                     "global_shape", ls_json_integers(piece->region.shape, ndim), "origin",
-                     ls_json_integers(piece->region.origin, ndim));
+                     "global_shape", ls_json_integers(piece->region->shape, ndim), "origin",
+                     ls_json_integers(piece->region->origin, ndim));
 }
 
 static bool pack_trace(const ls_trace *trace, ls_archive *archive, ls_arena *arena,
@@ -127,14 +127,11 @@ static bool read_piece(const trace_reader *in, int step, const json_t *json) {
     const ls_tensor *tensor = &in->archive->items[json_integer_value(position)].tensor;
     json_object_del(in->unused, key);
     ls_region region;
-    void *data = read_region(json, &tensor->type, &region, in->error)
-                     ? ls_trace_add(in->trace, step, (int)json_integer_value(rank), name,
-                                    &tensor->type, &region, in->error)
-                     : NULL;
-    if (!data)
-        return ls_fail_within(in->error, "%s", name);
-    memcpy(data, tensor->data, ls_bytes(&tensor->type));
-    return true;
+    const ls_piece piece = {name, (int)json_integer_value(rank), .region = &region,
+                            .tensor = *tensor};
+    return (read_region(json, &tensor->type, &region, in->error) &&
+            ls_trace_put(in->trace, step, &piece, in->error)) ||
+           ls_fail_within(in->error, "%s", name);
 }
 
 static bool read_census(const trace_reader *in, int step, const json_t *json) {

@@ -51,7 +51,7 @@ static bool leaves_result_split(const ls_run *run) {
     const ls_piece *out = ls_step_find(&run->trace->steps[1], "out");
     if (!out)
         return false;
-    const ls_type global = ls_global_type(&out->tensor.type, &out->region);
+    const ls_type global = ls_global_type(&out->tensor.type, out->region);
     return !ls_same_shape(&global, &out->tensor.type);
 }
 

@@ -7,16 +7,12 @@
 
 static void reject(ls_trace_check *check, const ls_piece *first, const ls_piece *copy,
                    int64_t index) {
-    const double *got = ls_tensor_doubles(&copy->tensor, &check->arena, check->error);
-    const double *want = ls_tensor_doubles(&first->tensor, &check->arena, check->error);
-    if (!got || !want)
-        return;
     ls_failure failure =
         ls_new_failure("replicas", check->step, "rank %d's copy of %s differs from rank %d's",
                        copy->rank, copy->name, first->rank);
-    ls_failure_at_element(&failure, copy->name, &copy->tensor.type, got, want, index, 0);
-    failure.index = ls_global_index(&copy->tensor.type, &copy->region, index);
-    failure.type = ls_global_type(&copy->tensor.type, &copy->region);
+    ls_failure_in_tensor(&failure, copy->name, &copy->tensor, &first->tensor, index, 0);
+    failure.index = ls_global_index(&copy->tensor.type, copy->region, index);
+    failure.type = ls_global_type(&copy->tensor.type, copy->region);
     failure.rank = copy->rank;
     ls_verdict_fail(check->verdict, &failure);
 }

@@ -17,7 +17,7 @@ ls_trace *ls_trace_of_job(ls_trace *trace, const ls_job *job, ls_error *error) {
 /* At the step of a known failure, only a judge that ranks before its finder has more to say. */
 static bool is_settled(const ls_trace_check *check) {
     const ls_failure *failure = &check->verdict->failure;
-    if (!failure->failed || failure->step < 0 || check->step < failure->step)
+    if (!ls_is_conclusive(failure) || failure->step < 0 || check->step < failure->step)
         return false;
     for (ls_judge judge = 0; judge <= check->judge; judge++)
         if (strcmp(failure->judge, ls_judge_name(judge)) == 0)
@@ -33,7 +33,8 @@ bool ls_next_step(ls_trace_check *check) {
         ls_verdict_note(check->verdict, check->judge, "first and last step only");
         check->step = last;
     }
-    return check->error->status == LS_OK && check->step <= last && !is_settled(check);
+    return check->error->status == LS_OK && check->step <= last && !is_settled(check) &&
+           (!check->source || check->source->reach(check->source, check->step, check->error));
 }
 
 static bool mismatched(double got, double want) {
@@ -91,23 +92,30 @@ ls_values ls_read_values(const ls_step *step, const char *name, ls_arena *arena,
     return (ls_values){name, tensor.type, ls_elements(&tensor.type), x};
 }
 
-ls_values ls_read_traced(ls_trace_check *check, int step, const char *name, const ls_type *shape) {
+bool ls_find_traced(ls_trace_check *check, int step, const char *name, const ls_type *shape,
+                    ls_arena *arena, ls_tensor *tensor) {
     const char *judge = ls_judge_name(check->judge);
-    ls_values values = {name};
     ls_failure failure;
     if (!ls_step_find(&check->trace->steps[step], name)) {
         failure = ls_new_failure(judge, step, "the run has no %s", name);
     } else {
-        values = ls_read_values(&check->trace->steps[step], name, &check->arena, check->error);
-        if (!values.x || !shape || ls_same_shape(&values.type, shape))
-            return values;
+        if (!ls_step_gather(&check->trace->steps[step], name, tensor, arena, check->error))
+            return false;
+        if (!shape || ls_same_shape(&tensor->type, shape))
+            return true;
         failure = ls_new_failure(judge, step, "%s is %s, but should have the shape of %s", name,
-                                 ls_type_text(&values.type).text, ls_type_text(shape).text);
+                                 ls_type_text(&tensor->type).text, ls_type_text(shape).text);
     }
     snprintf(failure.tensor, sizeof failure.tensor, "%s", name);
     ls_verdict_fail(check->verdict, &failure);
-    values.x = NULL;
-    return values;
+    return false;
+}
+
+ls_values ls_read_traced(ls_trace_check *check, int step, const char *name, const ls_type *shape) {
+    ls_tensor tensor;
+    return ls_find_traced(check, step, name, shape, &check->arena, &tensor)
+               ? ls_read_values(&check->trace->steps[step], name, &check->arena, check->error)
+               : (ls_values){name};
 }
 
 const char *ls_check_text(ls_trace_check *check, const char *format, ...) {
@@ -128,12 +136,24 @@ static const ls_op *maker_of(const ls_program *program, const char *name) {
     return op;
 }
 
-void ls_reject_element(ls_trace_check *check, ls_failure *failure, const ls_values *got,
-                       const double *want, int64_t index, double bound, const ls_program *program) {
-    ls_failure_at_element(failure, got->name, &got->type, got->x, want, index, bound);
-    failure->rank = ls_step_owner(&check->trace->steps[check->step], got->name, index);
-    const ls_op *maker = maker_of(program, got->name);
+void ls_reject_traced(ls_trace_check *check, ls_failure *failure, const char *name,
+                      const ls_program *program) {
+    failure->rank = ls_step_owner(&check->trace->steps[check->step], name, failure->index);
+    const ls_op *maker = maker_of(program, name);
     if (maker)
         ls_failure_at_op(failure, maker);
     ls_verdict_fail(check->verdict, failure);
+}
+
+void ls_reject_tensor(ls_trace_check *check, ls_failure *failure, const char *name,
+                      const ls_tensor *got, const ls_tensor *want, int64_t index, double bound,
+                      const ls_program *program) {
+    ls_failure_in_tensor(failure, name, got, want, index, bound);
+    ls_reject_traced(check, failure, name, program);
+}
+
+void ls_reject_element(ls_trace_check *check, ls_failure *failure, const ls_values *got,
+                       const double *want, int64_t index, double bound, const ls_program *program) {
+    ls_failure_at_element(failure, got->name, &got->type, got->x, want, index, bound);
+    ls_reject_traced(check, failure, got->name, program);
 }

@@ -10,6 +10,12 @@
 /* A run may be this many times as far from the truth as the worst of its references. */
 #define LS_ENVELOPE_FACTOR 3
 
+/* Makes a trace's steps as a judge reaches them. Only that step and the one before it are kept. */
+typedef struct ls_step_source ls_step_source;
+struct ls_step_source {
+    bool (*reach)(ls_step_source *source, int step, ls_error *error);
+};
+
 typedef struct {
     const ls_job *job;
     const ls_trace *trace;
@@ -20,7 +26,8 @@ typedef struct {
     ls_error *error;
 
     int step;
-    ls_arena arena; /* freed after each step */
+    ls_arena arena;         /* freed after each step */
+    ls_step_source *source; /* NULL when the trace is whole */
 } ls_trace_check;
 
 #define LS_NO_FUNCTION(judge, name, traits)
@@ -28,6 +35,10 @@ typedef struct {
 LS_JUDGE_ROWS(LS_NO_FUNCTION, LS_JUDGE_FUNCTION)
 
 bool ls_is_f64_job(const ls_job *job);
+/* Where the twin judge runs a step at a time, or NULL if it takes a whole trace; and what it then
+ * keeps of a step. */
+const ls_target *ls_twin_target(const ls_backend *backend);
+bool ls_twin_reads(const char *name);
 /* Returns the trace if it has the job's steps and ranks, by which judges index it; else frees it.
  */
 ls_trace *ls_trace_of_job(ls_trace *trace, const ls_job *job, ls_error *error);
@@ -35,6 +46,19 @@ ls_trace *ls_trace_of_job(ls_trace *trace, const ls_job *job, ls_error *error);
 /* Moves on to the next step worth judging: none after an error, or after a failure that the
  * check's judge could not precede. Start with `step` one before the first. */
 bool ls_next_step(ls_trace_check *check);
+
+/* A global tensor of the trace, which is put together in `arena` if ranks hold it in parts. False
+ * on an error, and if it is missing or lacks `shape`, which may be NULL: those two are failures. */
+bool ls_find_traced(ls_trace_check *check, int step, const char *name, const ls_type *shape,
+                    ls_arena *arena, ls_tensor *tensor);
+/* Records a failure that names an element of a traced tensor, with the element's rank, and with the
+ * op that makes the tensor in `program`. */
+void ls_reject_traced(ls_trace_check *check, ls_failure *failure, const char *name,
+                      const ls_program *program);
+/* The same, after ls_failure_in_tensor. */
+void ls_reject_tensor(ls_trace_check *check, ls_failure *failure, const char *name,
+                      const ls_tensor *got, const ls_tensor *want, int64_t index, double bound,
+                      const ls_program *program);
 
 /* A global tensor as doubles. */
 typedef struct {

@@ -4,19 +4,30 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 struct ls_chunk {
     struct ls_chunk *next;
     size_t used, capacity;
+    bool mapped;
     max_align_t data[];
 };
 
 /* Under AddressSanitizer each allocation gets a chunk of its own, so that overruns are seen. */
 #ifdef __SANITIZE_ADDRESS__
-enum { CHUNK_BYTES = 0 };
+enum { CHUNK_BYTES = 0, MAPS = false };
 #else
-enum { CHUNK_BYTES = 32 * 1024 };
+enum { CHUNK_BYTES = 32 * 1024, MAPS = true };
 #endif
+enum { LEAST_MAPPED_BYTES = 1 << 20 };
+
+/* A chunk that is full from the start goes second, so that the first one's free space stays in use.
+ */
+static void link_chunk(ls_arena *arena, struct ls_chunk *chunk, bool shared) {
+    struct ls_chunk **link = shared || !arena->chunks ? &arena->chunks : &arena->chunks->next;
+    chunk->next = *link;
+    *link = chunk;
+}
 
 void *ls_arena_alloc(ls_arena *arena, size_t count, size_t size) {
     size_t bytes = 0;
@@ -32,14 +43,23 @@ void *ls_arena_alloc(ls_arena *arena, size_t count, size_t size) {
         if (!chunk)
             return NULL;
         chunk->capacity = capacity;
-        /* A large block goes second, so that the first chunk's free space stays in use. */
-        struct ls_chunk **link = shared || !arena->chunks ? &arena->chunks : &arena->chunks->next;
-        chunk->next = *link;
-        *link = chunk;
+        link_chunk(arena, chunk, shared);
     }
     void *memory = (char *)chunk->data + chunk->used;
     chunk->used += bytes;
     return memory;
+}
+
+void *ls_arena_map(ls_arena *arena, size_t bytes) {
+    if (!MAPS || bytes < LEAST_MAPPED_BYTES || bytes > SIZE_MAX / 2)
+        return ls_arena_alloc(arena, 1, bytes);
+    struct ls_chunk *chunk = mmap(NULL, sizeof *chunk + bytes, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (chunk == MAP_FAILED)
+        return NULL;
+    *chunk = (struct ls_chunk){.used = bytes, .capacity = bytes, .mapped = true};
+    link_chunk(arena, chunk, false);
+    return chunk->data;
 }
 
 char *ls_arena_vformat(ls_arena *arena, const char *format, va_list arguments) {
@@ -74,7 +94,10 @@ void *ls_arena_grow(ls_arena *arena, void *items, int count, size_t size) {
 void ls_arena_free(ls_arena *arena) {
     while (arena->chunks) {
         struct ls_chunk *next = arena->chunks->next;
-        free(arena->chunks);
+        if (arena->chunks->mapped)
+            munmap(arena->chunks, sizeof *next + arena->chunks->capacity);
+        else
+            free(arena->chunks);
         arena->chunks = next;
     }
 }

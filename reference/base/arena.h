@@ -13,6 +13,9 @@ typedef struct {
 /* Zeroed and aligned for any type. NULL only when memory is exhausted, even for a count of 0. */
 void *ls_arena_alloc(ls_arena *arena, size_t count, size_t size);
 #define LS_NEW(arena, type, count) ((type *)ls_arena_alloc(arena, (size_t)(count), sizeof(type)))
+/* The same, but a large block comes straight from the kernel: its pages take no memory until they
+ * are written, and go back when the arena is freed. */
+void *ls_arena_map(ls_arena *arena, size_t bytes);
 
 char *ls_arena_format(ls_arena *arena, const char *format, ...) LS_PRINTF(2, 3);
 char *ls_arena_vformat(ls_arena *arena, const char *format, va_list arguments) LS_PRINTF(2, 0);

@@ -1,13 +1,14 @@
 /* The values of a job's inputs, parameters and constants. Element i of a leaf comes from words of
  * the Philox stream numbered by the step, under a key made of the seed and the leaf's name. */
-#include "reference/graph/job.h"
+#include "reference/graph/draw.h"
+
 #include "reference/number/random.h"
 #include "reference/number/round.h"
 
 #include <math.h>
 #include <sleef.h>
 
-enum { TILE = 512 };
+enum { TILE = 512, THREADED_COUNT = 1 << 15 };
 
 /* Box and Muller's method: elements 2j and 2j + 1 share words 2j and 2j + 1. */
 static void draw_normal(double *x, const uint32_t *words, int64_t count, double mean, double std) {
@@ -53,25 +54,30 @@ static void draw_tile(double *x, const ls_leaf *leaf, uint64_t key, int stream, 
     }
 }
 
+void ls_draw_range(const ls_job *job, const ls_leaf *leaf, int step, ls_dtype dtype, int64_t first,
+                   int64_t count, void *to) {
+    if (leaf->source.kind == LS_LIST && count > 0) {
+        ls_encode(to, dtype, leaf->source.values + first, count);
+        ls_copy_nans(to, dtype, leaf->source.values + first, LS_F64, count);
+        return;
+    }
+    const uint64_t key = ls_hash_text(job->seed, leaf->name);
+    const int stream = leaf->role == LS_INPUT && !leaf->fixed ? step : 1;
+#pragma omp parallel for if (count > THREADED_COUNT)
+    for (int64_t done = 0; done < count; done += TILE) {
+        const int64_t length = count - done < TILE ? count - done : TILE;
+        double x[TILE];
+        draw_tile(x, leaf, key, stream, first + done, length);
+        ls_encode((char *)to + (size_t)done * ls_dtype_size(dtype), dtype, x, length);
+    }
+}
+
 bool ls_draw(const ls_job *job, const ls_leaf *leaf, int step, ls_dtype dtype, ls_tensor *tensor,
              ls_arena *arena, ls_error *error) {
     ls_type type = leaf->type;
     type.dtype = dtype;
     if (!ls_tensor_new(tensor, &type, arena, error))
         return false;
-    const int64_t count = ls_elements(&type);
-    if (leaf->source.kind == LS_LIST) {
-        ls_encode(tensor->data, dtype, leaf->source.values, count);
-        ls_copy_nans(tensor->data, dtype, leaf->source.values, LS_F64, count);
-        return true;
-    }
-    const uint64_t key = ls_hash_text(job->seed, leaf->name);
-    const int stream = leaf->role == LS_INPUT && !leaf->fixed ? step : 1;
-    for (int64_t first = 0; first < count; first += TILE) {
-        const int64_t length = count - first < TILE ? count - first : TILE;
-        double x[TILE];
-        draw_tile(x, leaf, key, stream, first, length);
-        ls_encode((char *)tensor->data + (size_t)first * ls_dtype_size(dtype), dtype, x, length);
-    }
+    ls_draw_range(job, leaf, step, dtype, 0, ls_elements(&type), tensor->data);
     return true;
 }

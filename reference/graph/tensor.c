@@ -11,6 +11,7 @@
 
 /* Elements converted at a time, on the stack. Hashes depend on it. */
 enum { CHUNK = 2048 };
+enum { THREAD_SHARE = 1 << 16 };
 
 static int64_t chunk_length(int64_t left) {
     return left < CHUNK ? left : CHUNK;
@@ -154,10 +155,23 @@ static int64_t run_length(const ls_type *part, const ls_region *region) {
     return ls_span(part, axis, part->ndim);
 }
 
+void ls_read_region(void *to, const ls_type *part, int64_t first, int64_t count,
+                    const ls_tensor *global, const ls_region *region) {
+    const ls_tensor out = {*part, to};
+    const int64_t run = run_length(part, region);
+#pragma omp parallel for if (count > THREAD_SHARE)
+    for (int64_t start = 0; start < count; start += THREAD_SHARE) {
+        const int64_t end = count - start < THREAD_SHARE ? count : start + THREAD_SHARE;
+        for (int64_t i = start, length = 0; i < end; i += length) {
+            const int64_t rest = run - (first + i) % run;
+            length = rest < end - i ? rest : end - i;
+            copy_run(&out, i, global, ls_global_index(part, region, first + i), length);
+        }
+    }
+}
+
 void ls_copy_from_region(const ls_tensor *part, const ls_tensor *global, const ls_region *region) {
-    const int64_t count = ls_elements(&part->type), run = run_length(&part->type, region);
-    for (int64_t i = 0; i < count; i += run)
-        copy_run(part, i, global, ls_global_index(&part->type, region, i), run);
+    ls_read_region(part->data, &part->type, 0, ls_elements(&part->type), global, region);
 }
 
 void ls_copy_to_region(const ls_tensor *global, const ls_tensor *part, const ls_region *region) {
@@ -189,6 +203,8 @@ static int64_t first_difference_in_chunk(const ls_tensor *a, const ls_tensor *b,
 
 int64_t ls_first_difference(const ls_tensor *a, const ls_tensor *b) {
     const int64_t count = ls_elements(&a->type);
+    if (a->data == b->data && a->type.dtype == b->type.dtype)
+        return -1;
     int64_t index = -1;
     for (int64_t first = 0; first < count && index < 0; first += CHUNK)
         index = first_difference_in_chunk(a, b, first, chunk_length(count - first));

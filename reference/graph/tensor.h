@@ -40,6 +40,9 @@ double *ls_tensor_doubles(const ls_tensor *tensor, ls_arena *arena, ls_error *er
 /* Copy between a part and its place in the global tensor, rounding to the receiver's dtype. */
 void ls_copy_from_region(const ls_tensor *part, const ls_tensor *global, const ls_region *region);
 void ls_copy_to_region(const ls_tensor *global, const ls_tensor *part, const ls_region *region);
+/* Copies only the part's elements [first, first + count), to the start of `to`. */
+void ls_read_region(void *to, const ls_type *part, int64_t first, int64_t count,
+                    const ls_tensor *global, const ls_region *region);
 
 /* For tensors of one shape: the first element whose value differs, or -1. Zeros of opposite sign
  * differ; all NaNs are one value; dtypes may differ. */

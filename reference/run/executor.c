@@ -1,19 +1,21 @@
 /* Each rank runs until it stands at a collective; a collective runs once all its members in this
- * process stand at it. The device is awaited only at the end of a step. */
+ * process stand at it. The device is awaited at the end of a step, and for large fetches. */
 #include "reference/graph/op.h"
 #include "reference/run/rank.h"
 
-typedef struct {
+#include <stdlib.h>
+
+struct ls_executor {
     const ls_execution *execution;
     int first, beyond; /* the ranks in this process */
+    int step;          /* the next to run */
     ls_rank ranks[LS_MAX_RANKS];
     ls_schedule *steps[LS_MAX_RANKS];
     ls_feeder feeder;
-    ls_trace *trace;
     ls_arena arena;
-} executor_state;
+};
 
-static bool is_here(const executor_state *executor, int rank) {
+static bool is_here(const ls_executor *executor, int rank) {
     return rank >= executor->first && rank < executor->beyond;
 }
 
@@ -22,7 +24,7 @@ static ls_mesh_axis mesh_axis(const ls_op *op) {
 }
 
 /* The collective that `rank` stands at, still without data. */
-static ls_collective group_of(const executor_state *executor, const ls_rank *rank) {
+static ls_collective group_of(const ls_executor *executor, const ls_rank *rank) {
     const ls_job *job = executor->execution->job;
     const ls_op *op = rank->at.op;
     ls_collective group = {.op = op->def->name, .size = ls_axis_size(job, mesh_axis(op))};
@@ -34,8 +36,7 @@ static ls_collective group_of(const executor_state *executor, const ls_rank *ran
     return group;
 }
 
-static bool has_gathered(const executor_state *executor, const ls_collective *group,
-                         const ls_op *op) {
+static bool has_gathered(const ls_executor *executor, const ls_collective *group, const ls_op *op) {
     for (int member = 0; member < group->size; member++) {
         if (!is_here(executor, group->ranks[member]))
             continue;
@@ -47,7 +48,7 @@ static bool has_gathered(const executor_state *executor, const ls_collective *gr
     return true;
 }
 
-static bool run_collective(executor_state *executor, const ls_point *point, ls_collective *group,
+static bool run_collective(ls_executor *executor, const ls_point *point, ls_collective *group,
                            ls_error *error) {
     ls_device *device = executor->execution->device;
     ls_watcher *watcher = executor->execution->watcher;
@@ -72,7 +73,7 @@ static bool run_collective(executor_state *executor, const ls_point *point, ls_c
 }
 
 /* Runs the first collective whose members have all arrived. `done` says that none was left. */
-static bool run_ready_collective(executor_state *executor, bool *done, ls_error *error) {
+static bool run_ready_collective(ls_executor *executor, bool *done, ls_error *error) {
     const ls_rank *waiting = NULL;
     for (int number = executor->first; number < executor->beyond; number++) {
         const ls_rank *rank = &executor->ranks[number];
@@ -90,25 +91,24 @@ static bool run_ready_collective(executor_state *executor, bool *done, ls_error 
     return !waiting || ls_fail_at(&waiting->at, error);
 }
 
-/* Runs one program on every rank. Its fetches go to step `into` of the trace, unless that is -1. */
-static bool run_programs(executor_state *executor, ls_schedule *const *schedules, int step,
-                         int into, ls_error *error) {
+/* Runs one program on every rank. */
+static bool run_programs(ls_executor *executor, ls_schedule *const *schedules, int step,
+                         ls_fetcher fetcher, ls_error *error) {
+    fetcher.device = executor->execution->device;
     for (int rank = executor->first; rank < executor->beyond; rank++)
         ls_rank_begin(&executor->ranks[rank], schedules[rank], step);
     bool ok = true, done = false;
     while (ok && !done) {
         for (int rank = executor->first; rank < executor->beyond && ok; rank++)
-            ok = ls_rank_advance(&executor->ranks[rank], &executor->feeder,
-                                 into < 0 ? NULL : executor->trace, into, error);
+            ok = ls_rank_advance(&executor->ranks[rank], &executor->feeder, &fetcher, error);
         ok = ok && run_ready_collective(executor, &done, error);
     }
-    ls_device *device = executor->execution->device;
-    ls_error later; /* after a failure, downloads must still end before the trace is freed */
-    const bool finished = device->finish(device, ok ? error : &later);
+    ls_feeder_reset(&executor->feeder, step);
+    const bool finished = ls_finish_fetches(&fetcher, ok, error);
     return ok && (finished || ls_fail_within(error, "at the end of step %d", step));
 }
 
-static bool schedule_all(executor_state *executor, ls_program *const *programs,
+static bool schedule_all(ls_executor *executor, ls_program *const *programs,
                          ls_schedule **schedules, ls_error *error) {
     for (int rank = executor->first; rank < executor->beyond; rank++) {
         schedules[rank] =
@@ -119,78 +119,114 @@ static bool schedule_all(executor_state *executor, ls_program *const *programs,
     return true;
 }
 
-static bool run_once(executor_state *executor, ls_program *const *programs, int step, int into,
-                     ls_error *error) {
+static bool run_once(ls_executor *executor, ls_program *const *programs, int step,
+                     ls_fetcher fetcher, ls_error *error) {
     ls_schedule *schedules[LS_MAX_RANKS];
     return schedule_all(executor, programs, schedules, error) &&
-           run_programs(executor, schedules, step, into, error);
+           run_programs(executor, schedules, step, fetcher, error);
 }
 
-static bool restart(executor_state *executor, int step, ls_error *error) {
+static void release_ranks(ls_executor *executor) {
+    for (int rank = executor->first; rank < executor->beyond; rank++)
+        ls_rank_release(&executor->ranks[rank]);
+}
+
+static bool restart(ls_executor *executor, int step, const ls_step *fetched, ls_error *error) {
     ls_storage *storage = executor->execution->storage;
     ls_step state;
     if (!storage)
         return ls_fail(error, LS_UNSUPPORTED, "there is nowhere to save a checkpoint");
-    if (!ls_step_select(executor->trace->steps[step], ls_is_state, &state, &executor->arena,
-                        error) ||
+    if (!ls_step_select(*fetched, ls_is_state, &state, &executor->arena, error) ||
         !storage->save(storage, &state, error))
         return false;
-    for (int rank = executor->first; rank < executor->beyond; rank++)
-        ls_rank_release(&executor->ranks[rank]);
+    release_ranks(executor);
 
     ls_trace *loaded = storage->load(storage, error);
     if (!loaded)
         return false;
     executor->feeder.saved = &loaded->steps[0];
-    const bool ok = run_once(executor, executor->execution->plan->restores, step, -1, error);
+    const bool ok =
+        run_once(executor, executor->execution->plan->restores, step, (ls_fetcher){0}, error);
     ls_trace_free(loaded);
     return ok;
 }
 
-static bool run_steps(executor_state *executor, ls_error *error) {
+bool ls_execute_step(ls_executor *executor, ls_trace *trace, int into, ls_error *error) {
     const ls_execution *execution = executor->execution;
-    ls_trace *trace = executor->trace;
+    const int step = executor->step++;
+    const bool last = execution->step || step == execution->job->steps;
+    const bool saved =
+        !last && !execution->dry && step > 0 && step == execution->job->restart_after;
+    const ls_fetcher fetcher = {
+        .trace = trace, .step = into, .wanted = saved ? NULL : execution->wanted};
+    ls_feeder_reset(&executor->feeder, step);
+    bool ok = false;
+    if (step == 0)
+        ok = run_once(executor, execution->plan->starts, step, fetcher, error);
+    else if (last && execution->last_plan)
+        ok = run_once(executor, execution->last_plan->programs, step, fetcher, error);
+    else
+        ok = run_programs(executor, executor->steps, step, fetcher, error);
+    if (last)
+        release_ranks(executor);
+    return ok && (!saved || restart(executor, step, &trace->steps[into], error));
+}
+
+ls_executor *ls_new_executor(const ls_execution *execution, ls_error *error) {
+    ls_executor *executor = malloc(sizeof *executor);
+    if (!executor) {
+        (void)ls_out_of_memory(error);
+        return NULL;
+    }
+    *executor = (ls_executor){.execution = execution,
+                              .first = execution->one_rank ? execution->rank : 0,
+                              .beyond = execution->one_rank ? execution->rank + 1
+                                                            : ls_job_ranks(execution->job),
+                              .step = execution->step,
+                              .feeder.execution = execution};
+    bool ok = true;
+    for (int rank = executor->first; rank < executor->beyond && ok; rank++)
+        ok = ls_rank_init(&executor->ranks[rank], execution, rank, &executor->arena, error);
+    if (ok && schedule_all(executor, execution->plan->programs, executor->steps, error))
+        return executor;
+    ls_executor_free(executor);
+    return NULL;
+}
+
+int64_t ls_executor_peak(const ls_executor *executor, int rank) {
+    return is_here(executor, rank) ? executor->ranks[rank].peak_bytes : -1;
+}
+
+void ls_executor_free(ls_executor *executor) {
+    if (!executor)
+        return;
+    release_ranks(executor);
+    ls_arena_free(&executor->arena);
+    free(executor);
+}
+
+static bool run_steps(ls_executor *executor, ls_trace *trace, ls_error *error) {
+    const ls_execution *execution = executor->execution;
+    if (execution->step)
+        return ls_execute_step(executor, trace, 1, error);
     ls_op_counts op_counts = {0};
-    if (execution->step) {
-        ls_feeder_reset(&executor->feeder, execution->step);
-        return run_programs(executor, executor->steps, execution->step, 1, error);
+    bool ok = ls_count_ops(execution->plan->programs[0], &op_counts, &trace->arena, error);
+    for (int step = 0; ok && step <= trace->n_steps; step++) {
+        ok = ls_execute_step(executor, trace, step, error);
+        trace->steps[step].op_counts = step > 0 ? op_counts : (ls_op_counts){0};
     }
-    if (!ls_count_ops(execution->plan->programs[0], &op_counts, &trace->arena, error) ||
-        !run_once(executor, execution->plan->starts, 0, 0, error))
-        return false;
-    for (int step = 1; step <= trace->n_steps; step++) {
-        ls_feeder_reset(&executor->feeder, step);
-        if (!run_programs(executor, executor->steps, step, step, error))
-            return false;
-        trace->steps[step].op_counts = op_counts;
-        if (step == execution->job->restart_after && !restart(executor, step, error))
-            return false;
-    }
-    return true;
+    return ok;
 }
 
 ls_trace *ls_execute(const ls_execution *execution, ls_error *error) {
     const int n_ranks = ls_job_ranks(execution->job);
-    executor_state executor = {
-        .execution = execution,
-        .first = execution->one_rank ? execution->rank : 0,
-        .beyond = execution->one_rank ? execution->rank + 1 : n_ranks,
-        .feeder.execution = execution,
-        .trace = ls_trace_new(execution->step ? 1 : execution->job->steps, n_ranks, error)};
-    bool ok = executor.trace;
-    for (int rank = executor.first; rank < executor.beyond && ok; rank++)
-        ok = ls_rank_init(&executor.ranks[rank], execution, rank, &executor.arena, error);
-    ok = ok && schedule_all(&executor, execution->plan->programs, executor.steps, error) &&
-         run_steps(&executor, error);
-
-    for (int rank = executor.first; rank < executor.beyond; rank++) {
-        if (ok)
-            executor.trace->peak_bytes[rank] = executor.ranks[rank].peak_bytes;
-        ls_rank_release(&executor.ranks[rank]);
-    }
-    ls_feeder_reset(&executor.feeder, 0);
-    ls_arena_free(&executor.arena);
+    ls_trace *trace = ls_trace_new(execution->step ? 1 : execution->job->steps, n_ranks, error);
+    ls_executor *executor = trace ? ls_new_executor(execution, error) : NULL;
+    const bool ok = executor && run_steps(executor, trace, error);
+    for (int rank = 0; ok && rank < n_ranks; rank++)
+        trace->peak_bytes[rank] = ls_executor_peak(executor, rank);
+    ls_executor_free(executor);
     if (!ok)
-        ls_trace_free(executor.trace);
-    return ok ? executor.trace : NULL;
+        ls_trace_free(trace);
+    return ok ? trace : NULL;
 }

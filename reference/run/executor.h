@@ -47,9 +47,26 @@ typedef struct {
     const ls_step *from, *or_from, *masks;
     /* For judges: take param/NAME from weight/NAME, the master, where `from` has one. */
     bool from_masters;
+    /* Only these fetches go to the trace; NULL for all. A step that is saved keeps them all. */
+    bool (*wanted)(const char *name);
+    /* If set, the last step runs this plan, which may leave out the update. */
+    const ls_plan *last_plan;
+    bool dry; /* nothing is fed or saved: for measuring memory on a device that does nothing */
 } ls_execution;
 
 /* Returns a new trace, or NULL. The device holds nothing of the run afterwards. */
 ls_trace *ls_execute(const ls_execution *execution, ls_error *error);
+
+/* The same a step at a time, for a caller that does not keep every step. */
+typedef struct ls_executor ls_executor;
+/* `execution` must outlive the executor. NULL on failure. */
+ls_executor *ls_new_executor(const ls_execution *execution, ls_error *error);
+/* Runs the next step, the first being step 0, and puts its fetches into step `into` of the trace.
+ * That may be NULL unless the step is the job's restart_after. The last step leaves the device
+ * empty. */
+bool ls_execute_step(ls_executor *executor, ls_trace *trace, int into, ls_error *error);
+/* The most that the rank's live tensors have taken so far. */
+int64_t ls_executor_peak(const ls_executor *executor, int rank);
+void ls_executor_free(ls_executor *executor);
 
 #endif

@@ -1,6 +1,7 @@
 #include "reference/run/feeder.h"
 
 #include "reference/base/glob.h"
+#include "reference/graph/draw.h"
 #include "reference/number/round.h"
 
 #include <math.h>
@@ -8,38 +9,40 @@
 
 static bool filled(ls_tensor *tensor, const ls_type *type, double value, ls_arena *arena,
                    ls_error *error) {
-    if (!ls_tensor_new(tensor, type, arena, error))
-        return false;
+    *tensor = (ls_tensor){*type, ls_arena_map(arena, ls_bytes(type))};
+    if (!tensor->data)
+        return ls_out_of_memory(error);
     for (int64_t i = 0; value != 0 && i < ls_elements(type); i++)
         ls_tensor_set(tensor, i, value);
     return true;
 }
 
-static bool converted(ls_tensor *tensor, const ls_type *type, const ls_region *region,
-                      ls_arena *arena, ls_error *error) {
+static bool converted(ls_tensor *tensor, const ls_type *type, ls_arena *arena, ls_error *error) {
     if (ls_same_type(&tensor->type, type))
         return true;
-    const ls_tensor global = *tensor;
+    const ls_tensor before = *tensor;
+    const ls_region whole = ls_whole_region(type);
     if (!ls_tensor_new(tensor, type, arena, error))
         return false;
-    ls_copy_from_region(tensor, &global, region);
+    ls_copy_from_region(tensor, &before, &whole);
     return true;
+}
+
+static const ls_leaf *leaf_of_state(const ls_job *job, const char *name) {
+    const char *param = ls_after_prefix(name, LS_TRACE_PARAM);
+    param = param ? param : ls_after_prefix(name, LS_TRACE_WEIGHT);
+    return param ? ls_find_leaf(job, param) : NULL;
 }
 
 /* The global value with which the state `name` starts. `type` is the global type that it has. */
 static bool initial_state(const ls_job *job, const char *name, const ls_type *type,
                           ls_tensor *tensor, ls_arena *arena, ls_error *error) {
-    const char *param = ls_after_prefix(name, LS_TRACE_PARAM);
-    param = param ? param : ls_after_prefix(name, LS_TRACE_WEIGHT);
-    if (param) {
-        const ls_leaf *leaf = ls_find_leaf(job, param);
-        if (!leaf || !ls_same_shape(&leaf->type, type))
-            return ls_fail(error, LS_FAILED, "the job has no %s of %s", name,
-                           ls_type_text(type).text);
-        const ls_region whole = ls_whole_region(type);
+    const ls_leaf *leaf = leaf_of_state(job, name);
+    if (leaf && !ls_same_shape(&leaf->type, type))
+        return ls_fail(error, LS_FAILED, "the job has no %s of %s", name, ls_type_text(type).text);
+    if (leaf)
         return ls_draw(job, leaf, 1, leaf->type.dtype, tensor, arena, error) &&
-               converted(tensor, type, &whole, arena, error);
-    }
+               converted(tensor, type, arena, error);
     const double value =
         strcmp(name, LS_TRACE_SCALE) == 0                       ? job->amp.scaler.init
         : ls_glob_matches(LS_TRACE_STATE "*/beta1_power", name) ? job->optimizer.beta1
@@ -48,19 +51,23 @@ static bool initial_state(const ls_job *job, const char *name, const ls_type *ty
     return filled(tensor, type, value, arena, error);
 }
 
-static bool recorded_mask(ls_feeder *feeder, const char *name, const ls_type *type, ls_tensor *mask,
-                          ls_error *error) {
+static bool recorded_mask(ls_feeder *feeder, const char *name, ls_tensor *mask, ls_error *error) {
+    enum { TILE = 512 };
     ls_tensor recorded;
     if (!ls_step_gather(feeder->execution->masks, name, &recorded, &feeder->arena, error))
         return false;
-    const double *values = ls_tensor_doubles(&recorded, &feeder->arena, error);
-    if (!values || !ls_tensor_new(mask, &(ls_type){LS_U8, 1, {ls_elements(&recorded.type)}},
-                                  &feeder->arena, error))
+    ls_type type = recorded.type;
+    type.dtype = LS_U8;
+    if (!ls_tensor_new(mask, &type, &feeder->arena, error))
         return false;
-    for (int64_t i = 0; i < ls_elements(&recorded.type); i++)
-        ((uint8_t *)mask->data)[i] = values[i] != 0;
-    mask->type = recorded.type;
-    mask->type.dtype = type->dtype;
+    const int64_t count = ls_elements(&type);
+    for (int64_t first = 0; first < count; first += TILE) {
+        const int64_t length = count - first < TILE ? count - first : TILE;
+        double values[TILE];
+        ls_tensor_read(&recorded, first, length, values);
+        for (int64_t i = 0; i < length; i++)
+            ((uint8_t *)mask->data)[first + i] = values[i] != 0;
+    }
     return true;
 }
 
@@ -99,7 +106,7 @@ static bool make_global(ls_feeder *feeder, const char *name, const ls_type *type
         return true;
     }
     if (feeder->execution->masks)
-        return recorded_mask(feeder, name, type, tensor, error);
+        return recorded_mask(feeder, name, tensor, error);
     return ls_fail(error, LS_FAILED, "nothing feeds '%s'", name);
 }
 
@@ -143,24 +150,54 @@ static bool saved_state(ls_feeder *feeder, const char *name, int rank, const ls_
                    ls_type_text(type).text);
 }
 
-bool ls_feed(ls_feeder *feeder, const ls_op *feed, int rank, ls_tensor *part, ls_error *error) {
+/* A parameter that starts as it is drawn, for the only rank, needs no copy on the host. */
+static const ls_leaf *drawn_in_place(const ls_execution *execution, const char *name,
+                                     const ls_type *type) {
+    const bool earlier = (execution->from && execution->from->n_pieces > 0) || execution->or_from;
+    const ls_leaf *leaf = ls_leaf_of_feed(execution->job, name);
+    return leaf && leaf->role == LS_PARAM && !earlier && !execution->from_masters &&
+                   ls_job_ranks(execution->job) == 1 && ls_same_type(&leaf->type, type)
+               ? leaf
+               : NULL;
+}
+
+bool ls_feed(ls_feeder *feeder, const ls_op *feed, int rank, ls_fed *fed, ls_error *error) {
     const ls_value *value = feed->outputs[0];
     const char *name = feed->args.name;
     const char *overflow = ls_after_prefix(name, "overflow/"),
                *saved = ls_after_prefix(name, "saved/");
+    *fed = (ls_fed){value->type, ls_whole_region(&value->type), .job = feeder->execution->job};
     if (overflow)
-        return filled(part, &value->type, overflows_here(feeder, overflow, rank) ? -INFINITY : 0,
-                      &feeder->arena, error);
+        return filled(&fed->global, &value->type,
+                      overflows_here(feeder, overflow, rank) ? -INFINITY : 0, &feeder->arena,
+                      error);
     if (saved && feeder->saved)
-        return saved_state(feeder, saved, rank, &value->type, part, error);
+        return saved_state(feeder, saved, rank, &value->type, &fed->global, error);
 
+    fed->region = value->region;
+    fed->leaf = drawn_in_place(feeder->execution, name, &value->type);
+    if (fed->leaf)
+        return true;
     const ls_type global = ls_global_type(&value->type, &value->region);
-    if (!find_global(feeder, name, &global, part, error))
+    if (!find_global(feeder, name, &global, &fed->global, error))
         return false;
-    if (!ls_same_shape(&part->type, &global))
-        return ls_fail(error, LS_FAILED, "%s is %s where %s is needed", name,
-                       ls_type_text(&part->type).text, ls_type_text(&global).text);
-    return converted(part, &value->type, &value->region, &feeder->arena, error);
+    return ls_same_shape(&fed->global.type, &global) ||
+           ls_fail(error, LS_FAILED, "%s is %s where %s is needed", name,
+                   ls_type_text(&fed->global.type).text, ls_type_text(&global).text);
+}
+
+bool ls_lies_ready(const ls_fed *fed) {
+    return !fed->leaf && ls_same_type(&fed->type, &fed->global.type);
+}
+
+const void *ls_read_fed(const ls_fed *fed, int64_t first, int64_t count, void *buffer) {
+    if (ls_lies_ready(fed))
+        return (char *)fed->global.data + (size_t)first * ls_dtype_size(fed->type.dtype);
+    if (fed->leaf)
+        ls_draw_range(fed->job, fed->leaf, 1, fed->type.dtype, first, count, buffer);
+    else
+        ls_read_region(buffer, &fed->type, first, count, &fed->global, &fed->region);
+    return buffer;
 }
 
 void ls_feeder_reset(ls_feeder *feeder, int step) {

@@ -14,8 +14,21 @@ typedef struct {
     ls_index places; /* in `made` */
 } ls_feeder;
 
-/* The rank's part of the feed's tensor, in the feed's dtype. It lives until `reset`. */
-bool ls_feed(ls_feeder *feeder, const ls_op *feed, int rank, ls_tensor *part, ls_error *error);
+/* A rank's part of a feed's tensor, in the feed's dtype. Its elements are made as they are read. */
+typedef struct {
+    ls_type type;
+    ls_region region;
+    ls_tensor global;    /* in its own dtype; without data when `leaf` is set */
+    const ls_leaf *leaf; /* a parameter, drawn in place */
+    const ls_job *job;
+} ls_fed;
+
+/* `fed` lives until `reset`. */
+bool ls_feed(ls_feeder *feeder, const ls_op *feed, int rank, ls_fed *fed, ls_error *error);
+/* Elements [first, first + count), from an even `first`. Those that do not lie ready are made in
+ * `buffer`, which may be NULL if ls_lies_ready. */
+const void *ls_read_fed(const ls_fed *fed, int64_t first, int64_t count, void *buffer);
+bool ls_lies_ready(const ls_fed *fed);
 /* Frees what was made, and moves on to `step`. */
 void ls_feeder_reset(ls_feeder *feeder, int step);
 

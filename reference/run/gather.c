@@ -4,13 +4,13 @@
 #include <string.h>
 
 static bool same_origin(const ls_piece *a, const ls_piece *b) {
-    return memcmp(a->region.origin, b->region.origin,
+    return memcmp(a->region->origin, b->region->origin,
                   (size_t)a->tensor.type.ndim * sizeof(int64_t)) == 0;
 }
 
 static bool overlap(const ls_piece *a, const ls_piece *b) {
     for (int axis = 0; axis < a->tensor.type.ndim; axis++) {
-        const int64_t from_a = a->region.origin[axis], from_b = b->region.origin[axis];
+        const int64_t from_a = a->region->origin[axis], from_b = b->region->origin[axis];
         const int64_t to_a = from_a + a->tensor.type.shape[axis];
         const int64_t to_b = from_b + b->tensor.type.shape[axis];
         if ((to_a < to_b ? to_a : to_b) <= (from_a > from_b ? from_a : from_b))
@@ -38,7 +38,7 @@ static bool list_pieces(const ls_step *step, const char *name, int from, int to,
         for (const ls_piece *piece = first; piece; piece = ls_step_next(step, piece)) {
             if (piece->rank != rank)
                 continue;
-            const ls_type global = ls_global_type(&piece->tensor.type, &piece->region);
+            const ls_type global = ls_global_type(&piece->tensor.type, piece->region);
             if (list->count > 0 && !ls_same_type(&global, &list->global))
                 return ls_fail(error, LS_FAILED, "the trace gives %s two types", name);
             list->global = global;
@@ -76,7 +76,7 @@ bool ls_step_gather(const ls_step *step, const char *name, ls_tensor *tensor, ls
     if (!ls_tensor_new(tensor, &list.global, arena, error))
         return false;
     for (int i = 0; i < list.count; i++)
-        ls_copy_to_region(tensor, &list.items[i]->tensor, &list.items[i]->region);
+        ls_copy_to_region(tensor, &list.items[i]->tensor, list.items[i]->region);
     return true;
 }
 
@@ -92,7 +92,7 @@ bool ls_step_gather_rank(const ls_step *step, const char *name, int rank, ls_ten
     }
     int axis = 0;
     while (axis + 1 < list.global.ndim &&
-           first->region.origin[axis] == list.items[1]->region.origin[axis])
+           first->region->origin[axis] == list.items[1]->region->origin[axis])
         axis++;
     ls_type joined = first->tensor.type;
     for (int i = 1; i < list.count; i++) {

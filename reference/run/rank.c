@@ -146,6 +146,24 @@ static ls_slot *current_slot(const ls_rank *rank) {
     return slot < 0 ? NULL : &rank->slots[slot];
 }
 
+static bool upload(ls_rank *rank, char *address, const ls_fed *fed, ls_error *error) {
+    ls_device *device = rank->execution->device;
+    const size_t bytes = ls_bytes(&fed->type), size = ls_dtype_size(fed->type.dtype);
+    if (bytes == 0 || ls_lies_ready(fed))
+        return bytes == 0 ||
+               device->upload(device, rank->rank, address, fed->global.data, bytes, error);
+    void *buffer = malloc(bytes < LS_TRANSFER_BYTES ? bytes : LS_TRANSFER_BYTES);
+    bool ok = buffer || ls_out_of_memory(error);
+    for (size_t done = 0; ok && done < bytes; done += LS_TRANSFER_BYTES) {
+        const size_t length = bytes - done < LS_TRANSFER_BYTES ? bytes - done : LS_TRANSFER_BYTES;
+        const void *part =
+            ls_read_fed(fed, (int64_t)(done / size), (int64_t)(length / size), buffer);
+        ok = device->upload(device, rank->rank, address + done, part, length, error);
+    }
+    free(buffer);
+    return ok;
+}
+
 static bool run_feed(ls_rank *rank, ls_feeder *feeder, ls_error *error) {
     const ls_value *value = rank->at.op->outputs[0];
     ls_slot *slot = current_slot(rank);
@@ -157,16 +175,16 @@ static bool run_feed(ls_rank *rank, ls_feeder *feeder, ls_error *error) {
             drop(rank, &slot->current);
         return true;
     }
-    ls_tensor part;
-    if (!ls_feed(feeder, rank->at.op, rank->rank, &part, error))
+    if (rank->execution->dry)
+        return allocate(rank, value, error);
+    ls_fed fed;
+    if (!ls_feed(feeder, rank->at.op, rank->rank, &fed, error))
         return false;
-    ls_device *device = rank->execution->device;
     void *address = allocate(rank, value, error);
-    return address &&
-           device->upload(device, rank->rank, address, part.data, ls_bytes(&part.type), error);
+    return address && upload(rank, address, &fed, error);
 }
 
-static bool run_fetch(ls_rank *rank, ls_trace *trace, int step, ls_error *error) {
+static bool run_fetch(ls_rank *rank, ls_fetcher *fetcher, ls_error *error) {
     const ls_op *op = rank->at.op;
     const ls_value *value = op->inputs[0];
     ls_buffer *buffer = rank->schedule->buffers[value->id];
@@ -176,13 +194,11 @@ static bool run_fetch(ls_rank *rank, ls_trace *trace, int step, ls_error *error)
         drop(rank, &slot->next);
         slot->next = buffer;
     }
-    if (!trace)
-        return true;
-    ls_device *device = rank->execution->device;
-    void *data =
-        ls_trace_add(trace, step, rank->rank, op->args.name, &value->type, &value->region, error);
-    return data && device->download(device, rank->rank, data, buffer->address,
-                                    ls_bytes(&value->type), error);
+    const ls_piece piece = {.name = op->args.name,
+                            .rank = rank->rank,
+                            .region = &value->region,
+                            .tensor = {value->type, buffer->address}};
+    return ls_fetch(fetcher, &piece, error);
 }
 
 static bool run_kernel(ls_rank *rank, ls_error *error) {
@@ -195,7 +211,7 @@ static bool run_kernel(ls_rank *rank, ls_error *error) {
                    : device->run(device, rank->rank, &call, error);
 }
 
-bool ls_rank_advance(ls_rank *rank, ls_feeder *feeder, ls_trace *trace, int step, ls_error *error) {
+bool ls_rank_advance(ls_rank *rank, ls_feeder *feeder, ls_fetcher *fetcher, ls_error *error) {
     for (; rank->at.op && !(rank->at.op->def->flags & LS_OP_COLLECTIVE); ls_rank_retire(rank)) {
         const ls_op *op = rank->at.op;
         ls_buffer **buffers = rank->schedule->buffers;
@@ -207,7 +223,7 @@ bool ls_rank_advance(ls_rank *rank, ls_feeder *feeder, ls_trace *trace, int step
         else if (ls_op_is(op, "feed"))
             ok = run_feed(rank, feeder, error);
         else if (ls_op_is(op, "fetch"))
-            ok = run_fetch(rank, trace, step, error);
+            ok = run_fetch(rank, fetcher, error);
         else
             ok = ls_fail(error, LS_FAILED, "a marker cannot run");
         if (!ok)

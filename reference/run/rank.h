@@ -3,6 +3,7 @@
 #define LS_RUN_RANK_H
 
 #include "reference/run/feeder.h"
+#include "reference/run/fetcher.h"
 
 typedef struct ls_buffer ls_buffer;
 
@@ -42,9 +43,8 @@ ls_schedule *ls_schedule_new(const ls_rank *rank, const ls_program *program, ls_
 
 /* Starts a program, with the state that the one before it fetched. */
 void ls_rank_begin(ls_rank *rank, ls_schedule *schedule, int step);
-/* Runs up to the next collective, or to the end. Fetches go to `step` of `trace`, if it is given.
- */
-bool ls_rank_advance(ls_rank *rank, ls_feeder *feeder, ls_trace *trace, int step, ls_error *error);
+/* Runs up to the next collective, or to the end. */
+bool ls_rank_advance(ls_rank *rank, ls_feeder *feeder, ls_fetcher *fetcher, ls_error *error);
 /* For the op that the rank stands at: allocates its outputs and lists its tensors; moves past it.
  */
 bool ls_rank_prepare(ls_rank *rank, ls_call *call, ls_error *error);

@@ -1,5 +1,6 @@
 /* A trace: the named tensors that a run left, by step and rank. docs/architecture.md lists the
- * names. Step 0 holds the initial state. */
+ * names. Step 0 holds the initial state. Pieces with equal bits may share their data, so nothing
+ * writes to a piece that is complete. */
 #ifndef LS_RUN_TRACE_H
 #define LS_RUN_TRACE_H
 
@@ -10,9 +11,9 @@
 typedef struct {
     const char *name;
     int rank;
-    ls_region region;
-    ls_tensor tensor;
     int namesake; /* the place of the step's next piece with this name; 0 when there is none */
+    const ls_region *region;
+    ls_tensor tensor;
 } ls_piece;
 
 /* One op that ran, as Paddle's op statistics would describe it. */
@@ -34,9 +35,10 @@ typedef struct {
 
 typedef struct ls_step {
     ls_piece *pieces; /* each rank's in the order of their making */
-    int n_pieces;
+    int n_pieces, capacity;
     ls_op_counts op_counts; /* of rank 0 */
     ls_index firsts;        /* the place of each name's first piece */
+    bool borrows_firsts;    /* from the step before, whose names begin with all of these */
 } ls_step;
 
 typedef struct {
@@ -52,6 +54,19 @@ void ls_trace_free(ls_trace *trace);
  * A NULL region means the whole tensor. Refuses a region that does not contain the piece. */
 void *ls_trace_add(ls_trace *trace, int step, int rank, const char *name, const ls_type *type,
                    const ls_region *region, ls_error *error);
+/* Adds a copy of a piece, which shares the data of a recent one if their bits are equal. */
+bool ls_trace_put(ls_trace *trace, int step, const ls_piece *piece, ls_error *error);
+
+/* Bytes that come a part at a time, in order, and at most LS_TRANSFER_BYTES at once. A part stays
+ * valid until the next is read. NULL on failure. */
+enum { LS_TRANSFER_BYTES = 4 << 20 };
+typedef struct ls_reader ls_reader;
+struct ls_reader {
+    const void *(*read)(ls_reader *reader, size_t offset, size_t bytes, ls_error *error);
+};
+/* As ls_trace_put, with the reader's data in place of the piece's. */
+bool ls_trace_put_from(ls_trace *trace, int step, const ls_piece *piece, ls_reader *reader,
+                       ls_error *error);
 /* A hash of every piece's bits and place that does not depend on the order of the pieces. */
 uint64_t ls_trace_digest(const ls_trace *trace);
 

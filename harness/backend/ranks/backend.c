@@ -29,12 +29,10 @@ static bool add_pieces(ls_trace *whole, const ls_trace *part, int rank, ls_error
     whole->peak_bytes[rank] = part->peak_bytes[rank];
     for (int step = 0; step <= part->n_steps; step++) {
         for (int index = 0; index < part->steps[step].n_pieces; index++) {
-            const ls_piece *piece = &part->steps[step].pieces[index];
-            void *data = ls_trace_add(whole, step, rank, piece->name, &piece->tensor.type,
-                                      &piece->region, error);
-            if (!data)
+            ls_piece piece = part->steps[step].pieces[index];
+            piece.rank = rank;
+            if (!ls_trace_put(whole, step, &piece, error))
                 return false;
-            memcpy(data, piece->tensor.data, ls_bytes(&piece->tensor.type));
         }
     }
     return true;

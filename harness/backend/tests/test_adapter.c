@@ -186,6 +186,7 @@ static void rename_pieces(ls_step *step, int rank, const char *name, const char 
 }
 
 static const char *spoil(ls_trace *trace, int how) {
+    static const ls_region taller = {{4, 2}};
     ls_step *step = &trace->steps[1];
     ls_piece *gradient = (ls_piece *)ls_step_find(step, "grad/w");
     switch (how) {
@@ -202,7 +203,7 @@ static const char *spoil(ls_trace *trace, int how) {
         gradient->tensor.type.dtype = LS_F16;
         return "grad/w is f16[3, 2], not f32[3, 2]";
     case 4:
-        gradient->region.shape[0] = 4;
+        gradient->region = &taller;
         return "grad/w is f32[4, 2]";
     case 5:
         ((ls_piece *)ls_step_find(step, "relu/4"))->tensor.type.shape[0] = 1;

@@ -27,16 +27,18 @@ static bool is_kept(const char *name) {
 
 static void forge(const forgery *change, ls_trace *trace) {
     ls_step *step = &trace->steps[change->step];
+    ls_error error;
     for (ls_piece *piece = step->pieces; piece < step->pieces + step->n_pieces; piece++) {
         if (strcmp(piece->name, change->name) != 0 ||
             (change->rank >= 0 && piece->rank != change->rank))
             continue;
         if (change->factor == 0)
             piece->name = "dropped";
-        for (int64_t i = 0; i < ls_elements(&piece->tensor.type); i++)
-            ls_tensor_set(&piece->tensor, i, ls_tensor_get(&piece->tensor, i) * change->factor);
+        const ls_tensor shared = piece->tensor;
+        ck_assert_ok(ls_tensor_new(&piece->tensor, &shared.type, &trace->arena, &error), error);
+        for (int64_t i = 0; i < ls_elements(&shared.type); i++)
+            ls_tensor_set(&piece->tensor, i, ls_tensor_get(&shared, i) * change->factor);
     }
-    ls_error error;
     ck_assert_ok(ls_step_select(*step, is_kept, step, &trace->arena, &error), error);
 }
 

@@ -116,8 +116,11 @@ static void check_initial_state(ls_updating *updating, const ls_program *start) 
         if (!ls_op_is(op, "fetch") || (!piece && is_optional(name)))
             continue;
         ls_tensor first;
-        if (!ls_feed(&feeder, op->inputs[0]->producer, 0, &first, check->error))
+        ls_fed fed;
+        if (!ls_feed(&feeder, op->inputs[0]->producer, 0, &fed, check->error) ||
+            !ls_tensor_new(&first, &fed.type, &check->arena, check->error))
             break;
+        first.data = (void *)ls_read_fed(&fed, 0, ls_elements(&fed.type), first.data);
         const ls_dtype dtype = stored_dtype(check, name, first.type.dtype);
         if (piece && piece->tensor.type.dtype != dtype) {
             ls_failure failure =

@@ -197,7 +197,7 @@ static void assert_agree(const ls_trace *got, const ls_trace *want, double toler
             for (int64_t i = 0; i < ls_elements(&piece->tensor.type); i++) {
                 const double x = ls_tensor_get(&piece->tensor, i);
                 const double y =
-                    ls_tensor_get(&whole, ls_global_index(&piece->tensor.type, &piece->region, i));
+                    ls_tensor_get(&whole, ls_global_index(&piece->tensor.type, piece->region, i));
                 if (!(fabs(x - y) <= tolerance * (1 + fabs(y))))
                     ck_abort_msg("step %d, rank %d, %s: %.17g, not %.17g", number, piece->rank,
                                  piece->name, x, y);
