@@ -5,6 +5,7 @@
 #include "reference/ops/kernel.h"
 #include "reference/ops/rules.h"
 #include "reference/ops/sample.h"
+#include "reference/ops/terms.h"
 
 typedef struct {
     const char *title; /* its heading in the manual */
@@ -13,9 +14,9 @@ typedef struct {
 } ls_family;
 
 extern const ls_family ls_arithmetic_ops, ls_unary_ops, ls_activation_ops, ls_matmul_ops,
-    ls_reduction_ops, ls_softmax_ops, ls_layer_norm_ops, ls_dropout_ops, ls_embedding_ops,
-    ls_loss_ops, ls_layout_ops, ls_update_ops, ls_optimizer_ops, ls_collective_ops, ls_spread_ops,
-    ls_marker_ops;
+    ls_reduction_ops, ls_softmax_ops, ls_cross_entropy_ops, ls_slice_ops, ls_layer_norm_ops,
+    ls_dropout_ops, ls_embedding_ops, ls_loss_ops, ls_layout_ops, ls_update_ops, ls_optimizer_ops,
+    ls_collective_ops, ls_spread_ops, ls_marker_ops;
 
 /* In an ls_op_def: a fixed number of inputs. */
 #define LS_INPUTS(count) .min_inputs = (count), .max_inputs = (count)
@@ -29,6 +30,20 @@ extern const ls_family ls_arithmetic_ops, ls_unary_ops, ls_activation_ops, ls_ma
 /* In an ls_op_def: an elementwise op on `count` inputs of one type. */
 #define LS_ELEMENTWISE(op, count)                                                                  \
     .name = #op, LS_INPUTS(count), .label = ls_label_elementwise, .kernel = op##_kernel
+
+/* In an ls_op_def: an op that moves elements of any dtype, from the functions that bear its name.
+ */
+#define LS_MOVES(op, more_flags)                                                                   \
+    .name = #op, .amp = LS_AMP_GRAY, .infer = infer_##op, .gradient = op##_gradient,               \
+    .kernel = op##_kernel, .sample = sample_##op,                                                  \
+    .flags = LS_OP_EXACT | LS_OP_ANY_DTYPE | (more_flags)
+
+/* The type with the lengths that were asked for, if any were. */
+static inline ls_type ls_sized(const ls_sampler *sampler, ls_type own) {
+    for (int axis = 0; axis < own.ndim; axis++)
+        own.shape[axis] = ls_length_or(sampler, axis, own.shape[axis]);
+    return own;
+}
 
 /* NULL past the last. */
 const ls_family *ls_family_at(int index);

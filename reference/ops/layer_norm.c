@@ -1,43 +1,20 @@
 /* Layer normalisation. */
 #include "reference/ops/family.h"
 
+#include "reference/ops/layer_norm_error.h"
+
 #include <stdlib.h>
 
 enum { EPS, BLOCK_COLUMNS = 32 };
 
-/* A row's statistics, and how far a device's may be from them. */
-typedef struct {
-    double mean, scale; /* the scale is 1 / sqrt(variance + eps) */
-    double mean_slack, scale_error;
-    double reach;   /* of a factor of the normalised row: x - mean, the scale or their product */
-    bool unbounded; /* the variance may overflow, or vanish with no eps to stand in */
-} moments;
-
-/* A device may centre the row and then square it, or use Welford's method. */
-static void bound_moments(const ls_kernel *kernel, moments *row, const ls_terms *x,
-                          double variance) {
-    double n = x->count, eps = ls_real_attr(kernel, EPS), total = variance + eps;
-    row->mean_slack = ls_sum_slack(kernel, x, 4) / n + kernel->underflow;
-    double slack = row->mean_slack * (row->mean_slack + 2 * sqrt(variance)) +
-                   ls_roundings(kernel, n + 4) * variance + (n + 2) * kernel->underflow;
-    /* Beyond a half, all that is known is that the scale lies in [0, 1 / sqrt(eps)]. */
-    double moved = slack < total / 2 ? slack / total : sqrt(total / eps);
-    row->scale_error = moved + kernel->function_error + ls_roundings(kernel, 4);
-    row->reach = ls_reach(row->scale * (1 + row->scale_error)) *
-                 ls_reach(sqrt(n * variance) + row->mean_slack);
-    bool is_finite = isfinite(x->sum) || isinf(x->sizes);
-    row->unbounded =
-        is_finite && (ls_overflows(kernel, 4 * x->squares) || !isfinite(row->scale_error));
-}
-
 /* Loads row `index` of an input and normalises it in place. `spare` is room for a row. */
-static moments normalise(const ls_kernel *kernel, int input, int64_t index, double *x,
-                         double *spare) {
+static ls_moments normalise(const ls_kernel *kernel, int input, int64_t index, double *x,
+                            double *spare) {
     int64_t n = ls_row_length(&kernel->inputs[input].type);
     ls_terms terms = {0};
     ls_load(kernel, input, index * n, n, x);
     ls_add_terms(kernel, &terms, x, 1, n);
-    moments row = {terms.sum / (double)n};
+    ls_moments row = {terms.sum / (double)n};
 #pragma omp simd
     for (int64_t i = 0; i < n; i++) {
         x[i] -= row.mean;
@@ -49,34 +26,22 @@ static moments normalise(const ls_kernel *kernel, int input, int64_t index, doub
     for (int64_t i = 0; i < n; i++)
         x[i] *= row.scale;
     if (kernel->wants_slack)
-        bound_moments(kernel, &row, &terms, variance);
+        ls_bound_moments(kernel, &row, &terms, variance, ls_real_attr(kernel, EPS));
     return row;
-}
-
-static double normalised_slack(const ls_kernel *kernel, const moments *row, double normalised) {
-    return row->scale * (1 + row->scale_error) * row->mean_slack +
-           fabs(normalised) * row->scale_error + kernel->underflow;
 }
 
 static void layer_norm_row(ls_task *task, int64_t index) {
     const ls_kernel *kernel = task->kernel;
     int64_t n = ls_row_length(&kernel->inputs[0].type);
     double *x = task->scratch, *y = x + n, *gain = y + n, *bias = gain + n, *slack = x;
-    moments row = normalise(kernel, 0, index, x, y);
+    ls_moments row = normalise(kernel, 0, index, x, y);
     ls_load(kernel, 1, 0, n, gain);
     ls_load(kernel, 2, 0, n, bias);
 #pragma omp simd
     for (int64_t i = 0; i < n; i++)
         y[i] = x[i] * gain[i] + bias[i];
-    double error = kernel->wants_slack ? ls_roundings(kernel, 3) : 0;
-    for (int64_t i = 0; kernel->wants_slack && i < n; i++) {
-        double own = fabs(gain[i]) * (normalised_slack(kernel, &row, x[i]) + error * fabs(x[i])) +
-                     error * fabs(bias[i]);
-        double reach = row.reach * ls_reach(gain[i]);
-        own =
-            ls_unless_overflow(kernel, own + 2 * kernel->underflow * reach, reach + fabs(bias[i]));
-        slack[i] = row.unbounded ? LS_UNBOUNDED : own;
-    }
+    if (kernel->wants_slack)
+        ls_bound_layer_norm(kernel, &row, x, gain, bias, n, slack);
     ls_store(task, 0, index * n, n, y, slack);
 }
 
@@ -86,39 +51,11 @@ static bool layer_norm_kernel(ls_kernel *kernel, ls_error *error) {
     return ls_run_loop(kernel, &loop, error);
 }
 
-/* With h = dy * gain and x normalised: the terms of the sums of h and of h * x. */
-typedef struct {
-    ls_terms plain, weighted;
-} row_sums;
-
-static void bound_input_gradient(const ls_kernel *kernel, const moments *row, const row_sums *sums,
-                                 const double *x, const double *h, double *slack) {
-    double n = sums->plain.count, plain = sums->plain.sum / n, weighted = sums->weighted.sum / n;
-    double plain_slack = ls_sum_slack(kernel, &sums->plain, 3) / n;
-    double inherited = sums->plain.sizes * normalised_slack(kernel, row, 0) +
-                       sums->weighted.sizes * row->scale_error;
-    double weighted_slack = (ls_sum_slack(kernel, &sums->weighted, 5) + inherited) / n;
-    double error = ls_roundings(kernel, 5), scale = row->scale * (1 + row->scale_error);
-    double tiny = (n + 4) * kernel->underflow * row->reach;
-    /* A sum that overflowed both ways is NaN, which must not hide the sizes of its terms. */
-    double sizes =
-        ls_reach_of_products(kernel, &sums->plain) + fmax(fabs(sums->plain.sum), 0) + inherited;
-    for (int64_t i = 0; i < (int64_t)n; i++) {
-        double x_slack = normalised_slack(kernel, row, x[i]);
-        double terms = fabs(h[i]) + fabs(plain) + fabs(x[i] * weighted);
-        double inner = plain_slack + (fabs(x[i]) + x_slack) * weighted_slack +
-                       x_slack * fabs(weighted) + error * terms + tiny;
-        double own = scale * inner + row->scale * row->scale_error * terms;
-        slack[i] = row->unbounded ? LS_UNBOUNDED
-                                  : ls_unless_overflow(kernel, own, (n + 2) * sizes * row->reach);
-    }
-}
-
 static void input_gradient_row(ls_task *task, int64_t index) {
     const ls_kernel *kernel = task->kernel;
     int64_t n = ls_row_length(&kernel->inputs[1].type);
     double *x = task->scratch, *dx = x + n, *h = dx + n, *slack = h + n;
-    moments *row = (moments *)task->context + index;
+    ls_moments *row = (ls_moments *)task->context + index;
     *row = normalise(kernel, 1, index, x, dx);
     ls_load(kernel, 0, index * n, n, h);
     ls_load(kernel, 2, 0, n, dx);
@@ -127,7 +64,7 @@ static void input_gradient_row(ls_task *task, int64_t index) {
         h[i] *= dx[i];
         dx[i] = h[i] * x[i];
     }
-    row_sums sums = {0};
+    ls_row_sums sums = {0};
     ls_add_terms(kernel, &sums.plain, h, 1, n);
     ls_add_terms(kernel, &sums.weighted, dx, 1, n);
     double plain = sums.plain.sum / (double)n, weighted = sums.weighted.sum / (double)n;
@@ -135,7 +72,7 @@ static void input_gradient_row(ls_task *task, int64_t index) {
     for (int64_t i = 0; i < n; i++)
         dx[i] = row->scale * (h[i] - plain - x[i] * weighted);
     if (kernel->wants_slack)
-        bound_input_gradient(kernel, row, &sums, x, h, slack);
+        ls_bound_input_gradient(kernel, row, &sums, x, h, slack);
     ls_store(task, 0, index * n, n, dx, slack);
 }
 
@@ -147,7 +84,7 @@ typedef struct {
 
 static void parameter_gradient_columns(ls_task *task, int64_t block) {
     const ls_kernel *kernel = task->kernel;
-    const moments *rows = task->context;
+    const ls_moments *rows = task->context;
     const ls_type *type = &kernel->inputs[1].type;
     int64_t n = ls_row_length(type), first = block * BLOCK_COLUMNS, n_rows = ls_rows(type);
     int64_t width = ls_block_length(n, first, BLOCK_COLUMNS);
@@ -167,7 +104,7 @@ static void parameter_gradient_columns(ls_task *task, int64_t block) {
             }
             ls_add_term(&sums[i].gain, dy[i] * normalised);
             ls_add_term(&sums[i].bias, dy[i]);
-            sums[i].inherited += fabs(dy[i]) * normalised_slack(kernel, &rows[row], normalised);
+            sums[i].inherited += fabs(dy[i]) * ls_normalised_slack(kernel, &rows[row], normalised);
             sums[i].reach += ls_reach(dy[i]) * rows[row].reach;
         }
     }
@@ -185,7 +122,7 @@ static bool layer_norm_grad_kernel(ls_kernel *kernel, ls_error *error) {
     int64_t n = ls_row_length(x), n_rows = ls_rows(x);
     if (n == 0)
         return true;
-    moments *rows = calloc((size_t)n_rows + 1, sizeof *rows);
+    ls_moments *rows = calloc((size_t)n_rows + 1, sizeof *rows);
     if (!rows)
         return ls_out_of_memory(error);
     ls_loop by_row = {input_gradient_row, n_rows, 4 * n, 4 * n, rows};

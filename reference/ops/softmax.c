@@ -1,82 +1,21 @@
-/* Softmax and cross entropy, which rest on a row's sum of exponentials. */
+/* Softmax, its gradient and the log-sum-exp, along the last axis. */
 #include "reference/ops/family.h"
 
-#include "reference/ops/functions.h"
-
-enum { FIRST, LANES = 8 };
-
-/* The row's log-sum-exp is shift + log_sum. */
-typedef struct {
-    double shift, sum, log_sum;
-} exponentials;
-
-/* e = exp(x - shift). Shifting by the row's maximum keeps exp in range. */
-LS_VECTORISED static exponentials exponentiate(double *e, const double *x, int64_t n,
-                                               double shift) {
-#pragma omp simd
-    for (int64_t i = 0; i < n; i++)
-        e[i] = x[i] - shift;
-    ls_exp(e, e, n);
-    exponentials row = {shift, ls_fixed_sum(e, 1, n)};
-    ls_log(&row.log_sum, &row.sum, 1);
-    return row;
-}
-
-/* NaNs are passed over; they reach the result through the sum. */
-LS_VECTORISED static double row_maximum(const double *x, int64_t n) {
-    double lanes[LANES], largest = -INFINITY;
-    for (int lane = 0; lane < LANES; lane++)
-        lanes[lane] = -INFINITY;
-    int64_t i = 0;
-    for (; i + LANES <= n; i += LANES)
-#pragma omp simd
-        for (int lane = 0; lane < LANES; lane++)
-            lanes[lane] = x[i + lane] > lanes[lane] ? x[i + lane] : lanes[lane];
-    for (int lane = 0; lane < LANES; lane++)
-        largest = lanes[lane] > largest ? lanes[lane] : largest;
-    for (; i < n; i++)
-        largest = x[i] > largest ? x[i] : largest;
-    return largest;
-}
-
-/* An infinite maximum is the log-sum-exp itself, which shifting by it would turn into NaN. */
-static double finite_shift(const double *x, int64_t n) {
-    double shift = row_maximum(x, n);
-    return isinf(shift) ? 0 : shift;
-}
-
-/* The relative error of a row's sum. Rounding x - shift costs a term |x - shift| units, which
- * averages to less than log(n); a sum kept under a running maximum is rescaled by a second exp. */
-static double sum_error(const ls_kernel *kernel, int64_t n) {
-    return 2 * kernel->function_error + ls_roundings(kernel, 2 * (double)n + 2);
-}
-
-static double log_sum_exp_slack(const ls_kernel *kernel, const exponentials *row, int64_t n) {
-    return sum_error(kernel, n) + kernel->function_error * fabs(row->log_sum) +
-           ls_roundings(kernel, 1) * fabs(row->shift + row->log_sum);
-}
-
-/* Runs `body` on each row of an input, with room for three rows. */
-static bool run_rows(ls_kernel *kernel, int input, void (*body)(ls_task *task, int64_t row),
-                     ls_error *error) {
-    const ls_type *x = &kernel->inputs[input].type;
-    ls_loop loop = {body, ls_rows(x), 4 * ls_row_length(x), 3 * ls_row_length(x)};
-    return ls_run_loop(kernel, &loop, error);
-}
+#include "reference/ops/exponentials.h"
 
 LS_VECTORISED static void softmax_row(ls_task *task, int64_t index) {
     const ls_kernel *kernel = task->kernel;
     int64_t n = ls_row_length(&kernel->inputs[0].type);
     double *x = task->scratch, *y = x + n, *slack = y + n;
     ls_load(kernel, 0, index * n, n, x);
-    exponentials row = exponentiate(y, x, n, row_maximum(x, n));
+    ls_exponentials row = ls_exponentiate(y, x, n, ls_row_maximum(x, n));
     double scale = 1 / row.sum;
 #pragma omp simd
     for (int64_t i = 0; i < n; i++)
         y[i] *= scale;
     if (kernel->wants_slack) {
         double unit = ls_roundings(kernel, 2);
-        double error = sum_error(kernel, n) + kernel->function_error + unit;
+        double error = ls_exp_sum_error(kernel, n) + kernel->function_error + unit;
 #pragma omp simd
         for (int64_t i = 0; i < n; i++)
             slack[i] = y[i] * (error + unit * (row.shift - x[i]));
@@ -116,87 +55,22 @@ static void logsumexp_row(ls_task *task, int64_t index) {
     int64_t n = ls_row_length(&kernel->inputs[0].type);
     double *x = task->scratch;
     ls_load(kernel, 0, index * n, n, x);
-    exponentials row = exponentiate(x, x, n, finite_shift(x, n));
+    ls_exponentials row = ls_exponentiate(x, x, n, ls_finite_shift(x, n));
     double y = row.shift + row.log_sum;
-    double slack = isinf(y) ? ls_may_overflow(0) : log_sum_exp_slack(kernel, &row, n);
+    double slack = isinf(y) ? ls_may_overflow(0) : ls_log_sum_exp_slack(kernel, &row, n);
     ls_store(task, 0, index, 1, &y, &slack);
-}
-
-/* Loads a row of logits, the input before `labels`, and sets e = exp(x - shift). */
-static exponentials load_logits(const ls_kernel *kernel, int labels, int64_t index, double *x,
-                                double *e) {
-    int64_t n = ls_row_length(&kernel->inputs[labels - 1].type);
-    ls_load(kernel, labels - 1, index * n, n, x);
-    if (kernel->n_inputs == labels + 1)
-        return exponentiate(e, x, n, finite_shift(x, n));
-    double given = ls_load_one(kernel, labels + 1, index);
-    exponentiate(e, x, n, given);
-    return (exponentials){given, 1, 0};
-}
-
-static void cross_entropy_row(ls_task *task, int64_t index) {
-    const ls_kernel *kernel = task->kernel;
-    int64_t n = ls_row_length(&kernel->inputs[0].type);
-    int64_t label = ls_load_index(kernel, 1, index, kernel->attrs->ints[FIRST], n);
-    double *x = task->scratch, y = 0, slack = 0;
-    if (label >= 0) {
-        exponentials row = load_logits(kernel, 1, index, x, x + n);
-        double terms = fabs(row.shift) + fabs(row.log_sum) + fabs(x[label]);
-        y = (row.shift - x[label]) + row.log_sum;
-        slack = ls_roundings(kernel, 2) * terms +
-                (kernel->n_inputs == 2 ? log_sum_exp_slack(kernel, &row, n) : 0);
-        slack = ls_unless_overflow(kernel, slack, terms);
-    }
-    ls_store(task, 0, index, 1, &y, &slack);
-}
-
-static void cross_entropy_grad_row(ls_task *task, int64_t index) {
-    const ls_kernel *kernel = task->kernel;
-    int64_t n = ls_row_length(&kernel->inputs[1].type);
-    int64_t label = ls_load_index(kernel, 2, index, kernel->attrs->ints[FIRST], n);
-    double *x = task->scratch, *p = x + n, *dx = p + n, *slack = x;
-    double dy = ls_load_one(kernel, 0, index);
-    exponentials row = load_logits(kernel, 2, index, x, p);
-    double scale = 1 / row.sum, lse = row.shift + row.log_sum;
-    for (int64_t i = 0; i < n; i++) {
-        p[i] *= scale;
-        dx[i] = dy * (p[i] - (i == label));
-    }
-    if (kernel->wants_slack) {
-        /* An error in lse scales the whole row; but by less than n, as lse is at least the
-         * maximum. */
-        double moved = kernel->n_inputs == 3 ? log_sum_exp_slack(kernel, &row, n) : 0;
-        double error = (moved < 1 ? moved * (1 + moved) : (double)n + 1) + kernel->function_error;
-        double unit = ls_roundings(kernel, 2), tiny = kernel->underflow * kernel->liberties.ulps;
-        for (int64_t i = 0; i < n; i++) {
-            double own = p[i] > 0 ? p[i] * (error + unit * fabs(x[i] - lse)) : 0;
-            double reach = ls_reach(dy) * (p[i] + own + 1);
-            own += unit * (p[i] + (i == label)) + tiny;
-            slack[i] =
-                isinf(lse) ? ls_may_overflow(0) : ls_product_slack(kernel, fabs(dy) * own, reach);
-        }
-    }
-    ls_store(task, 0, index * n, n, dx, slack);
 }
 
 static bool softmax_kernel(ls_kernel *kernel, ls_error *error) {
-    return run_rows(kernel, 0, softmax_row, error);
+    return ls_run_rows(kernel, 0, softmax_row, error);
 }
 
 static bool softmax_grad_kernel(ls_kernel *kernel, ls_error *error) {
-    return run_rows(kernel, 0, softmax_grad_row, error);
+    return ls_run_rows(kernel, 0, softmax_grad_row, error);
 }
 
 static bool logsumexp_kernel(ls_kernel *kernel, ls_error *error) {
-    return run_rows(kernel, 0, logsumexp_row, error);
-}
-
-static bool cross_entropy_kernel(ls_kernel *kernel, ls_error *error) {
-    return run_rows(kernel, 0, cross_entropy_row, error);
-}
-
-static bool cross_entropy_grad_kernel(ls_kernel *kernel, ls_error *error) {
-    return run_rows(kernel, 1, cross_entropy_grad_row, error);
+    return ls_run_rows(kernel, 0, logsumexp_row, error);
 }
 
 static bool infer_softmax(const ls_signature *signature, ls_outputs *outputs, ls_error *error) {
@@ -204,84 +78,9 @@ static bool infer_softmax(const ls_signature *signature, ls_outputs *outputs, ls
            ls_infer_alike(signature, outputs, error);
 }
 
-static ls_type log_sum_exp_type(ls_type x) {
-    x.shape[x.ndim - 1] = 1;
-    return ls_with_dtype(x, ls_compute_dtype(x.dtype));
-}
-
-static ls_type one_per_row(ls_type x, ls_dtype dtype) {
-    x.shape[--x.ndim] = 0;
-    return ls_with_dtype(x, dtype);
-}
-
 static bool infer_logsumexp(const ls_signature *signature, ls_outputs *outputs, ls_error *error) {
     return ls_expect_rows(signature->inputs, "the input", error) &&
-           ls_yield(outputs, log_sum_exp_type(signature->inputs[0]));
-}
-
-/* logits, labels and perhaps lse. */
-static bool expect_logits(const ls_type *inputs, int count, ls_error *error) {
-    return ls_expect_rows(inputs, "the logits", error) &&
-           ls_expect_type(&inputs[1], one_per_row(inputs[0], LS_I64), "the labels", error) &&
-           (count == 2 || ls_expect_type(&inputs[2], log_sum_exp_type(inputs[0]), "lse", error));
-}
-
-static bool infer_cross_entropy(const ls_signature *signature, ls_outputs *outputs,
-                                ls_error *error) {
-    const ls_type *logits = signature->inputs;
-    return expect_logits(logits, signature->n_inputs, error) &&
-           ls_yield(outputs, one_per_row(*logits, logits->dtype));
-}
-
-static bool infer_cross_entropy_grad(const ls_signature *signature, ls_outputs *outputs,
-                                     ls_error *error) {
-    const ls_type *logits = &signature->inputs[1];
-    return expect_logits(logits, signature->n_inputs - 1, error) &&
-           ls_expect_type(signature->inputs, one_per_row(*logits, logits->dtype), "dy", error) &&
-           ls_yield(outputs, *logits);
-}
-
-static void label_cross_entropy(const ls_signature *signature, const ls_outputs *types LS_UNUSED,
-                                ls_labels *inputs, ls_labels *outputs) {
-    int ndim = signature->inputs[0].ndim;
-    for (int i = 0; i < signature->n_inputs; i++)
-        ls_label_leading(&inputs[i], i == 0 ? ndim : ndim - 1);
-    ls_label_leading(outputs, ndim - 1);
-}
-
-static void locate_cross_entropy(ls_op *op) {
-    const ls_value *logits = op->inputs[0];
-    if (logits->type.ndim > 0) /* else `infer` is about to refuse it */
-        op->args.attrs.ints[FIRST] = logits->region.origin[logits->type.ndim - 1];
-}
-
-/* With the vocabulary split, a row's log-sum-exp is the log-sum-exp of the shards' own. */
-static void contract_cross_entropy(ls_builder *builder, ls_op *op, const ls_args *group) {
-    ls_value *logits = op->inputs[0];
-    if (op->n_inputs == 3)
-        return;
-    ls_type shards = log_sum_exp_type(logits->type);
-    shards.shape[shards.ndim - 1] = group->attrs.ints[LS_COLLECTIVE_SIZE];
-    ls_value *lse = LS_EMIT(builder, "logsumexp", NULL, logits);
-    lse = LS_EMIT(builder, "all_gather", group, lse);
-    lse = LS_EMIT(builder, "transpose", (&(ls_args){.attrs.ints = {0, shards.ndim}}), lse);
-    lse = LS_EMIT(builder, "logsumexp", NULL, ls_emit_reshape(builder, lse, &shards));
-    ls_value **inputs = ls_builder_alloc(builder, 3, sizeof(ls_value *));
-    if (!inputs || !ls_builder_ok(builder))
-        return;
-    inputs[0] = logits;
-    inputs[1] = op->inputs[1];
-    inputs[2] = lse;
-    op->inputs = inputs;
-    op->n_inputs = 3;
-}
-
-LS_GRADIENT_RULE(cross_entropy_gradient) {
-    if (input != 0)
-        return NULL;
-    ls_value *inputs[] = {dy, op->inputs[0], op->inputs[1], op->inputs[op->n_inputs - 1]};
-    ls_args args = {op->args.attrs};
-    return ls_emit_op(builder, "cross_entropy_grad", inputs, op->n_inputs + 1, &args)->outputs[0];
+           ls_yield(outputs, ls_log_sum_exp_type(signature->inputs[0]));
 }
 
 static void sample_rows(ls_sampler *sampler) {
@@ -292,24 +91,6 @@ static void sample_rows(ls_sampler *sampler) {
     /* Only a kernel that subtracts the maximum survives these. */
     if (sampler->def->min_inputs == 1)
         LS_OFFER(sampler, NULL, {LS_TYPE(sampler->dtype, 4, 9), LS_DRAW_BETWEEN, 800, 810});
-}
-
-static void sample_cross_entropy(ls_sampler *sampler) {
-    int count = sampler->def->min_inputs, skipped = 3 - count; /* dy, for the forward op */
-    ls_type x;
-    for (int i = 0; ls_sample_rows(sampler, i, &x); i++) {
-        double n = (double)ls_row_length(&x);
-        ls_sample_input inputs[] = {
-            {one_per_row(x, x.dtype)},
-            {x},
-            {one_per_row(x, LS_I64), LS_DRAW_WHOLE, 0, fmax(n - 1, 0)},
-            {log_sum_exp_type(x), LS_DRAW_BETWEEN, 3, 9},
-        };
-        ls_offer(sampler, NULL, inputs + skipped, count);
-        /* The middle one of three shards. */
-        inputs[2].high = 3 * n;
-        ls_offer(sampler, &(ls_args){.attrs.ints = {(int64_t)n}}, inputs + skipped, count + 1);
-    }
 }
 
 static const ls_op_def ops[] = {
@@ -343,35 +124,6 @@ static const ls_op_def ops[] = {
      .label = ls_label_rows,
      .kernel = logsumexp_kernel,
      .sample = sample_rows},
-    {.name = "cross_entropy",
-     .signature = "logits[.., n], labels[..] [, lse[.., 1]] -> y[..]",
-     .meaning = "For each row, `y = lse - logits[label - first]`, or +0 where `label - first` is "
-                "outside `[0, n)`. labels is i64. lse has dtype C; without that input it is the "
-                "row's own `logsumexp`.",
-     .ints = {"first"},
-     .min_inputs = 2,
-     .max_inputs = 3,
-     .flags = LS_OP_PUBLIC,
-     .amp = LS_AMP_BLACK_AT_O1,
-     .wide_inputs = 1 << 2,
-     .infer = infer_cross_entropy,
-     .gradient = cross_entropy_gradient,
-     .label = label_cross_entropy,
-     .locate = locate_cross_entropy,
-     .contract = contract_cross_entropy,
-     .kernel = cross_entropy_kernel,
-     .sample = sample_cross_entropy},
-    {.name = "cross_entropy_grad",
-     .signature = "dy[..], logits[.., n], labels[..] [, lse[.., 1]] -> dx[.., n]",
-     .meaning = "`dx[j] = dy * (exp(logits[j] - lse) - (j == label - first))`, with the inputs of "
-                "`cross_entropy`. A row whose label is outside the shard still has the first term.",
-     .ints = {"first"},
-     .min_inputs = 3,
-     .max_inputs = 4,
-     .wide_inputs = 1 << 3,
-     .infer = infer_cross_entropy_grad,
-     .kernel = cross_entropy_grad_kernel,
-     .sample = sample_cross_entropy},
 };
 
-const ls_family ls_softmax_ops = {"Softmax and cross entropy", ops, LS_LENGTH(ops)};
+const ls_family ls_softmax_ops = {"Softmax", ops, LS_LENGTH(ops)};
