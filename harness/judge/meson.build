@@ -1,5 +1,5 @@
 harness_sources += files('judge.c', 'nonempty.c', 'replicas.c', 'trace_check.c', 'twin.c',
-  'update/gradients.c', 'update/optimizer.c', 'update/update.c')
+  'update/expected.c', 'update/gradients.c', 'update/optimizer.c', 'update/update.c')
 subdir('envelope')
 
 harness_tests += {'name': 'trace_judges',

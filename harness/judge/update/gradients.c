@@ -5,7 +5,7 @@
 
 static bool has_gradient(ls_trace_check *check, const ls_leaf *leaf) {
     return ls_step_find(&check->trace->steps[check->step],
-                        ls_check_text(check, "raw_grad/%s", leaf->name));
+                        ls_check_text(check, LS_TRACE_RAW_GRAD "%s", leaf->name));
 }
 
 static ls_values read_stage(ls_trace_check *check, const char *stage, const ls_leaf *leaf) {
@@ -16,7 +16,7 @@ static ls_values read_stage(ls_trace_check *check, const char *stage, const ls_l
 /* Returns whether the run's unscaled gradient is finite. */
 static bool check_unscaled(ls_updating *updating, const ls_leaf *leaf, const double *scale) {
     const ls_values raw = read_stage(updating->check, "raw_grad", leaf);
-    const char *name = ls_check_text(updating->check, "grad/%s", leaf->name);
+    const char *name = ls_check_text(updating->check, LS_TRACE_GRAD "%s", leaf->name);
     if (!scale) {
         ls_check_copy(updating, name, &raw, "the raw gradient, though the job has no loss scale");
         return true;
@@ -38,7 +38,7 @@ static void check_scaler(ls_updating *updating, double scale) {
     const ls_trace_check *check = updating->check;
     const ls_scaler *scaler = &check->job->amp.scaler;
     if (scaler->kind == LS_STATIC_SCALE) {
-        ls_check_scalar(updating, "scale", scale, 0, "the fixed loss scale");
+        ls_check_scalar(updating, LS_TRACE_SCALE, scale, 0, "the fixed loss scale");
         return;
     }
     updating->good = updating->skipped ? 0 : updating->good + 1;
@@ -52,13 +52,13 @@ static void check_scaler(ls_updating *updating, double scale) {
         next = scale * scaler->grow <= ls_largest(LS_F32) ? scale * scaler->grow : scale;
         updating->good = 0;
     }
-    ls_check_scalar(updating, "scale", next,
+    ls_check_scalar(updating, LS_TRACE_SCALE, next,
                     next == scale ? 0 : 3 * ls_unit_roundoff(LS_F32) * next,
                     "what the scaler's rules make of this run's overflows");
-    ls_check_scalar(updating, "scaler/good", updating->good, 0,
+    ls_check_scalar(updating, LS_TRACE_GOOD_STEPS, updating->good, 0,
                     "the number of good steps since the last overflow or growth");
-    if (ls_step_find(&check->trace->steps[0], "scaler/bad"))
-        ls_check_scalar(updating, "scaler/bad", updating->bad, 0,
+    if (ls_step_find(&check->trace->steps[0], LS_TRACE_BAD_STEPS))
+        ls_check_scalar(updating, LS_TRACE_BAD_STEPS, updating->bad, 0,
                         "the number of overflows since the last good step or shrinking");
 }
 
@@ -67,7 +67,7 @@ void ls_check_unscale(ls_updating *updating) {
     const ls_job *job = check->job;
     const double *scale = NULL;
     if (job->amp.scaler.kind != LS_NO_SCALER && !job->forward_only) {
-        scale = ls_read_traced(check, check->step - 1, "scale", &(ls_type){0}).x;
+        scale = ls_read_traced(check, check->step - 1, LS_TRACE_SCALE, &(ls_type){0}).x;
         if (!scale)
             return;
     }
@@ -78,9 +78,9 @@ void ls_check_unscale(ls_updating *updating) {
     if (!scale)
         return;
     /* The flag may be a sum over ranks, so only whether it is zero counts. */
-    const double *flag = ls_read_traced(check, check->step, "skipped", &(ls_type){0}).x;
+    const double *flag = ls_read_traced(check, check->step, LS_TRACE_SKIPPED, &(ls_type){0}).x;
     if (flag && (*flag != 0) != updating->skipped)
-        ls_check_scalar(updating, "skipped", updating->skipped, 0,
+        ls_check_scalar(updating, LS_TRACE_SKIPPED, updating->skipped, 0,
                         "set exactly when a gradient has overflowed");
     check_scaler(updating, *scale);
 }
@@ -117,7 +117,7 @@ static void check_clipped(ls_updating *updating, const ls_leaf *leaf, const ls_v
     const double low = fmin(1, limit / (sqrt(squared.high) + epsilon) * (1 - 6 * u) - tiny);
     const double high = fmin(1, limit / (sqrt(squared.low) + epsilon) * (1 + 6 * u) + tiny);
     ls_expected clipped;
-    const char *name = ls_check_text(updating->check, "clipped_grad/%s", leaf->name);
+    const char *name = ls_check_text(updating->check, LS_TRACE_CLIPPED_GRAD "%s", leaf->name);
     if (!ls_expect(updating, name, &leaf->type, &clipped))
         return;
     const double rounding = 2 * ls_unit_roundoff(ls_compute_dtype(g->type.dtype)) * high;

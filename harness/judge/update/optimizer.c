@@ -30,7 +30,7 @@ static double narrow_product(const param_step *step, double scalar, double x) {
 }
 
 static const char *state_name(ls_trace_check *check, const ls_leaf *leaf, const char *slot) {
-    return ls_check_text(check, "state/%s/%s", leaf->name, slot);
+    return ls_check_text(check, LS_TRACE_STATE "%s/%s", leaf->name, slot);
 }
 
 static double gradient_at(const param_step *step, int64_t i) {
@@ -182,7 +182,7 @@ static void check_param(param_step *step) {
     ls_updating *updating = step->updating;
     ls_trace_check *check = updating->check;
     const ls_leaf *leaf = step->leaf;
-    const char *name = ls_check_text(check, "weight/%s", leaf->name);
+    const char *name = ls_check_text(check, LS_TRACE_WEIGHT "%s", leaf->name);
     const char *stage = check->job->clip.kind == LS_NO_CLIP ? "grad" : "clipped_grad";
     const char *gradient = ls_check_text(check, "%s/%s", stage, leaf->name);
 
@@ -208,7 +208,7 @@ static void check_param(param_step *step) {
                               "what the optimizer makes of its weight and state");
     }
     const ls_values after = ls_read_traced(check, check->step, name, &leaf->type);
-    ls_check_copy(updating, ls_check_text(check, "param/%s", leaf->name), &after,
+    ls_check_copy(updating, ls_check_text(check, LS_TRACE_PARAM "%s", leaf->name), &after,
                   "its master weight, rounded");
 }
 
@@ -219,12 +219,12 @@ void ls_check_optimizer(ls_updating *updating) {
                        .decay = optimizer->kind == LS_ADAMW ? 0 : optimizer->weight_decay};
     const bool applied = optimizer->kind != LS_NO_OPTIMIZER && !updating->skipped;
     if (optimizer->kind != LS_NO_OPTIMIZER)
-        ls_check_scalar(updating, "updates", updating->updates + applied, 0,
+        ls_check_scalar(updating, LS_TRACE_UPDATES, updating->updates + applied, 0,
                         "the number of updates that were applied");
     if (applied) {
         const int last = optimizer->n_rates - 1;
         step.rate = optimizer->rates[updating->updates < last ? updating->updates : last];
-        ls_check_scalar(updating, "lr", step.rate, 2 * ls_unit_roundoff(LS_F32) * step.rate,
+        ls_check_scalar(updating, LS_TRACE_LR, step.rate, 2 * ls_unit_roundoff(LS_F32) * step.rate,
                         "the schedule's rate for this update");
     }
     for (step.leaf = job->leaves; step.leaf < job->leaves + job->n_leaves; step.leaf++)
