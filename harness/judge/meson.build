@@ -1,5 +1,6 @@
 harness_sources += files('judge.c', 'nonempty.c', 'replicas.c', 'trace_check.c', 'twin.c',
-  'update/expected.c', 'update/gradients.c', 'update/optimizer.c', 'update/update.c')
+  'update/rule.c', 'update/formulas.c', 'update/gradients.c',
+  'update/optimizer.c', 'update/update.c')
 subdir('envelope')
 
 harness_tests += {'name': 'trace_judges',

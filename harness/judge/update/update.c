@@ -1,5 +1,7 @@
 /* The update judge: is the initial state the job's, and does each step's state follow from its
- * gradients? The formulas are written out here anew; none comes from the op table. */
+ * gradients? Every stage (unscaling, the scaler, the clip, the moments, the weights) is recomputed
+ * in f64 from the run's own stage before it. No error is carried from one stage or step to the
+ * next, so each bound is a few roundings, however long the run. */
 #include "harness/judge/update/update.h"
 
 #include "reference/base/glob.h"
@@ -19,31 +21,41 @@ static ls_dtype stored_dtype(ls_trace_check *check, const char *name, ls_dtype d
     return weight ? weight->tensor.type.dtype : dtype;
 }
 
+static void check_start(ls_updating *updating, const char *name, const ls_tensor *first) {
+    ls_trace_check *check = updating->check;
+    const ls_piece *piece = ls_step_find(&check->trace->steps[0], name);
+    if (!piece && ls_quantity_is(name, LS_IS_OPTIONAL))
+        return;
+    const ls_dtype dtype = stored_dtype(check, name, first->type.dtype);
+    if (piece && piece->tensor.type.dtype != dtype) {
+        ls_failure failure =
+            ls_new_failure("update", 0, "%s is %s, but the job stores it in %s", name,
+                           ls_dtype_name(piece->tensor.type.dtype), ls_dtype_name(dtype));
+        snprintf(failure.tensor, sizeof failure.tensor, "%s", name);
+        ls_verdict_fail(check->verdict, &failure);
+    }
+    ls_check_copy(updating, name, first, "what the job starts with");
+}
+
+/* In the start program, each feed is followed by the fetches of its value. */
 static void check_initial_state(ls_updating *updating, const ls_program *start) {
     ls_trace_check *check = updating->check;
     ls_feeder feeder = {&(ls_execution){.job = check->job, .policy = &check->backend->policy}};
+    ls_tensor first = {0};
     LS_EACH_OP(op, start) {
-        const char *name = op->args.name;
-        const ls_piece *piece = ls_step_find(&check->trace->steps[0], name);
-        if (!ls_op_is(op, "fetch") || (!piece && ls_quantity_is(name, LS_IS_OPTIONAL)))
+        if (ls_op_is(op, "fetch")) {
+            check_start(updating, op->args.name, &first);
             continue;
-        ls_tensor first;
-        ls_fed fed;
-        if (!ls_feed(&feeder, op->inputs[0]->producer, 0, &fed, check->error) ||
-            !ls_tensor_new(&first, &fed.type, &check->arena, check->error))
-            break;
-        first.data = (void *)ls_read_fed(&fed, 0, ls_elements(&fed.type), first.data);
-        const ls_dtype dtype = stored_dtype(check, name, first.type.dtype);
-        if (piece && piece->tensor.type.dtype != dtype) {
-            ls_failure failure =
-                ls_new_failure("update", 0, "%s is %s, but the job stores it in %s", name,
-                               ls_dtype_name(piece->tensor.type.dtype), ls_dtype_name(dtype));
-            snprintf(failure.tensor, sizeof failure.tensor, "%s", name);
-            ls_verdict_fail(check->verdict, &failure);
         }
-        const ls_values want = {name, first.type, ls_elements(&first.type),
-                                ls_tensor_doubles(&first, &check->arena, check->error)};
-        ls_check_copy(updating, name, &want, "what the job starts with");
+        ls_feeder_reset(&feeder, 0);
+        ls_arena_free(&updating->arena);
+        ls_fed fed;
+        if (!ls_feed(&feeder, op, 0, &fed, check->error) ||
+            (!ls_lies_ready(&fed) &&
+             !ls_tensor_new(&first, &fed.type, &updating->arena, check->error)))
+            break;
+        first =
+            (ls_tensor){fed.type, (void *)ls_read_fed(&fed, 0, ls_elements(&fed.type), first.data)};
     }
     ls_feeder_reset(&feeder, 0);
 }
@@ -78,6 +90,7 @@ bool ls_judge_update(ls_trace_check *check) {
             ls_check_optimizer(&updating);
             check_random_offset(&updating);
         }
+        ls_arena_free(&updating.arena);
     }
     ls_arena_free(&arena);
     return check->error->status == LS_OK;
