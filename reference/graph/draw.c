@@ -2,21 +2,29 @@
  * the Philox stream numbered by the step, under a key made of the seed and the leaf's name. */
 #include "reference/graph/draw.h"
 
+#include "reference/number/functions.h"
 #include "reference/number/random.h"
 #include "reference/number/round.h"
 
 #include <math.h>
-#include <sleef.h>
 
 enum { TILE = 512, THREADED_COUNT = 1 << 15 };
 
 /* Box and Muller's method: elements 2j and 2j + 1 share words 2j and 2j + 1. */
 static void draw_normal(double *x, const uint32_t *words, int64_t count, double mean, double std) {
-    for (int64_t i = 0; i < count; i += 2) {
-        const double radius = sqrt(-2 * Sleef_cinz_logd1_u10purec((words[i] + 0.5) * 0x1p-32));
-        const double angle = words[i + 1] * 0x1p-31 * M_PI;
-        x[i] = (float)(mean + std * radius * Sleef_cinz_sind1_u35purec(angle));
-        x[i + 1] = (float)(mean + std * radius * Sleef_cinz_cosd1_u35purec(angle));
+    const int64_t pairs = (count + 1) / 2;
+    double logs[TILE / 2], sines[TILE / 2], cosines[TILE / 2];
+    for (int64_t j = 0; j < pairs; j++) {
+        logs[j] = (words[2 * j] + 0.5) * 0x1p-32;
+        sines[j] = words[2 * j + 1] * 0x1p-31 * M_PI;
+    }
+    ls_log(logs, logs, pairs);
+    ls_cos(cosines, sines, pairs);
+    ls_sin(sines, sines, pairs);
+    for (int64_t j = 0; j < pairs; j++) {
+        const double radius = sqrt(-2 * logs[j]);
+        x[2 * j] = (float)(mean + std * radius * sines[j]);
+        x[2 * j + 1] = (float)(mean + std * radius * cosines[j]);
     }
 }
 

@@ -1,4 +1,5 @@
-reference_sources += files('dtype.c', 'exact_matmul.c', 'exact_sum.c', 'random.c', 'round.c')
+reference_sources += files('dtype.c', 'exact_matmul.c', 'exact_sum.c', 'functions.c',
+  'random.c', 'round.c')
 
 reference_tests += {'name': 'random', 'sources': files('tests/test_random.c')}
 foreach name : ['round', 'exact_sum', 'exact_matmul']

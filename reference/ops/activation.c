@@ -1,7 +1,7 @@
 /* ReLU, sigmoid and GELU, and their gradients. */
 #include "reference/ops/family.h"
 
-#include "reference/ops/functions.h"
+#include "reference/number/functions.h"
 
 #include <float.h>
 

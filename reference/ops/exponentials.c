@@ -1,6 +1,6 @@
 #include "reference/ops/exponentials.h"
 
-#include "reference/ops/functions.h"
+#include "reference/number/functions.h"
 #include "reference/ops/rules.h"
 #include "reference/ops/terms.h"
 

@@ -1,7 +1,7 @@
 /* Elementary functions of one tensor, and their gradients. */
 #include "reference/ops/family.h"
 
-#include "reference/ops/functions.h"
+#include "reference/number/functions.h"
 
 static void neg_values(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {
     for (int64_t i = 0; i < tile->count; i++)

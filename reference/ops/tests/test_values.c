@@ -1,6 +1,6 @@
 /* The kernels' values, against MPFR and against small calls worked out from the formulas. */
+#include "reference/number/functions.h"
 #include "reference/number/round.h"
-#include "reference/ops/functions.h"
 #include "reference/ops/rules.h"
 #include "reference/ops/tests/trial.h"
 

@@ -1,5 +1,5 @@
 /* SLEEF's `cinz` functions agree bit for bit at every vector width, so the widest may be used. */
-#include "reference/ops/functions.h"
+#include "reference/number/functions.h"
 
 #include <sleef.h>
 
@@ -44,3 +44,5 @@ FUNCTION(exp, u10)
 FUNCTION(log, u10)
 FUNCTION(tanh, u10)
 FUNCTION(erfc, u15)
+FUNCTION(sin, u35)
+FUNCTION(cos, u35)
