@@ -7,6 +7,8 @@
 #include "reference/number/random.h"
 
 #include <inttypes.h>
+#include <limits.h>
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -107,6 +109,11 @@ static int values(lua_State *lua) {
     if (!ls_view_tensor(&view, ls_view_last_step(&view), name, &tensor, ls_lua_new_arena(lua, true),
                         &error))
         return ls_lua_refuse(lua, &error);
+    if (ls_elements(&tensor.type) > INT_MAX) {
+        ls_error_set(&error, LS_INVALID, "run:values: %s is %s, too large for a list", name,
+                     ls_type_text(&tensor.type).text);
+        return ls_lua_refuse(lua, &error);
+    }
     const int count = (int)ls_elements(&tensor.type);
     lua_createtable(lua, count, 0);
     for (int i = 0; i < count; i++) {
@@ -117,6 +124,44 @@ static int values(lua_State *lua) {
             lua_pushinteger(lua, (lua_Integer)value);
         lua_rawseti(lua, -2, i + 1);
     }
+    return 1;
+}
+
+static long double sum_of_squares(const ls_tensor *tensor) {
+    enum { TILE = 512 };
+    const int64_t count = ls_elements(&tensor->type);
+    long double sum = 0;
+    for (int64_t first = 0; first < count; first += TILE) {
+        const int64_t length = count - first < TILE ? count - first : TILE;
+        double x[TILE];
+        ls_tensor_read(tensor, first, length, x);
+        for (int64_t i = 0; i < length; i++)
+            sum += (long double)x[i] * x[i];
+    }
+    return sum;
+}
+
+/* norm(run, glob): the L2 norm of all matching tensors together, at the view's last step. */
+static int norm(lua_State *lua) {
+    const ls_view view = ls_lua_to_view(lua, 1);
+    const char *glob = luaL_checkstring(lua, 2);
+    ls_names found;
+    ls_error error;
+    bool ok = ls_view_names(&view, &found, ls_lua_new_arena(lua, true), &error);
+    long double squares = 0; /* those of doubles do not overflow it */
+    for (int i = 0; ok && i < found.count; i++) {
+        if (!ls_glob_matches(glob, found.items[i]))
+            continue;
+        ls_arena arena = {0};
+        ls_tensor tensor;
+        ok = ls_view_tensor(&view, ls_view_last_step(&view), found.items[i], &tensor, &arena,
+                            &error);
+        squares += ok ? sum_of_squares(&tensor) : 0;
+        ls_arena_free(&arena);
+    }
+    if (!ok)
+        return ls_lua_refuse(lua, &error);
+    lua_pushnumber(lua, (double)sqrtl(squares));
     return 1;
 }
 
@@ -213,6 +258,7 @@ const luaL_Reg ls_lua_run_functions[] = {
     {"run", run_job},
     {"names", names},
     {"values", values},
+    {"norm", norm},
     {"peak_bytes", peak_bytes},
     {"count_run", count_run},
     {"compile", compile},
