@@ -13,7 +13,7 @@
 typedef struct {
     int precision;                  /* significand bits */
     int min_exponent, max_exponent; /* of the smallest normal number, and of the largest */
-    bool has_infinity;
+    int has_infinity;               /* 0 or 1; gcc does not vectorise a loop that reads a bool */
 } ls_format;
 
 /* An integer type has the format of the doubles that carry its values. */
@@ -32,7 +32,7 @@ LS_INLINE int64_t ls_power_bits(int exponent) {
 
 /* The bits of the largest number. Without infinities, NaN takes the last code of its binade. */
 LS_INLINE int64_t ls_largest_bits(ls_format format) {
-    const int64_t steps = format.has_infinity ? 1 : 2;
+    const int64_t steps = 2 - format.has_infinity;
     return ls_power_bits(format.max_exponent + 1) - (steps << (53 - format.precision));
 }
 
@@ -63,7 +63,7 @@ LS_INLINE int64_t ls_rounded_size_bits(ls_format format, double x) {
 LS_INLINE double ls_round_to(ls_format format, double x) {
     const int64_t size = ls_rounded_size_bits(format, x);
     const int64_t overflows = (size > ls_largest_bits(format)) & (size <= LS_EXPONENT_MASK);
-    const int64_t beyond = format.has_infinity ? LS_EXPONENT_MASK : LS_NAN_BITS;
+    const int64_t beyond = ls_select(format.has_infinity, LS_EXPONENT_MASK, LS_NAN_BITS);
     return ls_from_bits(ls_select(overflows, beyond, size) | (ls_bits(x) & INT64_MIN));
 }
 

@@ -49,8 +49,7 @@ LS_INLINE uint32_t float_bits(float x) {
 /* The first code past the largest number: infinity's, or else NaN's. */
 LS_INLINE int64_t beyond_code(ls_format format, int width) {
     const int64_t all_ones = INT64_MAX >> (64 - width);
-    return format.has_infinity ? all_ones >> (format.precision - 1) << (format.precision - 1)
-                               : all_ones;
+    return all_ones - ((INT64_C(1) << (format.precision - 1)) - 1) * format.has_infinity;
 }
 
 /* Moves the fields into an f32 and adds the difference of the exponents' biases. A subnormal is its
