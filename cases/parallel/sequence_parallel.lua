@@ -9,7 +9,7 @@ local function model(m)
   local x = m:input("x", {2, 6, 80}, ls.normal(0, 1))
   local h = ls.gelu(ls.nn.linear(m, "up", x, 12, {tp = "column"}))
   h = x + ls.dropout(ls.nn.linear(m, "down", h, 80, {tp = "row"}), 0.5)
-  h = ls.nn.linear(m, "head", ls.nn.layer_norm(m, "norm", h), 8, {tp = "column"})
+  h = ls.nn.linear(m, "head", ls.nn.layer_norm(m, "norm", h):as("normed"), 8, {tp = "column"})
   return ls.mse(h, m:input("y", {2, 6, 8}, ls.normal(0, 1)))
 end
 
@@ -19,7 +19,8 @@ ls.case("a split sequence matches one card", {
   local job = {model = model, steps = 2, optimizer = ls.sgd{lr = 0.1}}
   local plan = {dp = p.plan.dp, tp = p.plan.tp, uneven = p.plan.uneven, sequence = true}
   local run = t:train(job, {parallel = plan})
-  t:check(run:count{op = "reduce_scatter", phase = "forward"} > 0, "no sequence was split")
+  local share = #run:at{rank = 0}:values("value/normed") / #run:values("value/normed")
+  t:check(share < 1 / (plan.dp or 1), "no sequence was split")
   t:equivalent(run, t:train(job))
 end)
 

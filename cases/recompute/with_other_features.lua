@@ -10,7 +10,7 @@ local job = {
 }
 
 ls.case("recompute changes no bit", {
-  tags = tags,
+  tags = {"recompute", "parallel"},
   matrix = {with = {
     {amp = {dtype = "bf16"}},
     {amp = {level = "O2", dtype = "f16", loss_scale = 256}},
