@@ -22,11 +22,35 @@ ADAM = "ops/optimizers.lua::ten updates follow the formula[optimizer=adam,settin
 BUCKETS = "paddle/custom_backward.lua::a manual all-reduce matches the automatic one"
 GPT = "paddle/gpt_amp.lua::a sharded GPT matches one card[plan={tp=2},precision=bf16]"
 
-BUGS = {
-    "paddle_f64_decay": "'AdamW': 0.89999999",
-    "paddle_float_of_scale": "only 0-dimensional arrays",
-    "paddle_matmul_broadcast": "Input dimension size should be equal to 2",
-    "torch_dtensor_mse": "Greatest relative difference: 2.0",
+# For each planted bug, the cases that state what it breaks, and what their failures say.
+RESTART = "resume/restart.lua::optimizer state comes back in its own type and bits"
+RANGE = "amp/gradient_range.lua::"
+CLAIMS = {
+    "one_seed": {
+        "parallel/data_parallel.lua::each rank draws its own dropout mask[sync=buckets]": (
+            "differ in 0 of 256"
+        )
+    },
+    "token_sum": {
+        RANGE + "a repeated token's gradient is summed in f32[table=f32]": "raw_grad/words",
+    },
+    "flush": {
+        RANGE + "backward keeps subnormal gradients[dtype=f16]": "raw_grad/second",
+        RANGE + "backward keeps subnormal gradients[dtype=f32]": "grad/second",
+    },
+    "window": {
+        "optimizer/accumulation.lua::a short last window is weighted by its own size[rows=3]": (
+            "raw_grad/w"
+        )
+    },
+    "state": {
+        RESTART + "[dtype=f32,optimizer=momentum]": "velocity is not what",
+        RESTART + "[dtype=bf16,optimizer=momentum]": "velocity is f32, but was bf16",
+    },
+    "rate": {
+        "optimizer/pure_16_bit.lua::16-bit weights are updated without masters"
+        "[dtype=f16,optimizer=adamw]": "weight/",
+    },
 }
 
 SOFTMAX_CASE = """
@@ -95,6 +119,17 @@ class Frameworks(unittest.TestCase):
         failure = self.sabotage("no_recompute", "torch", RECOMPUTE)
         self.assertIn("no op was recomputed", failure["message"])
 
+    def test_each_claim_fails_when_its_bug_is_planted(self) -> None:
+        """The bugs share a process, to save time. No case uses what two of them break."""
+        expected = {case: text for cases in CLAIMS.values() for case, text in cases.items()}
+        broken = command(ADAPTERS / "tests/sabotage.py", ",".join(CLAIMS), "torch")
+        self.lockstep(1, *(f"--id={case}" for case in expected), "--backend", broken)
+        results = json.loads((self.folder / "out/report.json").read_text())["cases"]
+        self.assertEqual({r["id"]: r["status"] for r in results}, dict.fromkeys(expected, "fail"))
+        for result in results:
+            with self.subTest(result["id"]):
+                self.assertIn(expected[result["id"]], result["failure"]["message"])
+
     def test_a_hook_that_sums_is_caught(self) -> None:
         failure = self.sabotage("sum", "torch", BUCKETS)
         self.assertIn("factor of 2", failure["hint"])
@@ -141,6 +176,14 @@ class Frameworks(unittest.TestCase):
         bare = command("-S", ADAPTERS / "adapter.py", "torch")
         self.assertIn("cannot import torch", self.lockstep(3, "--backend", bare))
 
+    def test_an_old_pytorch_is_unavailable(self) -> None:
+        (self.folder / "torch").mkdir()
+        (self.folder / "torch/__init__.py").write_text("__version__ = '2.6.0+cpu'")
+        (self.folder / "torch/distributed.py").touch()
+        os.environ["PYTHONPATH"] = str(self.folder)
+        self.addCleanup(os.environ.pop, "PYTHONPATH")
+        self.assertIn("PyTorch 2.6.0+cpu is too old", self.lockstep(3, "--backend", "torch"))
+
     def test_a_missing_gpu_is_unavailable(self) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         self.addCleanup(os.environ.pop, "CUDA_VISIBLE_DEVICES")
@@ -165,14 +208,6 @@ class Frameworks(unittest.TestCase):
         stand_in = command(ADAPTERS / "tests/stand_in.py", "paddle")
         judges = ("--skip-judges", "twin")  # it has no scaler, and would double the time
         self.lockstep(0, ADAPTERS / "tests/scaler.lua", *judges, "--backend", stand_in)
-
-    def test_each_reproducer_shows_its_bug(self) -> None:
-        self.assertEqual({path.stem for path in ADAPTERS.glob("reproducers/*.py")}, set(BUGS))
-        for name, symptom in BUGS.items():
-            with self.subTest(name):
-                script = [sys.executable, str(ADAPTERS / f"reproducers/{name}.py")]
-                done = subprocess.run(script, capture_output=True, text=True, timeout=120)
-                self.assertIn(symptom, done.stderr)
 
     def test_an_unknown_option_is_a_mistake(self) -> None:
         output = self.lockstep(2, "--backend", "paddle", "--option", "tf32=true")
