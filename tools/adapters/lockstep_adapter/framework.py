@@ -7,16 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from . import Unavailable
 from .children import ChildFailed, run_in_children
 from .job import Job, Unsupported
 from .trace import Recording, write_trace
 from .trainer import Trainer
 
 VERSION = 1
-
-
-class Unavailable(Exception):
-    """The framework, or its device, does not work on this machine."""
 
 
 class Framework(ABC):

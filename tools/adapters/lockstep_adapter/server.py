@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from . import Unavailable
+
 if TYPE_CHECKING:
     from .framework import Framework
 
@@ -53,6 +55,8 @@ def _open(backend: str, options: list[str]) -> tuple["Framework | None", Answer]
             "message": f"{sys.executable} cannot import {name}: {error}. "
             "Set LOCKSTEP_PYTHON to an interpreter that has it.",
         }
+    except Unavailable as error:
+        return None, {"status": "unavailable", "message": str(error)}
     for option in options:
         key, _, value = option.partition("=")
         if key not in framework.switches or value not in ("true", "false"):

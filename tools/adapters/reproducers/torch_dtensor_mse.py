@@ -32,4 +32,4 @@ def run(rank: int, store: str) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(run, (f"{folder}/store",), nprocs=3)
+        torch.multiprocessing.start_processes(run, (f"{folder}/store",), 3, start_method="fork")

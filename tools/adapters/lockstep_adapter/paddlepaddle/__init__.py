@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import Unavailable
 from ..children import ChildFailed, run_in_children
-from ..framework import Framework, Unavailable
+from ..framework import Framework
 from ..job import Job, Unsupported, refuse
 from ..trace import Recording
 from ..trainer import Trainer

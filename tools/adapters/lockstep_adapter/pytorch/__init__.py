@@ -7,8 +7,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..framework import Framework, Unavailable
+from .. import Unavailable
+from ..framework import Framework
 from ..job import Job, refuse
+
+# Before the adapter's other modules, which an older release cannot even import.
+if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 8):
+    raise Unavailable(f"PyTorch {torch.__version__} is too old: lockstep needs 2.8 or later")
+
 from .ops import AUTOCAST, elementwise_mse
 from .trainer import TorchTrainer
 
@@ -21,6 +27,10 @@ class Torch(Framework):
         "not implemented for '",
         "does not have a sharding strategy registered",
         "unevenly sharded",
+        "unevenly distributed",
+        "Attempted to flatten",
+        # From inside DTensor, whose gather of uneven shards leaves gaps. The adapter takes no view.
+        "view size is not compatible",
     )
 
     def __init__(self, cuda: bool) -> None:

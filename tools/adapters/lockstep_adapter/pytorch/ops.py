@@ -57,7 +57,11 @@ def _cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def elementwise_mse(op: Op, x: Tensor, y: Tensor) -> Tensor:
-    return share_of(op, x, F.mse_loss(x, y, reduction="none").mean())
+    """Without mse_loss, for which DTensor has either no rule or a wrong one."""
+    dtype = torch.promote_types(x.dtype, y.dtype)
+    wide = torch.promote_types(dtype, torch.float32)
+    loss = (x.to(wide) - y.to(wide)).square().sum() / op.attrs["divisor"]
+    return loss if torch.is_autocast_enabled(x.device.type) else loss.to(dtype)
 
 
 _SAME_NAMES = "neg sqrt rsqrt exp log relu tanh sigmoid add sub mul div".split()
