@@ -6,6 +6,8 @@
 /* Makes a folder and those above it, as far as they are missing. */
 bool ls_make_folder(const char *folder, ls_error *error);
 
+/* Removes a file, or a folder with all in it, as far as it can. Links are not followed. */
+void ls_remove_tree(const char *path);
 /* Holds a folder against other writers until the descriptor is closed; -1, with errno, is a
  * failure. Where the file system has no locks, a caller that would wait goes on without one, and
  * one that only tries gets -1. */

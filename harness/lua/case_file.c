@@ -149,6 +149,7 @@ static ls_failure read_failure(lua_State *lua) {
         return *detail;
     const char *judge = ls_get_text(lua, "judge"), *message = ls_get_text(lua, "message");
     ls_failure failure = ls_new_failure(judge ? judge : "", -1, "%s", message ? message : "");
+    failure.inconclusive = ls_get_boolean(lua, "inconclusive");
     failure.has_values = ls_get_boolean(lua, "got");
     failure.got = ls_get_number(lua, "got");
     failure.want = ls_get_number(lua, "want");

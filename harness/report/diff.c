@@ -97,9 +97,8 @@ static void note_outcome(differ *in, ls_change_kind kind, const char *name, cons
     const char *why = ls_text_at(new, "reason");
     if (!*why)
         why = ls_text_at(json_object_get(new, "failure"), "message");
-    note(in, kind, name, "%s -> %s%s%.*s", old ? ls_text_at(old, "status") : "absent",
-         new ? ls_text_at(new, "status") : "absent", *why ? ": " : "", (int)strcspn(why, "\n"),
-         why);
+    note(in, kind, name, "%s -> %s%s%.*s", old ? ls_status_of(old) : "absent",
+         new ? ls_status_of(new) : "absent", *why ? ": " : "", (int)strcspn(why, "\n"), why);
 }
 
 static void compare_results(differ *in, const char *name, const json_t *old, const json_t *new) {

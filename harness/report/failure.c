@@ -94,6 +94,14 @@ static void print_values(FILE *out, const json_t *failure) {
     fputc('\n', out);
 }
 
+static void print_borrowed(FILE *out, const json_t *ops) {
+    for (size_t i = 0; i < json_array_size(ops); i++) {
+        fputs(i ? ", " : "  on CPU   ", out);
+        ls_print_text(out, json_string_value(json_array_get(ops, i)));
+        fputs(i + 1 == json_array_size(ops) ? "\n" : "", out);
+    }
+}
+
 void ls_print_failure(FILE *out, const json_t *result) {
     const json_t *failure = json_object_get(result, "failure");
     const char *source = ls_text_at(failure, "source");
@@ -106,8 +114,12 @@ void ls_print_failure(FILE *out, const json_t *result) {
     print_row(out, "line", source);
     print_tensor(out, failure);
     print_values(out, failure);
+    print_row(out, "flipped", ls_text_at(failure, "flipped_bits"));
     print_row(out, "hint", ls_text_at(failure, "hint"));
     print_row(out, "device", ls_text_at(result, "device"));
+    print_row(out, "card", ls_text_at(result, "card"));
+    print_row(out, "time", ls_text_at(result, "time"));
+    print_borrowed(out, json_object_get(result, "on_cpu"));
     if (!*case_source && !*source)
         case_source = ls_text_at(result, "source");
     print_row(out, "case", strcmp(case_source, source) != 0 ? case_source : "");

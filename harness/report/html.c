@@ -1,6 +1,7 @@
 /* index.html: page/index.html with its {{slots}} filled in. The script draws the page from the
  * embedded record; the verdict is also plain markup, for viewers that forbid scripts. */
 #include "harness/report/formats.h"
+#include "harness/verdict/verdict.h"
 
 #include <string.h>
 
@@ -38,6 +39,13 @@ static void print_tested(FILE *out, const json_t *tested) {
     }
 }
 
+/* Correct rounding alone uses all of these judges' bounds. */
+static void print_tight_judges(FILE *out) {
+    for (int judge = 0; judge < LS_JUDGES; judge++)
+        if (ls_judge_is_tight((ls_judge)judge))
+            fprintf(out, " %s", ls_judge_name((ls_judge)judge));
+}
+
 static bool fill(FILE *out, const char *slot, const json_t *record, const json_t *overview) {
     if (strcmp(slot, "record") == 0)
         return json_dump_callback(record, print_without_tags, out, JSON_COMPACT) == 0;
@@ -45,6 +53,8 @@ static bool fill(FILE *out, const char *slot, const json_t *record, const json_t
         fputs(ls_page_style, out);
     } else if (strcmp(slot, "script") == 0) {
         fputs(ls_page_script, out);
+    } else if (strcmp(slot, "tight") == 0) {
+        print_tight_judges(out);
     } else if (strcmp(slot, "tested") == 0) {
         print_tested(out, json_object_get(overview, "tested"));
     } else if (strcmp(slot, "caveats") == 0) {

@@ -19,7 +19,7 @@ static outcome outcome_of(const json_t *record, const json_t *result) {
         return PASSED;
     if (!ls_counts_against(record, result))
         return SKIPPED;
-    return ls_status_is(result, "fail") || ls_status_is(result, "unsupported") ? FAILURE : ERROR;
+    return ls_status_is(result, "error") || ls_status_is(result, "timeout") ? ERROR : FAILURE;
 }
 
 static bool holds_part(const suite *in, const json_t *part) {
@@ -54,11 +54,12 @@ static bool print_outcome(const suite *in, const json_t *result) {
         return false;
     fprintf(in->out, "      <%s", elements[kind]);
     if (kind != PASSED) {
-        print_attribute(in->out, "type", ls_text_at(result, "status"));
+        print_attribute(in->out, "type", ls_status_of(result));
         print_attribute(in->out, "message",
                         kind == SKIPPED || !*message ? ls_text_at(result, "reason") : message);
     }
-    fputs(kind == PASSED ? ">Passed, although it was expected to fail.\n" : ">", in->out);
+    fputs(ls_status_is(result, "xpass") ? ">Passed, although it was expected to fail.\n" : ">",
+          in->out);
     ls_print_lines(in->out, text, "", LS_MARKUP);
     fprintf(in->out, "</%s>\n", elements[kind]);
     free(text);
@@ -74,7 +75,7 @@ static bool print_case(const suite *in, const json_t *result) {
     print_attribute(in->out, "name", json_string_value(name));
     json_decref(name);
     fprintf(in->out, " time=\"%.3f\"", ls_seconds_of(result));
-    if (ls_status_is(result, "pass")) {
+    if (ls_status_is(result, "pass") && !json_object_get(result, "on_cpu")) {
         fputs("/>\n", in->out);
         return true;
     }
@@ -154,6 +155,8 @@ bool ls_format_junit(FILE *out, const json_t *record, const json_t *overview) {
     }
     if (!ls_flag_at(record, "complete"))
         print_void_run(out, "The run is incomplete: some cases have no result.");
+    else if (ls_count_cards(record, "ecc_uncorrected") > 0)
+        print_void_run(out, "A card had uncorrected ECC errors.");
     else if (ls_has_idle_backend(record))
         print_void_run(out, "A backend ran no case.");
     fputs("</testsuites>\n", out);

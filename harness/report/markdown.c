@@ -56,7 +56,7 @@ static bool print_name(const summary *in, const json_t *result) {
     json_t *name = ls_result_name(result, in->with_seed);
     if (!name)
         return false;
-    ls_print_markup(in->out, ls_text_at(result, "status"));
+    ls_print_markup(in->out, ls_status_of(result));
     fputs(": ", in->out);
     print_code(in->out, json_string_value(name));
     json_decref(name);

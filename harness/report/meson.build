@@ -1,5 +1,5 @@
 harness_sources += files('diff.c', 'failure.c', 'html.c', 'json.c', 'junit.c', 'markdown.c',
-  'merge.c', 'overview.c', 'read.c', 'record.c', 'schema.c', 'text.c', 'write.c')
+  'merge.c', 'overview.c', 'read.c', 'record.c', 'remarks.c', 'schema.c', 'text.c', 'write.c')
 harness_tests += {'name': 'report', 'sources': files('tests/test_report.c')}
 
 foreach name, inputs : {
@@ -7,7 +7,7 @@ foreach name, inputs : {
   'ls_page_markup': files('page/index.html'),
   'ls_page_style': files('page/style.css'),
   'ls_page_script': files('page/dom.js', 'page/record.js', 'page/charts.js', 'page/case.js',
-    'page/list.js', 'page/sections.js'),
+    'page/list.js', 'page/timeline.js', 'page/sections.js'),
 }
   harness_sources += custom_target(name, input: inputs, output: name + '.c', capture: true,
     command: [embed_text, name, '@INPUT@'])

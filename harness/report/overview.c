@@ -1,5 +1,6 @@
 /* The verdict in words. Every format takes it from here, so that none can claim more than another.
  */
+#include "harness/base/exit_status.h"
 #include "harness/report/record.h"
 #include "harness/verdict/verdict.h"
 #include "reference/base/glob.h"
@@ -15,6 +16,7 @@ static phrase count_cases(const json_t *record) {
         const char *status, *words;
     } kinds[] = {
         {"fail", "failed"},
+        {"inconclusive", "inconclusive"},
         {"error", "ended in an error"},
         {"timeout", "timed out"},
         {"pass", "passed"},
@@ -42,6 +44,12 @@ static bool passed(const json_t *record, const json_t *result) {
     return ls_result_passed(result);
 }
 
+/* A mistake in a case file says nothing of the hardware, and nor does an inconclusive result. */
+static bool failed(const json_t *record, const json_t *result) {
+    return ls_counts_against(record, result) && !ls_flag_at(result, "mistake") &&
+           !ls_status_is(result, "inconclusive");
+}
+
 /* Where the cases of some kind ran. */
 typedef struct {
     bool gpu, cpu, simulated;
@@ -67,25 +75,36 @@ static bool is_one_shard(const json_t *record) {
 }
 
 static json_t *verdict(const char *tone, const char *title, hardware used) {
-    const char *where = used.gpu && used.cpu ? " with and without a GPU"
-                        : used.gpu           ? " on a GPU"
-                        : used.simulated     ? " in simulation, without a GPU"
-                        : used.cpu           ? " without a GPU"
-                                             : "";
+    const char *where =
+        used.gpu && used.cpu ? " with and without a GPU"
+        : used.gpu           ? " on a GPU"
+        : used.simulated
+            ? strcmp(tone, "fail") == 0 ? " in simulation" : " in simulation, without a GPU"
+        : used.cpu ? " without a GPU"
+                   : "";
     return json_pack("{ss ss+}", "tone", tone, "title", title, where);
 }
 
 static json_t *decide(const json_t *record) {
-    const hardware failures = hardware_of(record, ls_counts_against), none = {0};
+    const hardware failures = hardware_of(record, failed), none = {0};
     const hardware passes = hardware_of(record, passed);
     const json_int_t known = ls_count_status(record, "xfail");
-    if (failures.gpu || failures.cpu)
-        return verdict("fail", "Failed", failures);
+    if (failures.gpu || failures.cpu) {
+        /* That there was no GPU is news only beside a part that had one. */
+        const bool telling = failures.gpu || failures.simulated || passes.gpu;
+        return verdict("fail", "Failed", telling ? failures : none);
+    }
+    if (ls_report_status(record) == LS_EXIT_MISTAKE ||
+        ls_count_cards(record, "ecc_uncorrected") > 0)
+        return verdict("fail", "Failed", none);
+    if (ls_count_status(record, "inconclusive") > 0)
+        return verdict("void", "Inconclusive", none);
     if (!ls_flag_at(record, "complete"))
         return verdict("void", "Incomplete", none);
     if (!passes.gpu && !passes.cpu)
         return verdict("void", known > 0 ? "Nothing passed" : "Nothing ran", none);
-    if (known > 0 || ls_count_status(record, "unsupported") > 0 || ls_has_idle_backend(record))
+    if (known > 0 || ls_count_status(record, "unsupported") > 0 || ls_has_idle_backend(record) ||
+        ls_count_having(record, "on_cpu") > 0)
         return verdict("partial", "Passed in part", passes);
     if (is_one_shard(record))
         return verdict("partial", "One shard passed", passes);
@@ -141,7 +160,9 @@ static bool has_planted_fault(const json_t *record) {
 
 static bool add_caveats(json_t *caveats, const json_t *record) {
     const json_t *shard = json_object_get(record, "shard");
-    bool ok = caveats != NULL;
+    json_t *remarks = ls_remarks(record);
+    bool ok = json_array_extend(caveats, remarks) == 0;
+    json_decref(remarks);
     if (was_cut_short(record))
         ok = ok && add(caveats, json_string("The run was cut short: some cases have no result."));
     if (json_array_size(json_object_get(record, "missing")) > 0)
@@ -156,6 +177,9 @@ static bool add_caveats(json_t *caveats, const json_t *record) {
         ok = ok && add(caveats, json_string(ls_flag_at(record, "strict")
                                                 ? "Unsupported cases count as failures (--strict)."
                                                 : "Unsupported cases were not tested."));
+    if (ls_count_status(record, "inconclusive") > 0)
+        ok = ok && add(caveats, json_string("An inconclusive case is not known to be wrong, but "
+                                            "its bounds were too wide to pass it."));
     if (has_planted_fault(record))
         ok = ok && add(caveats, json_string("A fault was planted: failures are its doing."));
     if (a_fault_escaped(record))
@@ -169,8 +193,9 @@ static bool add_caveats(json_t *caveats, const json_t *record) {
 /* The backend's properties that say what was really at work: which cards, which versions, and
  * whether a collective library. */
 static bool is_headline(const char *key) {
-    static const char *const globs[] = {"note",     "gpu?", "gpu??",       "device",       "driver",
-                                        "*version", "nccl", "collectives", "planted_fault"};
+    static const char *const globs[] = {"note",          "gpu?",         "gpu??", "device",
+                                        "driver",        "*version",     "nccl",  "collectives",
+                                        "planted_fault", "module_sha256"};
     for (int i = 0; i < LS_LENGTH(globs); i++)
         if (ls_glob_matches(globs[i], key))
             return true;

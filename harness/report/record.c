@@ -93,8 +93,14 @@ json_t *ls_environment(const json_t *part) {
     return flat;
 }
 
+const char *ls_status_of(const json_t *result) {
+    const char *status = ls_text_at(result, "status");
+    const bool unsure = ls_flag_at(json_object_get(result, "failure"), "inconclusive");
+    return unsure && strcmp(status, "fail") == 0 ? "inconclusive" : status;
+}
+
 bool ls_status_is(const json_t *result, const char *status) {
-    return strcmp(ls_text_at(result, "status"), status) == 0;
+    return strcmp(ls_status_of(result), status) == 0;
 }
 
 bool ls_result_passed(const json_t *result) {
@@ -127,11 +133,27 @@ double ls_largest_share(const json_t *result, const char *judge) {
     return largest;
 }
 
+double ls_checked_flops(const json_t *result) {
+    const json_t *runs = json_object_get(result, "runs");
+    double flops = 0;
+    for (size_t i = 0; i < json_array_size(runs); i++)
+        flops += json_number_value(json_object_get(json_array_get(runs, i), "flops"));
+    return flops;
+}
+
 json_int_t ls_count_status(const json_t *record, const char *status) {
     const json_t *cases = json_object_get(record, "cases");
     json_int_t count = 0;
     for (size_t i = 0; i < json_array_size(cases); i++)
         count += ls_status_is(json_array_get(cases, i), status);
+    return count;
+}
+
+size_t ls_count_having(const json_t *record, const char *key) {
+    const json_t *cases = json_object_get(record, "cases");
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(cases); i++)
+        count += json_object_get(json_array_get(cases, i), key) != NULL;
     return count;
 }
 
@@ -146,15 +168,15 @@ bool ls_has_many_seeds(const json_t *record) {
 
 bool ls_summarize(json_t *record, ls_error *error) {
     static const char *const statuses[] = {"pass",        "fail",  "error", "timeout",
-                                           "unsupported", "xfail", "xpass"};
+                                           "unsupported", "xfail", "xpass", "inconclusive"};
     json_t *summary = json_object();
-    if (json_object_set_new(record, "summary", summary) != 0)
-        return ls_out_of_memory(error);
-    for (int i = 0; i < LS_LENGTH(statuses); i++)
-        if (json_object_set_new(summary, statuses[i],
-                                json_integer(ls_count_status(record, statuses[i]))) != 0)
-            return ls_out_of_memory(error);
-    return true;
+    for (int i = 0; i < LS_LENGTH(statuses); i++) {
+        json_int_t count = ls_count_status(record, statuses[i]);
+        if (strcmp(statuses[i], "fail") == 0)
+            count += ls_count_status(record, "inconclusive");
+        summary = ls_json_with(summary, statuses[i], json_integer(count));
+    }
+    return json_object_set_new(record, "summary", summary) == 0 || ls_out_of_memory(error);
 }
 
 static bool label_ran(const json_t *record, const char *label) {
@@ -176,9 +198,20 @@ bool ls_has_idle_backend(const json_t *record) {
     return false;
 }
 
+size_t ls_count_cards(const json_t *record, const char *key) {
+    size_t count = 0;
+    for (size_t i = 0; i < ls_count_parts(record); i++) {
+        const json_t *cards =
+            json_object_get(json_object_get(ls_part(record, i), "timeline"), "cards");
+        for (size_t j = 0; j < json_array_size(cards); j++)
+            count += ls_integer_at(json_array_get(cards, j), key) > 0;
+    }
+    return count;
+}
+
 int ls_report_status(const json_t *record) {
     const json_t *cases = json_object_get(record, "cases");
-    bool failed = !ls_flag_at(record, "complete");
+    bool failed = !ls_flag_at(record, "complete") || ls_count_cards(record, "ecc_uncorrected") > 0;
     for (size_t i = 0; i < json_array_size(cases); i++) {
         if (ls_flag_at(json_array_get(cases, i), "mistake"))
             return LS_EXIT_MISTAKE;

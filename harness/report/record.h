@@ -25,13 +25,20 @@ bool ls_exercised_nccl(const json_t *record, const char *label);
 /* A new flat object of texts, such as "backend.name" and "host.cpu". NULL when out of memory. */
 json_t *ls_environment(const json_t *part);
 
+/* The status as people see it. An inconclusive result is stored as a `fail` whose failure says so,
+ * and counted among those in the summary, so that no reader of schema 1 can take it for a pass. */
+const char *ls_status_of(const json_t *result);
 bool ls_status_is(const json_t *result, const char *status);
 bool ls_result_passed(const json_t *result); /* pass or xpass */
 bool ls_counts_against(const json_t *record, const json_t *result);
 /* The largest share of its bound that a judge used in a case; -1 if it never ran. A run that the
  * case wanted rejected counts as 0. */
 double ls_largest_share(const json_t *result, const char *judge);
+double ls_checked_flops(const json_t *result);
 json_int_t ls_count_status(const json_t *record, const char *status);
+size_t ls_count_having(const json_t *record, const char *key); /* the results with that key */
+size_t ls_count_cards(const json_t *record,
+                      const char *key); /* those where that count is above 0 */
 bool ls_has_many_seeds(const json_t *record);
 /* Whether no case ran at all under one of the labels. */
 bool ls_has_idle_backend(const json_t *record);
@@ -42,6 +49,10 @@ bool ls_has_idle_backend(const json_t *record);
  *   tested   one {label, gpu, text, notes: []} for each label; only `text` is our own wording
  *   caveats  sentences, all our own wording */
 json_t *ls_overview(const json_t *record);
+
+/* A new array of sentences, in our own wording, on what the counts of statuses do not show: a
+ * burn's totals, the health of the cards, and work that the device did not do. */
+json_t *ls_remarks(const json_t *record);
 
 /* Holds a value against one of the schema's definitions, such as "faults"; NULL is the record. */
 bool ls_check_definition(const json_t *json, const char *definition, ls_error *error);

@@ -1,7 +1,6 @@
 #include "harness/runner/agenda.h"
 
 #include "harness/base/json.h"
-#include "harness/report/record.h"
 #include "harness/runner/ask.h"
 #include "harness/runner/quote.h"
 #include "reference/number/random.h"
@@ -17,8 +16,6 @@ typedef struct {
     ls_found_files files;
     json_t *first_files; /* from each id seen to the index of its file */
     int chosen;          /* in all shards */
-    const ls_run_settings *settings;
-    bool asked, gpu; /* the backend is opened only if the choice depends on it */
 } agenda_maker;
 
 ls_flag_table ls_query_flags(ls_case_query *query) {
@@ -79,26 +76,19 @@ static bool find_id(const char *id, const ls_names *texts, bool whole, bool *fou
     return printed && text;
 }
 
-static bool is_tagged(const ls_case_task *task, const char *tag) {
+bool ls_is_tagged(const ls_case_task *task, const char *tag) {
     return has_tag(task->listing, &(ls_names){&tag, 1});
 }
 
-static bool is_on_gpu(agenda_maker *maker) {
-    ls_worker_pool *pool =
-        maker->asked ? NULL : ls_open_worker_pool(maker->settings, 1, false, &(ls_error){0});
-    json_t *greeting = pool ? ls_ask_for_greeting(pool, &(ls_error){0}) : NULL;
-    maker->gpu |= ls_ran_on_gpu(greeting);
-    json_decref(greeting);
-    ls_close_worker_pool(pool);
-    maker->asked = true;
-    return maker->gpu;
+bool ls_is_heavy(const ls_case_task *task) {
+    return ls_is_tagged(task, "large") || ls_is_tagged(task, "burn");
 }
 
-static bool wants_heavy(agenda_maker *maker, const ls_case_query *query, const ls_case_task *task) {
+static bool wants_heavy(const ls_case_query *query, const ls_case_task *task) {
     return query->ids.count || task->file->named ||
-           (is_tagged(task, "burn") && ls_names_contain(&query->tags, "burn")) ||
-           (is_tagged(task, "large") && (query->all || ls_names_contain(&query->tags, "large") ||
-                                         (query->by_backend && is_on_gpu(maker))));
+           (ls_is_tagged(task, "burn") && ls_names_contain(&query->tags, "burn")) ||
+           (ls_is_tagged(task, "large") &&
+            (query->all || ls_names_contain(&query->tags, "large") || query->large));
 }
 
 static bool consider(agenda_maker *maker, const ls_case_query *query, const ls_case_task *task,
@@ -110,11 +100,11 @@ static bool consider(agenda_maker *maker, const ls_case_query *query, const ls_c
         return ls_out_of_memory(error);
     if (!named || !filtered || (query->tags.count && !has_tag(task->listing, &query->tags)))
         return true;
-    if ((is_tagged(task, "large") || is_tagged(task, "burn")) && !wants_heavy(maker, query, task)) {
+    if (ls_is_heavy(task) && !wants_heavy(query, task)) {
         agenda->heavy_left_out++;
         return true;
     }
-    if (is_tagged(task, "slow") && !query->all && !query->ids.count &&
+    if (ls_is_tagged(task, "slow") && !query->all && !query->ids.count &&
         !ls_names_contain(&query->tags, "slow")) {
         agenda->slow_left_out++;
         return true;
@@ -186,7 +176,7 @@ static bool check_ids(const agenda_maker *maker, const ls_names *ids, ls_error *
 bool ls_make_agenda(const ls_case_query *query, const ls_run_settings *settings, ls_agenda *agenda,
                     ls_error *error) {
     *agenda = (ls_agenda){0};
-    agenda_maker maker = {agenda, .first_files = json_object(), .settings = settings};
+    agenda_maker maker = {agenda, .first_files = json_object()};
     bool ok = (maker.first_files || ls_out_of_memory(error)) &&
               (!query->shard || read_shard(query->shard, agenda, error)) &&
               ls_find_files(&agenda->arena, &query->paths, &maker.files, error);

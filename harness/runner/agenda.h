@@ -13,7 +13,7 @@ typedef struct {
     ls_names tags;     /* it has one of these */
     ls_names ids;      /* its id is one of these, as it is or as `list` prints it */
     bool all;          /* slow and large cases too */
-    bool by_backend;   /* large cases too, if the backend is a real GPU */
+    bool large;        /* large cases too */
     const char *shard; /* "I/N": every Nth of those chosen, from the Ith */
 } ls_case_query;
 
@@ -32,6 +32,10 @@ typedef struct {
     const char *device;          /* the only one to use, or NULL */
     const ls_found_fault *fault; /* to plant, or NULL */
 } ls_case_task;
+
+bool ls_is_tagged(const ls_case_task *task, const char *tag);
+/* A case tagged large or burn runs only when it is asked for, and has its device to itself. */
+bool ls_is_heavy(const ls_case_task *task);
 
 /* The tasks are in the order of files, then of their cases. Callers may reorder or drop them. */
 typedef struct {

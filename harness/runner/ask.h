@@ -7,7 +7,7 @@
 
 /* Opens the backend in a worker, and returns its greeting. The error is LS_INVALID or
  * LS_UNAVAILABLE, and ends with what the worker printed. */
-json_t *ls_ask_for_greeting(ls_worker_pool *pool, ls_error *error);
+json_t *ls_ask_for_greeting(ls_worker_pool *pool, bool alone, ls_error *error);
 
 /* Has workers load the files, for LS_ASK_LIST or LS_ASK_FAULT. Returns a new array with each file's
  * reply, or the text of its mistake. */

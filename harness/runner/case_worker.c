@@ -1,8 +1,10 @@
 /* The process in which Lua and the backend run, so that their crashes cost one case. */
+#include "harness/backend/crash.h"
 #include "harness/backend/device_backend.h"
 #include "harness/base/json.h"
 #include "harness/fault/plant.h"
 #include "harness/runner/discover.h"
+#include "harness/runner/nvml.h"
 #include "harness/runner/protocol.h"
 #include "harness/runner/settings.h"
 #include "harness/runner/signals.h"
@@ -21,6 +23,7 @@ typedef struct {
     char library[PATH_MAX];
     ls_backend *backend;
     ls_judging judging;
+    void *nvml;
     /* The file that is loaded, if any. */
     char path[PATH_MAX];
     ls_case_file *file;
@@ -53,7 +56,7 @@ static bool prepare_process(ls_error *error) {
     if (cause)
         return ls_fail(error, LS_FAILED, "cannot start a thread: %s", strerror(cause));
     pthread_detach(watcher);
-    return true;
+    return ls_catch_crashes(error);
 }
 
 static json_t *error_reply(const ls_error *error) {
@@ -119,6 +122,10 @@ static json_t *answer(case_worker *worker, const ls_request *request) {
         json_t *fault = ls_read_fault(request->path, worker->library, &error);
         return fault ? json_pack("{s:o}", "fault", fault) : error_reply(&error);
     }
+    if (request->kind == LS_ASK_SENSORS) {
+        json_t *cards = ls_read_sensors(&worker->nvml, request->label, &error);
+        return cards ? json_pack("{s:o}", "cards", cards) : error_reply(&error);
+    }
     if (!load(worker, request, &error))
         return error_reply(&error);
     if (request->kind == LS_ASK_LIST)
@@ -129,6 +136,7 @@ static json_t *answer(case_worker *worker, const ls_request *request) {
         return json_object(); /* the file has changed, as the runner will see */
     ls_case_context context = {worker->backend, request->seed, worker->judging};
     context.judging.evidence = *request->evidence ? request->evidence : NULL;
+    ls_set_crash_folder(request->evidence);
     if (worker->backend->begin_case)
         worker->backend->begin_case(worker->backend);
     json_t *result = *request->fault
@@ -156,6 +164,8 @@ static bool open_backend(case_worker *worker, ls_arena *arena, const ls_worker_s
     if (!ls_apply_settings(arena, settings, &config, &worker->judging, error))
         return false;
     worker->backend = ls_open_backend(&config, error);
+    if (worker->backend)
+        ls_follow_calls(worker->backend);
     return worker->backend;
 }
 

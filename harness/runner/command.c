@@ -78,10 +78,14 @@ static bool store_integer(const ls_flag *flag, const char *value, ls_error *erro
 
 static bool store_seconds(const ls_flag *flag, const char *value, ls_error *error) {
     char *end = NULL;
-    const double seconds = strtod(value, &end);
+    const double number = strtod(value, &end);
+    const double seconds = number * (*end == 'h' ? 3600 : *end == 'm' ? 60 : 1);
+    end += *end && strchr("smh", *end);
     if (*end || !(seconds > 0 && seconds <= MAX_SECONDS))
-        return ls_fail(error, LS_INVALID, "--%s takes a positive number of seconds, not '%s'",
-                       flag->name, value);
+        return ls_fail(
+            error, LS_INVALID,
+            "--%s takes a positive number of seconds, or a time such as 30s, 10m or 8h; not '%s'",
+            flag->name, value);
     *flag->seconds = seconds;
     return true;
 }

@@ -38,7 +38,7 @@ typedef struct ls_flag {
     ls_names *list;    /* the same, and each value is also split at commas */
     int64_t *integer;  /* within [min, max] */
     int64_t min, max;
-    double *seconds;            /* positive and finite */
+    double *seconds;            /* positive and finite; may end in s, m or h */
     const struct ls_flag *more; /* another table, read at this place; the row has no name */
 } ls_flag;
 

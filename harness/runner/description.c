@@ -25,11 +25,16 @@ bool ls_learn_description(json_t *learned, const json_t *opening, json_t *now) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(now, key, value) {
-        if (json_equal(json_object_get(opening, key), value))
+        const json_t *before = json_object_get(opening, key);
+        if (json_equal(before, value) || json_is_array(before))
             continue;
-        if (!json_object_get(learned, key) && json_object_set_new(learned, key, json_array()) != 0)
+        const bool nested = json_is_object(value);
+        if (!json_object_get(learned, key) &&
+            json_object_set_new(learned, key, nested ? json_object() : json_array()) != 0)
             return false;
-        if (!insert(json_object_get(learned, key), value))
+        json_t *known = json_object_get(learned, key);
+        if (nested == json_is_object(known) &&
+            !(nested ? ls_learn_description(known, before, value) : insert(known, value)))
             return false;
     }
     return true;
@@ -46,9 +51,13 @@ static json_t *combine(const json_t *values) {
 }
 
 json_t *ls_merge_descriptions(const json_t *opening, json_t *learned) {
-    json_t *merged = json_deep_copy(opening), *values = NULL;
+    json_t *merged = json_is_object(opening) ? json_deep_copy(opening) : json_object(),
+           *values = NULL;
     const char *key = NULL;
     json_object_foreach(learned, key, values)
-        merged = ls_json_with(merged, key, combine(values));
+        merged = ls_json_with(merged, key,
+                              json_is_object(values)
+                                  ? ls_merge_descriptions(json_object_get(opening, key), values)
+                                  : combine(values));
     return merged;
 }

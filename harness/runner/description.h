@@ -5,8 +5,9 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-/* Adds to `learned` each value in `now` that differs from `opening`, the description of a backend
- * that has run nothing. False only when memory is exhausted. */
+/* Adds to `learned` each value in `now`, at any depth, that differs from `opening`, the description
+ * of a backend that has run nothing. Lists stay as they were then, since a worker that has one card
+ * lists no other. False only when memory is exhausted. */
 bool ls_learn_description(json_t *learned, const json_t *opening, json_t *now);
 
 /* A new object: `opening`, with what was learned in its place. Where workers learned different

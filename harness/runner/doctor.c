@@ -29,7 +29,8 @@ static void show_backend(json_t *backend, bool detailed) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(backend, key, value) {
-        if ((detailed || gpu) && json_is_string(value) && strcmp(key, "name") != 0) {
+        const bool shown = detailed || gpu || strcmp(key, "version") == 0;
+        if (shown && json_is_string(value) && strcmp(key, "name") != 0) {
             ls_say("           ", key, ": ");
             ls_say("", json_string_value(value), "\n");
         }
@@ -39,8 +40,8 @@ static void show_backend(json_t *backend, bool detailed) {
 static ls_status examine(const ls_worker_settings *worker, bool detailed) {
     const ls_run_settings settings = {.worker = *worker};
     ls_error error;
-    ls_worker_pool *pool = ls_open_worker_pool(&settings, 1, false, &error);
-    json_t *greeting = pool ? ls_ask_for_greeting(pool, &error) : NULL;
+    ls_worker_pool *pool = ls_open_worker_pool(&settings, &error);
+    json_t *greeting = pool ? ls_ask_for_greeting(pool, true, &error) : NULL;
     const ls_status status = greeting ? LS_OK : error.status;
     ls_say(greeting ? "works    " : "missing  ", worker->backend ? worker->backend : "auto", "");
     if (worker->launcher)

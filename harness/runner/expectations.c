@@ -1,6 +1,7 @@
 #include "harness/runner/expectations.h"
 
 #include "harness/base/location.h"
+#include "harness/report/record.h"
 #include "reference/base/glob.h"
 
 #include <ctype.h>
@@ -222,9 +223,9 @@ bool ls_apply_expectations(const json_t *all, const json_t *backend, json_t *res
             return false;
         if (!covers_backend(&it, backend) || !covers_case(&it, result) || (passed && it.sometimes))
             continue;
-        if (passed || (field_matches(it.status, result, "status") &&
-                       field_matches(it.judge, failure, "judge") &&
-                       field_matches(it.message, failure, "message")))
+        if (passed ||
+            (ls_status_is(result, it.status) && field_matches(it.judge, failure, "judge") &&
+             field_matches(it.message, failure, "message")))
             return json_object_set_new(result, "status", json_string(passed ? "xpass" : "xfail")) ==
                        0 &&
                    json_object_set_new(result, "reason", json_string(it.reason)) == 0;

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DTYPES = LS_U8 + 1 };
+enum { DTYPES = LS_DTYPES };
 
 typedef struct {
     const char *pass;

@@ -120,7 +120,8 @@ static bool keep_passing_cases(faults_command *run, const json_t *record, ls_err
     ls_agenda *agenda = &run->agenda;
     const int status = ls_report_status(record);
     if (status != LS_EXIT_PASSED) {
-        ls_progress progress = ls_new_progress(agenda->count, run->settings.strict, run->seed != 0);
+        ls_progress progress =
+            ls_new_progress(agenda->count, run->settings.strict, run->seed != 0, 0);
         progress.done = (int)json_array_size(json_object_get(record, "cases"));
         ls_show_end(&progress, record);
         return ls_fail(error,
@@ -184,7 +185,7 @@ static int plant_faults(faults_command *run) {
     const bool planned = ls_make_agenda(&run->query, &run->settings, &run->agenda, &error) &&
                          ls_spread_agenda(&run->agenda, run->seed, 1, &(ls_names){0}, &error) &&
                          ls_open_out_folder(&folder, run->out, &error);
-    ls_suite *suite = planned ? ls_open_suite(&run->settings, run->agenda.count, &error) : NULL;
+    ls_suite *suite = planned ? ls_open_suite(&run->settings, &error) : NULL;
     const int status = suite && ls_check_plantable(suite, &error)
                            ? hunt_and_report(run, suite, &folder)
                            : ls_command_error(run->invocation, &error);
@@ -200,8 +201,7 @@ int ls_faults_command(ls_invocation *invocation) {
     if (!parse(&run))
         return invocation->status;
     run.query.paths = invocation->operands;
-    if (!ls_apply_settings(&invocation->arena, &run.settings.worker, &(ls_backend_config){0},
-                           &(ls_judging){0}, &error))
+    if (!ls_check_settings(&invocation->arena, &run.settings, &error))
         return ls_usage_error(invocation, "%s", error.message);
 
     ls_defer_interrupts();

@@ -6,7 +6,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <ftw.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -53,14 +52,6 @@ bool ls_open_out_folder(ls_out_folder *folder, const char *path, ls_error *error
     return ok;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status;
-    (void)kind;
-    (void)place;
-    remove(path); /* what cannot be removed only takes up room */
-    return 0;
-}
-
 /* The folder is the user's, so nothing goes but what claim_evidence would have named. */
 static void remove_old_evidence(const ls_out_folder *folder) {
     char root[PATH_MAX], path[PATH_MAX + NAME_MAX + 1];
@@ -73,7 +64,7 @@ static void remove_old_evidence(const ls_out_folder *folder) {
         const bool ours = ls_glob_matches("run-????????T??????Z-*", entry->d_name);
         const int claim = ours ? ls_lock_folder(path, false) : -1;
         if (claim >= 0) {
-            nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+            ls_remove_tree(path);
             close(claim);
         }
     }

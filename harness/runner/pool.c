@@ -21,57 +21,30 @@ typedef struct {
     ls_child child;
     json_t *greeting; /* NULL until the worker is ready */
     bool busy;
-    int number;
-    ls_order order; /* the latest, whose device and timeout are the worker's */
+    ls_order order; /* the latest, whose kind is the worker's */
     double started;
 } worker_slot;
 
 struct ls_worker_pool {
     const ls_run_settings *settings;
-    bool list_only;
-    int size, threads;
+    int size; /* of the slots that have been used */
     int64_t memory_bytes;
     /* While orders are carried out. */
     const ls_orders *orders;
     bool stopped;
-    worker_slot slots[];
+    worker_slot slots[LS_MAX_JOBS + 1];
 };
 
-static int smaller(int a, int b) {
-    return a < b ? a : b;
-}
-
-/* OMP_NUM_THREADS, within reason; 0 when it is not set. */
-static int threads_asked_for(void) {
-    const char *text = getenv("OMP_NUM_THREADS");
-    const long threads = text ? strtol(text, NULL, 10) : 0;
-    return threads > 0 && threads <= 4096 ? (int)threads : 0;
-}
-
-ls_worker_pool *ls_open_worker_pool(const ls_run_settings *settings, int most_workers,
-                                    bool list_only, ls_error *error) {
-    const int cores = ls_core_count(), asked = threads_asked_for();
-    const int jobs = settings->jobs ? (int)settings->jobs : asked ? cores / asked : cores;
-    const int size = (int)fmax(1, smaller(smaller(jobs, most_workers), LS_MAX_JOBS));
-    /* Every rank that a launcher starts here inherits the number of threads. */
-    const int share =
-        (int)fmax(1, floor((double)cores / size / (settings->worker.launcher ? LS_MAX_RANKS : 1)));
-    ls_worker_pool *pool = calloc(1, sizeof *pool + (size_t)size * sizeof *pool->slots);
+ls_worker_pool *ls_open_worker_pool(const ls_run_settings *settings, ls_error *error) {
+    ls_worker_pool *pool = calloc(1, sizeof *pool);
     if (!pool) {
         (void)ls_out_of_memory(error);
         return NULL;
     }
     pool->settings = settings;
-    pool->list_only = list_only;
-    pool->size = size;
-    pool->threads = list_only ? 1 : !asked ? share : size == 1 ? asked : smaller(asked, share);
     pool->memory_bytes =
         settings->memory_mib ? settings->memory_mib << 20 : ls_memory_bytes() / 5 * 4;
     return pool;
-}
-
-int ls_worker_pool_size(const ls_worker_pool *pool) {
-    return pool->size;
 }
 
 static bool end_worker(worker_slot *slot, double patience, ls_error *error) {
@@ -98,22 +71,23 @@ static void retire_worker(worker_slot *slot) {
 
 static ls_worker_settings settings_for(const ls_worker_pool *pool, ls_order *order) {
     ls_worker_settings settings = pool->settings->worker;
-    if (order->device)
-        settings.devices = (ls_names){&order->device, 1};
-    if (order->timeout > 0)
-        settings.timeout = order->timeout;
+    if (order->worker.device)
+        settings.devices = (ls_names){&order->worker.device, 1};
+    if (order->worker.timeout > 0)
+        settings.timeout = order->worker.timeout;
     return settings;
 }
 
 static bool start_worker(const ls_worker_pool *pool, worker_slot *slot, ls_error *error) {
     const ls_worker_settings settings = settings_for(pool, &slot->order);
+    const ls_worker_kind *kind = &slot->order.worker;
     ls_arena arena = {0};
     ls_names arguments = {0};
     const bool listed = ls_names_add(&arena, &arguments, LS_CASE_WORKER) &&
-                        (pool->list_only ? ls_names_add(&arena, &arguments, "--list-only")
+                        (kind->list_only ? ls_names_add(&arena, &arguments, "--list-only")
                                          : ls_add_worker_arguments(&arena, &settings, &arguments));
     const bool started =
-        listed ? ls_child_start(&slot->child, &arguments, pool->threads, pool->size == 1, error)
+        listed ? ls_child_start(&slot->child, &arguments, kind->threads, kind->alone, error)
                : ls_out_of_memory(error);
     ls_arena_free(&arena);
     return started;
@@ -123,7 +97,7 @@ static void conclude(ls_worker_pool *pool, worker_slot *slot, ls_outcome *outcom
     outcome->output = slot->child.output;
     outcome->seconds = ls_clock_seconds() - slot->started;
     slot->busy = false;
-    const ls_pool_step step = pool->orders->finish(pool->orders->context, slot->number, outcome);
+    const ls_pool_step step = pool->orders->finish(pool->orders->context, &slot->order, outcome);
     ls_child_forget_output(&slot->child);
     if (step == LS_POOL_STOP)
         pool->stopped = true;
@@ -140,22 +114,23 @@ static void hand_over(ls_worker_pool *pool, worker_slot *slot) {
         ls_child_send(&slot->child, &slot->order.request);
 }
 
-static bool same_device(const char *a, const char *b) {
-    return a && b ? strcmp(a, b) == 0 : a == b;
+static bool same_kind(const ls_worker_kind *a, const ls_worker_kind *b) {
+    return a->list_only == b->list_only && a->timeout == b->timeout && a->threads == b->threads &&
+           (a->device && b->device ? strcmp(a->device, b->device) == 0 : a->device == b->device);
 }
 
-static void assign(ls_worker_pool *pool, worker_slot *slot, int number) {
+/* False when there is no order for the slot. */
+static bool assign(ls_worker_pool *pool, worker_slot *slot) {
     ls_order order;
     memset(&order, 0, sizeof order);
-    pool->orders->prepare(pool->orders->context, number, &order);
+    if (!pool->orders->next(pool->orders->context, (int)(slot - pool->slots), &order))
+        return false;
     if (slot->child.pid &&
-        (!same_device(order.device, slot->order.device) || order.timeout != slot->order.timeout ||
-         ls_child_has_ended(&slot->child))) {
+        (!same_kind(&order.worker, &slot->order.worker) || ls_child_has_ended(&slot->child))) {
         retire_worker(slot);
         ls_child_forget_output(&slot->child);
     }
     slot->order = order;
-    slot->number = number;
     slot->busy = true;
     slot->started = ls_clock_seconds();
     ls_outcome outcome = {0};
@@ -163,6 +138,7 @@ static void assign(ls_worker_pool *pool, worker_slot *slot, int number) {
         hand_over(pool, slot);
     else if (!start_worker(pool, slot, &outcome.error))
         conclude(pool, slot, &outcome);
+    return true;
 }
 
 static void take_reply(ls_worker_pool *pool, worker_slot *slot, json_t *reply) {
@@ -207,11 +183,11 @@ static void attend(ls_worker_pool *pool, worker_slot *slot) {
     } else if (ls_clock_seconds() - slot->started > allowed) {
         kill_worker(slot);
         outcome.timed_out = true;
-        ls_error_set(&outcome.error, LS_FAILED, "timed out after %g s", allowed);
+        ls_error_set(&outcome.error, LS_FAILED, "timed out after %g s; see --timeout", allowed);
     } else {
         return;
     }
-    if (!ready && !pool->list_only)
+    if (!ready && !slot->order.worker.list_only)
         ls_error_prefix(&outcome.error, "while opening the backend");
     conclude(pool, slot, &outcome);
 }
@@ -243,7 +219,7 @@ static void limit_memory(ls_worker_pool *pool) {
 
 /* False when no worker is busy. */
 static bool await_news(const ls_worker_pool *pool) {
-    struct pollfd watched[2 * LS_MAX_JOBS];
+    struct pollfd watched[2 * LS_LENGTH(pool->slots)];
     nfds_t count = 0;
     for (const worker_slot *slot = pool->slots; slot < pool->slots + pool->size; slot++) {
         if (slot->busy) {
@@ -260,23 +236,34 @@ static bool may_go_on(const ls_worker_pool *pool) {
     return !pool->stopped && !ls_interrupted();
 }
 
+static void retire_from(ls_worker_pool *pool, int first) {
+    for (int i = first; i < pool->size; i++)
+        ls_child_dismiss(&pool->slots[i].child);
+    for (int i = first; i < pool->size; i++)
+        retire_worker(&pool->slots[i]);
+}
+
 void ls_carry_out_orders(ls_worker_pool *pool, const ls_orders *orders) {
-    worker_slot *const end = pool->slots + pool->size;
+    retire_from(pool, orders->lanes);
+    pool->size = orders->lanes;
     pool->orders = orders;
     pool->stopped = false;
-    double memory_checked = ls_clock_seconds();
-    for (int next = 0; may_go_on(pool);) {
+    worker_slot *const end = pool->slots + pool->size;
+    double ticked = ls_clock_seconds();
+    while (may_go_on(pool)) {
         for (worker_slot *slot = pool->slots; slot < end; slot++)
-            while (!slot->busy && next < orders->count && may_go_on(pool))
-                assign(pool, slot, next++);
+            while (!slot->busy && may_go_on(pool) && assign(pool, slot))
+                continue;
         if (!await_news(pool))
             break;
         for (worker_slot *slot = pool->slots; slot < end && may_go_on(pool); slot++)
             if (slot->busy)
                 attend(pool, slot);
-        if (may_go_on(pool) && ls_clock_seconds() - memory_checked > TICK_MILLISECONDS / 1e3) {
+        if (may_go_on(pool) && ls_clock_seconds() - ticked > TICK_MILLISECONDS / 1e3) {
             limit_memory(pool);
-            memory_checked = ls_clock_seconds();
+            if (orders->tick)
+                orders->tick(orders->context);
+            ticked = ls_clock_seconds();
         }
     }
     for (worker_slot *slot = pool->slots; slot < end; slot++)
@@ -285,11 +272,7 @@ void ls_carry_out_orders(ls_worker_pool *pool, const ls_orders *orders) {
 }
 
 void ls_close_worker_pool(ls_worker_pool *pool) {
-    if (!pool)
-        return;
-    for (int i = 0; i < pool->size; i++)
-        ls_child_dismiss(&pool->slots[i].child);
-    for (int i = 0; i < pool->size; i++)
-        retire_worker(&pool->slots[i]);
+    if (pool)
+        retire_from(pool, 0);
     free(pool);
 }

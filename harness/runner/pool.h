@@ -7,11 +7,19 @@
 
 typedef struct ls_worker_pool ls_worker_pool;
 
-/* A backend is opened for one device and timeout, so a worker that has others is replaced. */
+/* What a worker is started with. One that was started otherwise is replaced. */
 typedef struct {
-    ls_request request;
+    bool list_only;     /* it opens no backend */
     const char *device; /* the only one to use; NULL for those of the settings */
     double timeout;     /* 0 for that of the settings */
+    int threads;
+    bool alone; /* no other worker computes beside it, so its threads may be pinned */
+} ls_worker_kind;
+
+typedef struct {
+    ls_request request;
+    ls_worker_kind worker;
+    int number; /* the caller's */
 } ls_order;
 
 typedef struct {
@@ -28,19 +36,19 @@ typedef enum {
     LS_POOL_STOP,           /* orders under way are abandoned */
 } ls_pool_step;
 
-/* Orders start in the order of their numbers, and finish in any. */
+/* Each lane is one worker, which carries out one order at a time. The work is over when no lane is
+ * busy and none is given an order. */
 typedef struct {
-    int count;
-    void (*prepare)(void *context, int number, ls_order *order); /* it comes zeroed */
-    ls_pool_step (*finish)(void *context, int number, const ls_outcome *outcome);
+    int lanes; /* at most LS_MAX_JOBS + 1; the workers of further lanes are closed */
+    /* Asked again and again for each idle lane; false leaves it idle. The order comes zeroed. */
+    bool (*next)(void *context, int lane, ls_order *order);
+    ls_pool_step (*finish)(void *context, const ls_order *order, const ls_outcome *outcome);
+    void (*tick)(void *context); /* optional; called some twenty times a second */
     void *context;
 } ls_orders;
 
-/* Workers start when there is an order for them. `most_workers` caps the settings' jobs, and the
- * cores are shared among those that remain. The settings must outlive the pool. */
-ls_worker_pool *ls_open_worker_pool(const ls_run_settings *settings, int most_workers,
-                                    bool list_only, ls_error *error);
-int ls_worker_pool_size(const ls_worker_pool *pool);
+/* Workers start when there is an order for them. The settings must outlive the pool. */
+ls_worker_pool *ls_open_worker_pool(const ls_run_settings *settings, ls_error *error);
 /* Returns early when told to stop, or on ls_interrupted. */
 void ls_carry_out_orders(ls_worker_pool *pool, const ls_orders *orders);
 void ls_close_worker_pool(ls_worker_pool *pool);

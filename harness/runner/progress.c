@@ -2,6 +2,7 @@
 
 #include "harness/report/record.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,22 +13,55 @@
 #define GREEN "\033[32m"
 #define YELLOW "\033[33m"
 
-ls_progress ls_new_progress(int total, bool strict, bool seeds) {
+ls_progress ls_new_progress(int total, bool strict, bool seeds, double duration) {
     const char *type = getenv("TERM"), *no_colour = getenv("NO_COLOR");
     const bool terminal = isatty(STDOUT_FILENO) && type && strcmp(type, "dumb") != 0;
-    return (ls_progress){terminal, terminal && !(no_colour && *no_colour), strict, seeds, total};
+    return (ls_progress){terminal, terminal && !(no_colour && *no_colour),
+                         strict,   seeds,
+                         total,    .duration = duration};
 }
 
 static void show_count(const ls_progress *progress) {
-    if (progress->terminal)
+    if (progress->terminal && progress->duration > 0)
+        fputs(progress->totals, stdout);
+    else if (progress->terminal)
         printf("%d of %d done, %d failed", progress->done, progress->total, progress->failed);
     fflush(stdout);
+}
+
+/* Rounded up, as 1:05:09 or 5:09. */
+static void write_clock(char text[32], double seconds) {
+    const long long whole = (long long)ceil(fmax(seconds, 0));
+    if (whole >= 3600)
+        snprintf(text, 32, "%lld:%02lld:%02lld", whole / 3600, whole / 60 % 60, whole % 60);
+    else
+        snprintf(text, 32, "%lld:%02lld", whole / 60, whole % 60);
+}
+
+void ls_show_totals(ls_progress *progress, double seconds, const ls_burn_totals *totals) {
+    char left[32];
+    write_clock(left, progress->duration - seconds);
+    snprintf(progress->totals, sizeof progress->totals,
+             "%s left, round %lld, %.3g TFLOP/s checked, %lld error%s", left,
+             (long long)totals->rounds + 1, totals->flops / seconds / 1e12,
+             (long long)totals->errors, totals->errors == 1 ? "" : "s");
+    if (progress->terminal) {
+        fputs(CLEAR_LINE, stdout);
+    } else if (seconds - progress->logged >= fmin(fmax(progress->duration / 20, 5), 60)) {
+        puts(progress->totals);
+        progress->logged = seconds;
+    }
+    show_count(progress);
 }
 
 void ls_show_start(const ls_progress *progress, const json_t *backend,
                    const ls_names *skipped_judges) {
     printf("Running %d case%s on ", progress->total, progress->total == 1 ? "" : "s");
     ls_say("", ls_text_at(backend, "name"), ls_flag_at(backend, "simulated") ? " (simulated)" : "");
+    char clock[32];
+    write_clock(clock, progress->duration);
+    if (progress->duration > 0)
+        printf(", again and again for %s", clock);
     for (int i = 0; i < skipped_judges->count; i++)
         printf("%s%s", i ? ", " : ", with these judges turned off: ", skipped_judges->items[i]);
     putchar('\n');
@@ -36,7 +70,7 @@ void ls_show_start(const ls_progress *progress, const json_t *backend,
 
 /* "STATUS ID (seed, device, time)", without the end of the line. */
 static void show_heading(const ls_progress *progress, const json_t *result) {
-    const char *status = ls_text_at(result, "status");
+    const char *status = ls_status_of(result);
     const char *colour = ls_result_failed(result, progress->strict) ? RED
                          : ls_status_is(result, "pass")             ? GREEN
                                                                     : YELLOW;
@@ -46,6 +80,8 @@ static void show_heading(const ls_progress *progress, const json_t *result) {
         printf("seed %lld, ", (long long)ls_integer_at(result, "seed"));
     if (*ls_text_at(result, "device"))
         ls_say("device ", ls_text_at(result, "device"), ", ");
+    if (json_object_get(result, "on_cpu"))
+        printf("%zu ops on the CPU, ", json_array_size(json_object_get(result, "on_cpu")));
     printf("%.2f s)", ls_seconds_of(result));
 }
 
@@ -59,6 +95,8 @@ void ls_show_result(ls_progress *progress, const json_t *result, const char *out
         show_heading(progress, result);
         ls_say(*ls_text_at(result, "reason") ? ": " : "", ls_text_at(result, "reason"), "\n");
         ls_print_output(stdout, output);
+        if (failed && progress->duration > 0) /* the end may be hours away */
+            ls_print_failure(stdout, result);
     }
     show_count(progress);
 }
@@ -70,6 +108,7 @@ static void show_summary(const ls_progress *progress, const json_t *record) {
     } counts[] = {
         {"pass", "passed", true},
         {"fail", "failed", true},
+        {"inconclusive", "inconclusive"},
         {"error", "in error"},
         {"timeout", "timed out"},
         {"unsupported", progress->strict ? "unsupported, which --strict fails" : "unsupported"},
@@ -89,7 +128,7 @@ void ls_show_end(const ls_progress *progress, const json_t *record) {
     const json_t *cases = json_object_get(record, "cases");
     if (progress->terminal)
         fputs(CLEAR_LINE, stdout);
-    for (size_t i = 0; i < json_array_size(cases); i++) {
+    for (size_t i = 0; !(progress->duration > 0) && i < json_array_size(cases); i++) {
         const json_t *result = json_array_get(cases, i);
         if (ls_result_failed(result, progress->strict)) {
             putchar('\n');
@@ -102,7 +141,13 @@ void ls_show_end(const ls_progress *progress, const json_t *record) {
     const char *note = ls_text_at(json_object_get(record, "backend"), "note");
     if (progress->done && *note)
         ls_say("", note, "\n");
-    if (progress->total && json_is_false(json_object_get(record, "complete")))
+    json_t *remarks = ls_remarks(record);
+    for (size_t i = 0; i < json_array_size(remarks); i++)
+        puts(json_string_value(json_array_get(remarks, i)));
+    json_decref(remarks);
+    if (progress->duration > 0 && !ls_flag_at(record, "complete"))
+        puts("The run is incomplete: it was stopped before its time was up.");
+    else if (progress->total && !ls_flag_at(record, "complete"))
         printf("The run is incomplete: %d of %d cases did not finish.\n",
                progress->total - progress->done, progress->total);
     show_summary(progress, record);

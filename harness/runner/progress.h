@@ -3,6 +3,7 @@
 #ifndef LS_RUNNER_PROGRESS_H
 #define LS_RUNNER_PROGRESS_H
 
+#include "harness/runner/burn.h"
 #include "harness/runner/names.h"
 
 #include <jansson.h>
@@ -11,12 +12,16 @@ typedef struct {
     bool terminal, colour, strict;
     bool seeds; /* they tell results apart, so they are shown */
     int total, done, failed;
+    double duration; /* of a burn, or 0 */
+    double logged;   /* when a log last got the burn's totals */
+    char totals[160];
 } ls_progress;
 
-ls_progress ls_new_progress(int total, bool strict, bool seeds);
+ls_progress ls_new_progress(int total, bool strict, bool seeds, double duration);
 void ls_show_start(const ls_progress *progress, const json_t *backend,
                    const ls_names *skipped_judges);
 void ls_show_result(ls_progress *progress, const json_t *result, const char *output);
+void ls_show_totals(ls_progress *progress, double seconds, const ls_burn_totals *totals);
 /* Every failure in full, in the record's order, then the counts. */
 void ls_show_end(const ls_progress *progress, const json_t *record);
 

@@ -5,6 +5,7 @@
  *   LS_ASK_LIST   {"cases": ls_list_cases}
  *   LS_ASK_FAULT  {"fault": ls_read_fault}
  *   LS_ASK_RUN    {"id": the case that ran, "result": ls_run_case, "backend": description}
+ *   LS_ASK_SENSORS {"cards": ls_read_sensors}, for the UUIDs in `label`
  *   any of them   {"error": message, "status": ls_status}
  * A light backend computes in the worker's own process, on its cores. A plantable one has its
  * device there.
@@ -23,7 +24,8 @@ typedef enum {
     LS_ASK_GREETING /* never sent */,
     LS_ASK_LIST,
     LS_ASK_FAULT,
-    LS_ASK_RUN
+    LS_ASK_RUN,
+    LS_ASK_SENSORS,
 } ls_request_kind;
 
 /* Plain bytes, since a path need not be UTF-8. */

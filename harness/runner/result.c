@@ -1,5 +1,6 @@
 #include "harness/runner/result.h"
 
+#include "harness/backend/crash.h"
 #include "harness/base/json.h"
 #include "harness/runner/quote.h"
 
@@ -96,15 +97,48 @@ static json_t *make_body(const ls_case_task *task, const ls_outcome *outcome) {
     return json_incref(json_object_get(outcome->reply, "result"));
 }
 
-json_t *ls_make_result(const ls_case_task *task, const ls_outcome *outcome,
+/* What the process that crashed, be it the worker or a rank, said of its last kernel call. */
+static bool add_crash(json_t *failure, const char *evidence) {
+    static const char *const keys[] = {"op", "rank", "saved"};
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" LS_CRASH_FILE, evidence);
+    json_t *crash = *evidence && failure ? json_load_file(path, 0, NULL) : NULL;
+    bool ok = true;
+    for (int i = 0; i < LS_LENGTH(keys); i++)
+        if (json_object_get(crash, keys[i]))
+            ok = ok && json_object_set(failure, keys[i], json_object_get(crash, keys[i])) == 0;
+    json_decref(crash);
+    return ok;
+}
+
+/* The ops that --missing-ops ran on the CPU, from the backend's table of ops by types. */
+static bool add_borrowed_ops(json_t *result, const json_t *backend) {
+    json_t *names = json_array(), *types = NULL, *place = NULL;
+    const char *op = NULL, *type = NULL;
+    json_object_foreach(json_object_get(backend, "ops"), op, types) {
+        bool borrowed = false;
+        json_object_foreach(types, type, place)
+            borrowed |= json_is_string(place) && strstr(json_string_value(place), "cpu");
+        if (borrowed)
+            names = ls_json_plus(names, json_string(op));
+    }
+    const bool ok =
+        names && (json_array_size(names) == 0 || json_object_set(result, "on_cpu", names) == 0);
+    json_decref(names);
+    return ok;
+}
+
+json_t *ls_make_result(const ls_case_task *task, const ls_outcome *outcome, const char *evidence,
                        const ls_run_settings *settings) {
     json_t *result = identify(task), *body = make_body(task, outcome);
     json_t *rerun = rerun_command(task, settings), *failure = json_object_get(body, "failure");
     const double seconds = outcome ? round(outcome->seconds * 1e4) / 1e4 : 0;
-    const bool ok = json_object_update(result, body) == 0 &&
-                    json_object_set_new(result, "seconds", json_real(seconds)) == 0 &&
-                    json_object_set(result, "rerun", rerun) == 0 &&
-                    (!json_is_object(failure) || json_object_set(failure, "rerun", rerun) == 0);
+    const bool ok =
+        json_object_update(result, body) == 0 && add_crash(failure, evidence) &&
+        add_borrowed_ops(result, outcome ? json_object_get(outcome->reply, "backend") : NULL) &&
+        json_object_set_new(result, "seconds", json_real(seconds)) == 0 &&
+        json_object_set(result, "rerun", rerun) == 0 &&
+        (!json_is_object(failure) || json_object_set(failure, "rerun", rerun) == 0);
     json_decref(rerun);
     json_decref(body);
     if (ok)

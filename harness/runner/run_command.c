@@ -1,9 +1,11 @@
 /* lockstep run */
 #include "harness/base/json.h"
 #include "harness/report/record.h"
+#include "harness/runner/cards.h"
 #include "harness/runner/out_folder.h"
 #include "harness/runner/progress.h"
 #include "harness/runner/rerun_failed.h"
+#include "harness/runner/run_record.h"
 #include "harness/runner/signals.h"
 #include "harness/runner/suite.h"
 
@@ -17,11 +19,15 @@ typedef struct {
     ls_run_settings settings;
     const char *out, *fault_name;
     int64_t seed, repeat;
+    double duration;
     bool each_device, fail_fast, rerun_failed;
 
     json_t *earlier;        /* the record that --rerun-failed reads */
     ls_found_faults faults; /* none, or the one to plant */
     ls_agenda agenda;
+    ls_suite *suite;  /* NULL if the backend did not open */
+    ls_error refusal; /* and then why */
+    ls_out_folder folder;
     ls_progress progress;
 } run_command;
 
@@ -36,8 +42,11 @@ static bool parse(run_command *run) {
         {"seed", "N", "The first seed (0)", .integer = &run->seed, .max = LS_MAX_SEED},
         {"repeat", "N", "Run each case with N consecutive seeds (1)", .integer = &run->repeat,
          .min = 1, .max = MAX_REPEAT},
+        {"for", "TIME", "Repeat the cases with fresh seeds for 30s, 10m or 8h",
+         .seconds = &run->duration},
         {.more = worker.rows},
-        {"each-device", NULL, "Run every case on each of --devices alone", .on = &run->each_device},
+        {"each-device", NULL, "Run every case on each card alone, all cards at once",
+         .on = &run->each_device},
         {.more = runner.rows},
         {"fail-fast", NULL, "Stop at the first failure", .on = &run->fail_fast},
         {"fault", "ID", "Plant a bundled fault, or the one in a file", .text = &run->fault_name},
@@ -49,8 +58,6 @@ static bool parse(run_command *run) {
 
 static bool check_flags(run_command *run, ls_error *error) {
     const ls_names *devices = &run->settings.worker.devices;
-    if (run->each_device && devices->count == 0)
-        return ls_fail(error, LS_INVALID, "--each-device needs --devices");
     for (int i = 0; run->each_device && i < devices->count; i++)
         if (ls_names_contain(&(ls_names){devices->items, i}, devices->items[i]))
             return ls_fail(error, LS_INVALID, "--devices names %s twice", devices->items[i]);
@@ -58,8 +65,9 @@ static bool check_flags(run_command *run, ls_error *error) {
         return ls_fail(error, LS_INVALID,
                        "--rerun-failed takes its cases and seeds from the report, so it goes with "
                        "none of --seed, --repeat and --shard");
-    return ls_apply_settings(&run->invocation->arena, &run->settings.worker,
-                             &(ls_backend_config){0}, &(ls_judging){0}, error);
+    if (run->duration > 0 && (run->repeat > 1 || run->rerun_failed))
+        return ls_fail(error, LS_INVALID, "--for goes with neither --repeat nor --rerun-failed");
+    return ls_check_settings(&run->invocation->arena, &run->settings, error);
 }
 
 static bool choose_failed(run_command *run, ls_error *error) {
@@ -82,13 +90,42 @@ static bool choose_failed(run_command *run, ls_error *error) {
     return run->agenda.count > 0 || ls_fail(error, LS_UNAVAILABLE, "nothing ran");
 }
 
+/* A card that waited for a worker would get no share of the time. */
+static bool choose_cards(run_command *run, ls_error *error) {
+    ls_arena *arena = &run->invocation->arena;
+    ls_worker_settings *worker = &run->settings.worker;
+    if (!run->each_device || !run->suite)
+        return true;
+    const json_t *backend = json_object_get(ls_suite_greeting(run->suite), "backend");
+    if (!worker->devices.count && !(ls_name_cards(arena, backend, &worker->devices, error) &&
+                                    ls_check_settings(arena, &run->settings, error)))
+        return false;
+    const int64_t most = run->settings.jobs ? run->settings.jobs : LS_MAX_JOBS;
+    return !(run->duration > 0) || most >= worker->devices.count ||
+           ls_fail(error, LS_INVALID,
+                   "--for with --each-device needs a worker for each of the %d cards; see --jobs",
+                   worker->devices.count);
+}
+
 static bool choose(run_command *run, ls_error *error) {
+    run->suite = ls_open_suite(&run->settings, &run->refusal);
+    if (!run->suite &&
+        (run->rerun_failed || (run->refusal.status != LS_UNAVAILABLE && !ls_interrupted()))) {
+        *error = run->refusal;
+        return false;
+    }
     if (run->rerun_failed)
         return choose_failed(run, error);
+    if (!choose_cards(run, error))
+        return false;
+    run->query.large = run->suite && ls_ran_on_gpu(ls_suite_greeting(run->suite));
     const ls_names devices = run->each_device ? run->settings.worker.devices : (ls_names){0};
-    if (!ls_make_agenda(&run->query, &run->settings, &run->agenda, error))
-        return ls_interrupted(); /* which still gets its report */
-    return ls_spread_agenda(&run->agenda, run->seed, run->repeat, &devices, error);
+    if (ls_make_agenda(&run->query, &run->settings, &run->agenda, error))
+        return ls_spread_agenda(&run->agenda, run->seed, run->repeat, &devices, error);
+    ls_close_suite(run->suite);
+    run->suite = NULL;
+    run->refusal = *error;
+    return ls_interrupted(); /* which still gets its report */
 }
 
 static bool plant(run_command *run, ls_error *error) {
@@ -119,7 +156,9 @@ static bool check_backend(const run_command *run, const ls_suite *suite, ls_erro
     const json_t *before = json_object_get(json_object_get(run->earlier, "backend"), "name");
     if (run->fault_name && !ls_check_plantable(suite, error))
         return false;
-    return !run->earlier || json_equal(before, json_object_get(ls_suite_backend(suite), "name")) ||
+    return !run->earlier ||
+           json_equal(before, json_object_get(json_object_get(ls_suite_greeting(suite), "backend"),
+                                              "name")) ||
            ls_fail(error, LS_INVALID, "the failures in %s are of the backend %s; give --backend",
                    run->out, json_string_value(before));
 }
@@ -128,31 +167,6 @@ static bool on_result(void *context, const json_t *result, const char *output) {
     run_command *run = context;
     ls_show_result(&run->progress, result, output);
     return !(run->fail_fast && run->progress.failed);
-}
-
-static json_t *run_agenda(run_command *run, const char *evidence, ls_error *error) {
-    const ls_agenda *agenda = &run->agenda;
-    run->progress = ls_new_progress(agenda->count, run->settings.strict,
-                                    run->seed || run->repeat > 1 || run->rerun_failed);
-    ls_suite *suite = ls_open_suite(&run->settings, agenda->count, error);
-    /* That, too, gets a report, or the one before it would be taken for this run's. */
-    if (!suite && (error->status == LS_UNAVAILABLE || ls_interrupted()) && !run->rerun_failed) {
-        ls_command_error(run->invocation, error);
-        return ls_record_without_backend(&run->settings, agenda->tasks, agenda->count, error,
-                                         error);
-    }
-    json_t *record = NULL;
-    if (suite && check_backend(run, suite, error)) {
-        if (agenda->count)
-            ls_show_start(&run->progress, ls_suite_backend(suite),
-                          &run->settings.worker.skipped_judges);
-        else
-            ls_explain_empty_agenda(agenda);
-        const ls_suite_options options = {evidence, on_result, run};
-        record = ls_run_suite(suite, agenda->tasks, agenda->count, &options, error);
-    }
-    ls_close_suite(suite);
-    return record;
 }
 
 static bool add_origin(const run_command *run, json_t *record, ls_error *error) {
@@ -170,13 +184,50 @@ static bool add_origin(const run_command *run, json_t *record, ls_error *error) 
            ls_out_of_memory(error);
 }
 
+static void on_totals(void *context, double seconds, const ls_burn_totals *totals) {
+    ls_show_totals(&((run_command *)context)->progress, seconds, totals);
+}
+
+/* A bad card can take the whole machine down, and the report with it. What keeps a draft from being
+ * written is said at the end, if it lasts. */
+static void on_draft(void *context, json_t *record) {
+    run_command *run = context;
+    ls_error ignored;
+    if (record && add_origin(run, record, &ignored))
+        ls_publish_record(&run->folder, record, NULL, &ignored);
+    json_decref(record);
+}
+
+static json_t *run_agenda(run_command *run, ls_error *error) {
+    const ls_agenda *agenda = &run->agenda;
+    const bool seeds = run->seed || run->repeat > 1 || run->rerun_failed || run->duration > 0;
+    run->progress = ls_new_progress(agenda->count, run->settings.strict, seeds, run->duration);
+    /* That, too, gets a report, or the one before it would be taken for this run's. */
+    if (!run->suite) {
+        ls_command_error(run->invocation, &run->refusal);
+        return ls_record_without_backend(&run->settings, agenda->tasks, agenda->count,
+                                         &run->refusal, error);
+    }
+    if (!check_backend(run, run->suite, error))
+        return NULL;
+    if (agenda->count)
+        ls_show_start(&run->progress, json_object_get(ls_suite_greeting(run->suite), "backend"),
+                      &run->settings.worker.skipped_judges);
+    else
+        ls_explain_empty_agenda(agenda);
+    const ls_suite_options options = {
+        run->folder.evidence, run->duration, true, on_result, on_totals, on_draft, run};
+    json_t *record = ls_run_suite(run->suite, agenda->tasks, agenda->count, &options, error);
+    ls_close_suite(run->suite);
+    run->suite = NULL;
+    return record;
+}
+
 static bool run_and_report(run_command *run, int *status, ls_error *error) {
-    ls_out_folder folder;
-    json_t *record = ls_open_out_folder(&folder, run->out, error)
-                         ? run_agenda(run, folder.evidence, error)
-                         : NULL;
-    const bool written =
-        record && add_origin(run, record, error) && ls_publish_record(&folder, record, NULL, error);
+    json_t *record =
+        ls_open_out_folder(&run->folder, run->out, error) ? run_agenda(run, error) : NULL;
+    const bool written = record && add_origin(run, record, error) &&
+                         ls_publish_record(&run->folder, record, NULL, error);
     if (record) /* after the report is safe, since a stalled reader can block this */
         ls_show_end(&run->progress, record);
     if (written) {
@@ -185,13 +236,13 @@ static bool run_and_report(run_command *run, int *status, ls_error *error) {
     }
     const bool ok = written && check_fault_acted(run, record, error);
     json_decref(record);
-    ls_close_out_folder(&folder);
+    ls_close_out_folder(&run->folder);
     return ok;
 }
 
 int ls_run_command(ls_invocation *invocation) {
     run_command run = {invocation, .settings.program = invocation->argv[0], .out = "results/latest",
-                       .repeat = 1, .query.by_backend = true};
+                       .repeat = 1};
     ls_error error;
     if (!parse(&run))
         return invocation->status;
@@ -203,6 +254,7 @@ int ls_run_command(ls_invocation *invocation) {
     int status = LS_EXIT_FAILED;
     if (!choose(&run, &error) || !plant(&run, &error) || !run_and_report(&run, &status, &error))
         status = ls_command_error(invocation, &error);
+    ls_close_suite(run.suite);
     ls_free_agenda(&run.agenda);
     ls_free_faults(&run.faults);
     json_decref(run.earlier);

@@ -1,5 +1,9 @@
 #include "harness/runner/settings.h"
 
+#include "harness/runner/machine.h"
+
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 ls_flag_table ls_worker_flags(ls_worker_settings *settings) {
@@ -11,8 +15,10 @@ ls_flag_table ls_worker_flags(ls_worker_settings *settings) {
         {"devices", "LIST", "The GPUs to use, such as 0,1", .list = &settings->devices},
         {"launcher", "COMMAND", "Starts a process per rank: 'mpirun -np {ranks}'",
          .text = &settings->launcher},
+        {"missing-ops", "cpu", "In jobs, run the ops that the device lacks on the CPU",
+         .text = &settings->missing_ops},
         {"skip-judges", "LIST", "Judges to turn off", .list = &settings->skipped_judges},
-        {"timeout", "SECONDS", "For each case, and for loading a file (120)",
+        {"timeout", "SECONDS", "For each case, and for loading a file (120; 900 for a large case)",
          .seconds = &settings->timeout},
     }};
 }
@@ -55,6 +61,18 @@ bool ls_add_worker_arguments(ls_arena *arena, const ls_worker_settings *settings
         if (!add_flag(arena, arguments, flag))
             return false;
     return true;
+}
+
+int ls_worker_threads(int otherwise) {
+    const char *text = getenv("OMP_NUM_THREADS");
+    const long threads = text ? strtol(text, NULL, 10) : 0;
+    return threads > 0 && threads <= 4096 ? (int)threads : otherwise > 1 ? otherwise : 1;
+}
+
+int ls_most_workers(const ls_run_settings *settings) {
+    /* A launcher binds its ranks to cores and GPUs as if it had the machine to itself. */
+    const int fitting = settings->worker.launcher ? 1 : ls_core_count() / ls_worker_threads(1);
+    return settings->jobs ? (int)settings->jobs : (int)fmin(fmax(fitting, 1), LS_MAX_JOBS);
 }
 
 double ls_timeout_seconds(const ls_worker_settings *settings) {
@@ -110,8 +128,21 @@ bool ls_apply_settings(ls_arena *arena, const ls_worker_settings *settings,
         .launcher = settings->launcher,
         /* The backend gives up first, because it can say which rank or call hung. */
         .timeout_seconds = 0.8 * ls_timeout_seconds(settings),
+        .borrows = settings->missing_ops != NULL,
     };
+    if (settings->missing_ops && strcmp(settings->missing_ops, "cpu") != 0)
+        return ls_fail(error, LS_INVALID, "--missing-ops takes cpu, not '%s'",
+                       settings->missing_ops);
     *judging = (ls_judging){0};
     return read_options(arena, settings, config, error) &&
            read_judges(arena, &settings->skipped_judges, &judging->skipped, error);
+}
+
+bool ls_check_settings(ls_arena *arena, const ls_run_settings *settings, ls_error *error) {
+    if (settings->strict && settings->worker.missing_ops)
+        return ls_fail(
+            error, LS_INVALID,
+            "--strict wants the device to do everything, so it does not go with --missing-ops");
+    return ls_apply_settings(arena, &settings->worker, &(ls_backend_config){0}, &(ls_judging){0},
+                             error);
 }

@@ -13,6 +13,7 @@ enum { LS_DEFAULT_TIMEOUT = 120, LS_MAX_JOBS = 256 };
  * ls_worker_flags reaches the workers, and the rerun commands, with no further code. */
 typedef struct {
     const char *backend, *launcher;
+    const char *missing_ops;
     ls_names options; /* KEY=VALUE */
     ls_names devices, skipped_judges;
     double timeout;
@@ -40,9 +41,14 @@ ls_flag_table ls_runner_flags(ls_run_settings *settings);
 bool ls_add_worker_arguments(ls_arena *arena, const ls_worker_settings *settings,
                              ls_names *arguments);
 
+/* OMP_NUM_THREADS, or `otherwise` where that is not set. */
+int ls_worker_threads(int otherwise);
+/* --jobs, or as many workers as have room on the cores. */
+int ls_most_workers(const ls_run_settings *settings);
 double ls_timeout_seconds(const ls_worker_settings *settings);
 /* Checks the settings, and turns them into what the backend and the judges take. */
 bool ls_apply_settings(ls_arena *arena, const ls_worker_settings *settings,
                        ls_backend_config *config, ls_judging *judging, ls_error *error);
+bool ls_check_settings(ls_arena *arena, const ls_run_settings *settings, ls_error *error);
 
 #endif

@@ -1,22 +1,21 @@
 #include "harness/runner/suite.h"
 
-#include "build_config.h"
 #include "harness/base/clock.h"
-#include "harness/base/json.h"
+#include "harness/base/folder.h"
 #include "harness/report/record.h"
 #include "harness/runner/ask.h"
+#include "harness/runner/cards.h"
 #include "harness/runner/description.h"
 #include "harness/runner/expectations.h"
-#include "harness/runner/machine.h"
+#include "harness/runner/monitor.h"
 #include "harness/runner/result.h"
+#include "harness/runner/run_record.h"
+#include "harness/runner/schedule.h"
+#include "harness/runner/signals.h"
 
-#include <math.h>
 #include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
-/* The default for backends whose every worker holds a GPU context or a framework's processes. */
-enum { MOST_HEAVY_WORKERS = 4 };
+enum { DRAFT_SECONDS = 60 };
 
 struct ls_suite {
     const ls_run_settings *settings;
@@ -29,29 +28,19 @@ typedef struct {
     ls_suite *suite;
     const ls_suite_options *options;
     const ls_case_task *tasks;
-    int *ordered;     /* for each order, its task */
-    json_t **results; /* for each task; NULL until it finishes */
-    json_t *learned;
-    bool out_of_memory;
+    int count;
+    double start;
+    ls_arena arena;
+    json_t **results; /* for each task, of its own seed; NULL until that has finished */
+    ls_burn *burn;    /* NULL unless the tasks are repeated */
+    json_t *learned, *cards;
+    ls_schedule schedule;
+    ls_monitor monitor; /* it has the lane after the schedule's */
+    double totals_due, draft_due;
+    bool stopped, out_of_memory;
 } suite_run;
 
-static bool start_workers(ls_suite *suite, int n_tasks, ls_error *error) {
-    const ls_run_settings *settings = suite->settings;
-    /* A launcher binds its ranks to cores and GPUs as if it had the machine to itself. */
-    const int most = settings->worker.launcher && !settings->jobs ? 1 : n_tasks;
-    suite->pool = ls_open_worker_pool(settings, most, false, error);
-    suite->greeting = suite->pool ? ls_ask_for_greeting(suite->pool, error) : NULL;
-    if (!suite->greeting)
-        return false;
-    if (settings->jobs || ls_flag_at(suite->greeting, "light") ||
-        ls_worker_pool_size(suite->pool) <= MOST_HEAVY_WORKERS)
-        return true;
-    ls_close_worker_pool(suite->pool);
-    suite->pool = ls_open_worker_pool(settings, MOST_HEAVY_WORKERS, false, error);
-    return suite->pool;
-}
-
-ls_suite *ls_open_suite(const ls_run_settings *settings, int n_tasks, ls_error *error) {
+ls_suite *ls_open_suite(const ls_run_settings *settings, ls_error *error) {
     ls_suite *suite = calloc(1, sizeof *suite);
     if (!suite) {
         (void)ls_out_of_memory(error);
@@ -59,14 +48,17 @@ ls_suite *ls_open_suite(const ls_run_settings *settings, int n_tasks, ls_error *
     }
     suite->settings = settings;
     suite->expectations = ls_load_expectations(&settings->expectations, error);
-    if (suite->expectations && start_workers(suite, n_tasks, error))
+    suite->pool = suite->expectations ? ls_open_worker_pool(settings, error) : NULL;
+    if (suite->pool)
+        suite->greeting = ls_ask_for_greeting(suite->pool, ls_most_workers(settings) == 1, error);
+    if (suite->greeting)
         return suite;
     ls_close_suite(suite);
     return NULL;
 }
 
-const json_t *ls_suite_backend(const ls_suite *suite) {
-    return json_object_get(suite->greeting, "backend");
+const json_t *ls_suite_greeting(const ls_suite *suite) {
+    return suite->greeting;
 }
 
 bool ls_check_plantable(const ls_suite *suite, ls_error *error) {
@@ -84,110 +76,184 @@ void ls_close_suite(ls_suite *suite) {
     free(suite);
 }
 
-static void ask_to_run(void *context, int number, ls_order *order) {
-    const suite_run *run = context;
-    const ls_case_task *task = &run->tasks[run->ordered[number]];
-    order->request.kind = LS_ASK_RUN;
-    order->request.index = task->index;
-    order->request.seed = (uint64_t)task->seed;
-    snprintf(order->request.path, PATH_MAX, "%s", task->file->path);
-    snprintf(order->request.label, PATH_MAX, "%s", task->file->label);
-    if (run->options->evidence)
-        snprintf(order->request.evidence, PATH_MAX, "%s/%d", run->options->evidence,
-                 run->ordered[number] + 1);
-    if (task->fault)
-        snprintf(order->request.fault, PATH_MAX, "%s", task->fault->path);
-    order->device = task->device;
-    order->timeout = json_number_value(json_object_get(task->listing, "timeout"));
+static double elapsed(const suite_run *run) {
+    return ls_clock_seconds() - run->start;
 }
 
-/* Keeps the result of task `index`. */
-static ls_pool_step settle(suite_run *run, int index, const ls_outcome *outcome) {
-    const ls_suite *suite = run->suite;
-    const json_t *opening = ls_suite_backend(suite);
-    json_t *now = outcome ? json_object_get(outcome->reply, "backend") : NULL;
-    json_t *result = ls_make_result(&run->tasks[index], outcome, suite->settings);
-    run->results[index] = result;
-    /* After an error a GPU's context may be unusable, and would fail the cases that follow. */
-    const bool damaged = ls_status_is(result, "error") && !ls_flag_at(result, "mistake");
-    run->out_of_memory = !result || !ls_learn_description(run->learned, opening, now) ||
-                         !ls_apply_expectations(suite->expectations, now ? now : opening, result);
-    const ls_suite_options *options = run->options;
-    const char *output = outcome && outcome->reply ? outcome->output : "";
-    if (run->out_of_memory ||
-        (options->on_result && !options->on_result(options->context, result, output)))
-        return LS_POOL_STOP;
-    return damaged ? LS_POOL_REPLACE_WORKER : LS_POOL_GO_ON;
-}
-
-static ls_pool_step keep_result(void *context, int number, const ls_outcome *outcome) {
+static bool next_order(void *context, int lane, ls_order *order) {
     suite_run *run = context;
-    return settle(run, run->ordered[number], outcome);
+    if (lane == run->schedule.lanes)
+        return ls_next_reading(&run->monitor, elapsed(run), order);
+    if (!ls_next_task(&run->schedule, lane, elapsed(run) >= run->options->seconds, order))
+        return false;
+    const ls_case_task *task = &run->tasks[order->number];
+    ls_request *request = &order->request;
+    request->kind = LS_ASK_RUN;
+    request->index = task->index;
+    snprintf(request->path, PATH_MAX, "%s", task->file->path);
+    snprintf(request->label, PATH_MAX, "%s", task->file->label);
+    if (run->options->evidence)
+        snprintf(request->evidence, PATH_MAX, "%s/%d-seed%lld", run->options->evidence,
+                 order->number + 1, (long long)request->seed);
+    if (task->fault)
+        snprintf(request->fault, PATH_MAX, "%s", task->fault->path);
+    return true;
 }
 
-static void run_tasks(suite_run *run, int count) {
-    int n_orders = 0;
-    for (int i = 0; i < count; i++) {
-        if (!run->tasks[i].mistake)
-            run->ordered[n_orders++] = i;
-        else if (settle(run, i, NULL) == LS_POOL_STOP)
-            return;
-    }
-    ls_carry_out_orders(run->suite->pool, &(ls_orders){n_orders, ask_to_run, keep_result, run});
-}
-
-/* Takes over `backend` and `cases`, either of which may be NULL for exhausted memory. */
-static json_t *make_record(const ls_run_settings *settings, double seconds, bool complete,
-                           json_t *backend, json_t *cases, ls_error *error) {
-    char started[32];
-    const time_t start = time(NULL) - (time_t)seconds;
-    strftime(started, sizeof started, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&start, &(struct tm){0}));
-    json_t *record =
-        json_pack("{s:i, s:s, s:s, s:f, s:b, s:o, s:[], s:b, s:o, s:{}, s:o}", "schema", 1,
-                  "lockstep", LS_VERSION, "started", started, "seconds", round(seconds * 1e3) / 1e3,
-                  "complete", complete, "host", ls_describe_host(), "command", "strict",
-                  settings->strict, "backend", backend, "summary", "cases", cases);
-    if (record ? ls_summarize(record, error) : ls_out_of_memory(error))
-        return record;
-    json_decref(record);
+/* The result, with its card and what the expectations make of it. NULL when memory is exhausted. */
+static json_t *make_result(suite_run *run, const ls_order *order, const ls_outcome *outcome) {
+    const ls_suite *suite = run->suite;
+    const json_t *opening = json_object_get(suite->greeting, "backend");
+    json_t *now = outcome ? json_object_get(outcome->reply, "backend") : NULL;
+    ls_case_task task = run->tasks[order->number];
+    task.seed = (int64_t)order->request.seed;
+    const json_t *own = ls_card_named(run->cards, task.device);
+    ls_outcome refusal = {.output = ""};
+    if (!ls_check_card(own, now, &refusal.error))
+        outcome = &refusal;
+    json_t *result = ls_make_result(&task, outcome, order->request.evidence, suite->settings);
+    if (outcome && json_object_get(result, "failure"))
+        result = ls_json_with(result, "time", ls_time_json(0));
+    const json_t *card = json_array_get(run->cards, (size_t)ls_card_of(run->cards, result));
+    if (task.device && !own)
+        card = json_array_get(json_object_get(now, "cards"), 0);
+    if (*ls_text_at(card, "uuid") && (task.device || json_object_get(result, "time")))
+        result = ls_json_with(result, "card", json_string(ls_text_at(card, "uuid")));
+    if (result && ls_learn_description(run->learned, opening, now) &&
+        ls_apply_expectations(suite->expectations, now ? now : opening, result))
+        return result;
+    json_decref(result);
     return NULL;
+}
+
+/* Enters a result in the timeline and the burn. False if it is only counted. */
+static bool count_result(suite_run *run, const ls_order *order, json_t *result) {
+    const int card = ls_card_of(run->cards, result);
+    const int64_t round = (int64_t)order->request.seed - run->tasks[order->number].seed;
+    const bool failed = ls_result_failed(result, run->suite->settings->strict);
+    const double now = elapsed(run);
+    bool kept = true;
+    if (round == 0)
+        run->results[order->number] = json_incref(result);
+    if (run->monitor.timeline)
+        ls_record_work(run->monitor.timeline, card, now - ls_seconds_of(result), now,
+                       ls_checked_flops(result), failed);
+    if (run->burn && !ls_count_round(run->burn, order->number, card, round, result, failed, &kept))
+        run->out_of_memory = true;
+    if (run->burn && failed && ls_sum_burn(run->burn).errors == 1)
+        run->draft_due = now;
+    if (!kept && *order->request.evidence)
+        ls_remove_tree(order->request.evidence);
+    return kept;
+}
+
+/* `outcome` is NULL for a task with a mistake. */
+static ls_pool_step settle(void *context, const ls_order *order, const ls_outcome *outcome) {
+    suite_run *run = context;
+    const ls_suite_options *options = run->options;
+    if (order->request.kind == LS_ASK_SENSORS) {
+        ls_take_reading(&run->monitor, elapsed(run), outcome);
+        return LS_POOL_GO_ON;
+    }
+    json_t *result = make_result(run, order, outcome);
+    run->out_of_memory = !result;
+    if (result && count_result(run, order, result) && options->on_result)
+        run->stopped = !options->on_result(options->context, result,
+                                           outcome && outcome->reply ? outcome->output : "");
+    const bool mistake = ls_flag_at(result, "mistake");
+    if (outcome && !mistake && !ls_status_is(result, "unsupported"))
+        ls_note_tested(&run->schedule, order->number);
+    /* After an error a GPU's context may be unusable, and would fail the cases that follow. */
+    const bool damaged = !mistake && outcome && outcome->reply &&
+                         ls_status_is(json_object_get(outcome->reply, "result"), "error");
+    json_decref(result);
+    run->stopped |= run->out_of_memory;
+    return run->stopped ? LS_POOL_STOP : damaged ? LS_POOL_REPLACE_WORKER : LS_POOL_GO_ON;
+}
+
+static json_t *make_record(const suite_run *run, bool ended, ls_error *error) {
+    const double seconds = elapsed(run);
+    json_t *cases = run->out_of_memory ? NULL : json_array();
+    bool complete = ended || !run->burn;
+    for (int i = 0; cases && i < run->count; i++) {
+        complete = complete && run->results[i];
+        if (run->burn)
+            cases = ls_add_kept_results(cases, run->burn, i);
+        else if (run->results[i])
+            cases = ls_json_plus(cases, json_incref(run->results[i]));
+    }
+    json_t *backend =
+        ls_merge_descriptions(json_object_get(run->suite->greeting, "backend"), run->learned);
+    json_t *record = ls_make_record(run->suite->settings, seconds, complete, backend, cases, error);
+    if (record && run->burn)
+        record = ls_json_with(record, "burn", ls_burn_json(run->burn, seconds));
+    record = ls_add_timeline(record, &run->monitor, seconds);
+    if (!record)
+        (void)ls_out_of_memory(error);
+    return record;
+}
+
+static void tick(void *context) {
+    suite_run *run = context;
+    const ls_suite_options *options = run->options;
+    const double now = elapsed(run);
+    if (run->burn && options->on_totals && now >= run->totals_due) {
+        const ls_burn_totals totals = ls_sum_burn(run->burn);
+        options->on_totals(options->context, now, &totals);
+        run->totals_due = now + 1;
+    }
+    if (run->burn && options->on_draft && now >= run->draft_due) {
+        options->on_draft(options->context, make_record(run, false, &(ls_error){0}));
+        run->draft_due = now + DRAFT_SECONDS;
+    }
+}
+
+static void run_stage(suite_run *run, ls_run_stage stage) {
+    const ls_suite *suite = run->suite;
+    if (run->stopped)
+        return;
+    run->stopped = run->out_of_memory =
+        !ls_make_schedule(&run->arena, suite->settings, suite->greeting, run->tasks, run->count,
+                          stage, &run->schedule);
+    const ls_orders orders = {run->schedule.lanes + ls_reads_sensors(&run->monitor), next_order,
+                              settle, tick, run};
+    if (run->stopped || !run->schedule.lanes)
+        return;
+    ls_carry_out_orders(suite->pool, &orders);
+    run->monitor.due = 0; /* for the ECC counts, as the last case left them */
+    if (!run->stopped)
+        ls_carry_out_orders(suite->pool, &orders);
+}
+
+static bool prepare(suite_run *run) {
+    const ls_suite_options *options = run->options;
+    const json_t *backend = json_object_get(run->suite->greeting, "backend");
+    run->results = LS_NEW(&run->arena, json_t *, run->count);
+    run->learned = json_object();
+    run->cards = ls_list_cards(backend, &run->suite->settings->worker.devices);
+    if (options->seconds > 0)
+        run->burn = ls_new_burn(&run->arena, run->count, (int)json_array_size(run->cards));
+    const bool watched = options->timeline && (run->burn || json_object_get(backend, "cards"));
+    return run->results && run->learned && run->cards && (run->burn || !(options->seconds > 0)) &&
+           (!watched || ls_start_monitor(&run->monitor, &run->arena, run->cards));
 }
 
 json_t *ls_run_suite(ls_suite *suite, const ls_case_task *tasks, int count,
                      const ls_suite_options *options, ls_error *error) {
-    const double start = ls_clock_seconds();
-    ls_arena arena = {0};
-    suite_run run = {
-        suite,        options, tasks, LS_NEW(&arena, int, count), LS_NEW(&arena, json_t *, count),
-        json_object()};
-    run.out_of_memory = !run.ordered || !run.results || !run.learned;
-    if (!run.out_of_memory)
-        run_tasks(&run, count);
-    json_t *cases = run.out_of_memory ? NULL : json_array();
-    for (int i = 0; run.results && i < count; i++)
-        if (run.results[i])
-            cases = ls_json_plus(cases, run.results[i]);
-    json_t *backend = ls_merge_descriptions(ls_suite_backend(suite), run.learned);
-    json_decref(run.learned);
-    ls_arena_free(&arena);
-    return make_record(suite->settings, ls_clock_seconds() - start,
-                       json_array_size(cases) == (size_t)count, backend, cases, error);
-}
-
-json_t *ls_record_without_backend(const ls_run_settings *settings, const ls_case_task *tasks,
-                                  int count, const ls_error *cause, ls_error *error) {
-    json_t *cases = json_array();
-    for (int i = 0; i < count; i++)
+    suite_run run = {suite, options, tasks, count, ls_clock_seconds(), .totals_due = 1};
+    run.stopped = run.out_of_memory = !prepare(&run);
+    for (int i = 0; i < count && !run.stopped; i++)
         if (tasks[i].mistake)
-            cases = ls_json_plus(cases, ls_make_result(&tasks[i], NULL, settings));
-    ls_error note = *cause;
-    const bool unavailable = cause->status == LS_UNAVAILABLE;
-    ls_error_prefix(&note, "%s",
-                    unavailable ? "The backend is unavailable, so nothing was tested"
-                                : "Nothing was tested");
-    const char *name = settings->worker.backend;
-    json_t *backend =
-        json_pack("{s:o, s:b, s:b, s:o}", "name", ls_json_text(name ? name : "auto"), "gpu", false,
-                  "simulated", false, "note", ls_json_text(note.message));
-    return make_record(settings, 0, unavailable, backend, cases, error);
+            settle(&run, &(ls_order){.number = i, .request.seed = (uint64_t)tasks[i].seed}, NULL);
+    run_stage(&run, run.burn ? LS_ALL_IN_ROUNDS : LS_ORDINARY_TASKS);
+    if (!run.burn)
+        run_stage(&run, LS_HEAVY_TASKS);
+    json_t *record = make_record(&run, !run.stopped && !ls_interrupted(), error);
+    for (int i = 0; run.results && i < count; i++)
+        json_decref(run.results[i]);
+    ls_free_burn(run.burn);
+    json_decref(run.learned);
+    json_decref(run.cards);
+    ls_arena_free(&run.arena);
+    return record;
 }

@@ -1,7 +1,7 @@
 // One case: its row in the list, and what opens beneath it.
 
 function badge(entry) {
-  return html("span", { class: `badge ${entry.tone}` }, entry.result.status);
+  return html("span", { class: `badge ${entry.tone}` }, entry.status);
 }
 
 function caseName({ result: { id }, qualifiers }) {
@@ -33,7 +33,7 @@ function valueFacts(failure) {
   ];
 }
 
-function failureView({ result: { failure, rerun }, tone }) {
+function failureView({ result: { failure, rerun, card, time, seed }, tone }) {
   const list = (numbers) => `[${numbers.join(", ")}]`;
   const type = failure.shape ? ` ${failure.dtype ?? ""}${list(failure.shape)}` : "";
   const command = failure.rerun || rerun;
@@ -45,7 +45,8 @@ function failureView({ result: { failure, rerun }, tone }) {
         ["Op", [failure.op, failure.phase].filter(Boolean).join(", ")], ["Scope", failure.scope],
         ["Line", failure.source], ["Tensor", failure.tensor && failure.tensor + type],
         ["Element", failure.element ? failure.element.length > 0 && list(failure.element) : failure.index],
-        ...valueFacts(failure), ["Hint", failure.hint],
+        ...valueFacts(failure), ["Flipped bits", failure.flipped_bits], ["Hint", failure.hint],
+        ["Card", card], ["Time", time], ["Seed", time && seed],
         ["Case", failure.case_source !== failure.source && failure.case_source], ["Saved", failure.saved],
       ]),
       failure.map?.cells.length > 1 && errorMap(failure)),
@@ -62,7 +63,7 @@ function judgeCell(judge, onPurpose) {
 function runsView({ result, runs }) {
   const judges = [...new Set(runs.flatMap((run) => Object.keys(run.judges ?? {})))];
   const rows = runs.map((run, index) => [
-    [html("span", { class: seriesClass(index) }, "● "), `${index + 1}. ${run.precision ?? ""}, ${run.plan ?? ""}`,
+    [html("span", { class: seriesClass(index) }, "● "), `${index + 1}. ${[run.precision, run.plan].filter(Boolean).join(", ")}`,
       run.ran && html("div", { class: "aside" }, run.ran),
       isWrongOnPurpose(run, result) && html("div", { class: "aside" }, "rejected, as the case expects")],
     ...judges.map((name) => judgeCell(run.judges?.[name], isWrongOnPurpose(run, result))),
@@ -79,13 +80,15 @@ function runsView({ result, runs }) {
 
 function caseBody(entry) {
   const { result, runs } = entry;
+  const { burn } = result;
   return html("div", { class: "body" },
     result.reason && html("p", { class: "message" }, result.reason),
     result.failure && failureView(entry),
     runs.length > 0 && runsView(entry),
     facts([
       ["Source", result.source], ["Tags", result.tags?.join(", ")], ["Seed", result.seed],
-      ["Assertions", result.assertions], ["Digest", result.digest],
+      ["Assertions", result.assertions], ["Digest", result.digest], ["On the CPU", result.on_cpu?.join(", ")],
+      ["Burn", burn && `${plural(burn.rounds, "round")}, ${plural(burn.errors, "error")}, ${rate(burn.flops, burn.seconds)}`],
     ]),
     !result.failure && result.rerun && copyable(result.rerun, "the command that reruns it"),
     html("a", { href: linkTo(entry) }, "Link to this case"));

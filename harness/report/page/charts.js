@@ -1,4 +1,4 @@
-// Line charts by step, and the map of a tensor's errors.
+// Line charts by step or time, and the map of a tensor's errors.
 
 const CHART = { width: 420, height: 170, left: 58, right: 14, top: 14, bottom: 24 };
 const MOST_DOTS = 40;
@@ -34,11 +34,11 @@ function shareScale(values) {
 }
 
 function seriesClass(index) {
-  return `series series-${index % 4}`;
+  return `series series-${index % 8}`;
 }
 
 // A value that cannot be placed breaks the line, and is named at the top instead.
-function drawSeries(points, index, x, y) {
+function drawSeries(points, index, x, y, axis) {
   let pen = "M";
   let path = "";
   const marks = [];
@@ -47,7 +47,7 @@ function drawSeries(points, index, x, y) {
     if (finite) path += `${pen}${x(step).toFixed(1)} ${y(value).toFixed(1)}`;
     pen = finite ? "L" : "M";
     if (points.length > MOST_DOTS && finite) continue;
-    const title = svg("title", {}, `Run ${index + 1}, step ${step}: ${digits(value, 7)}`);
+    const title = svg("title", {}, `${axis.name(index, step)}: ${digits(value, 7)}`);
     marks.push(finite
       ? svg("circle", { cx: x(step), cy: y(value), r: 2.6, class: hollow ? "hollow" : "" }, title)
       : svg("text", { x: x(step), y: CHART.top - 4, "text-anchor": "middle" }, Number.isNaN(value) ? "NaN" : "∞", title));
@@ -57,18 +57,24 @@ function drawSeries(points, index, x, y) {
   return svg("g", { class: seriesClass(index) }, svg("path", { d: path, "stroke-dasharray": dashes }), marks);
 }
 
-// series holds one list of {step, value, hollow} for each run. Null when there is nothing to draw.
-function lineChart(caption, series, makeScale) {
+// The horizontal axis: its ends, its ticks, their text, and the name of a point.
+function stepAxis(points) {
+  const last = points.reduce((most, point) => Math.max(most, point.step), 1);
+  const stride = Math.ceil(last / 8);
+  const ticks = Array.from({ length: Math.floor(last / stride) }, (_, i) => (i + 1) * stride);
+  return { first: 1, last, ticks, text: String, name: (index, step) => `Run ${index + 1}, step ${step}` };
+}
+
+// series holds one list of {step, value, hollow} for each line. Null when there is nothing to draw.
+function lineChart(caption, series, makeScale, axis = stepAxis(series.flat())) {
   const points = series.flat();
   const finite = points.map((point) => point.value).filter(Number.isFinite);
   if (points.length === 0) return null;
   const { width, height, left, right, top, bottom } = CHART;
   const scale = makeScale(finite.length ? finite : [0, 1]);
-  const last = points.reduce((most, point) => Math.max(most, point.step), 1);
-  const x = (step) => left + 10 + (width - left - right - 20) * (last > 1 ? (step - 1) / (last - 1) : 0.5);
+  const { first, last } = axis;
+  const x = (step) => left + 10 + (width - left - right - 20) * (last > first ? (step - first) / (last - first) : 0.5);
   const y = (value) => height - bottom - (height - top - bottom) * scale.at(value);
-  const stride = Math.ceil(last / 8);
-  const steps = Array.from({ length: Math.floor(last / stride) }, (_, i) => (i + 1) * stride);
   return html("figure", {},
     html("figcaption", {}, caption),
     svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": caption },
@@ -76,8 +82,8 @@ function lineChart(caption, series, makeScale) {
         svg("line", { class: tick === scale.bound ? "bound" : "rule", x1: left, x2: width - right, y1: y(tick), y2: y(tick) }),
         svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, scale.text(tick)),
       ]),
-      steps.map((step) => svg("text", { x: x(step), y: height - 6, "text-anchor": "middle" }, step)),
-      series.map((line, index) => drawSeries(line, index, x, y))));
+      axis.ticks.map((step) => svg("text", { x: x(step), y: height - 6, "text-anchor": "middle" }, axis.text(step))),
+      series.map((line, index) => drawSeries(line, index, x, y, axis))));
 }
 
 function lossChart(runs) {
@@ -99,16 +105,19 @@ function shareChart(runs) {
 }
 
 // The tensor as rows by its last axis. The outlined cell holds the element that the failure names.
+// A cell is strong if its error is large, or if many of its elements are as wrong as that one.
 function errorMap({ map, shape, index }) {
   const errors = map.cells.map(real);
   const largest = errors.filter(Number.isFinite).reduce((a, b) => Math.max(a, b), 0);
+  const mostAlike = (map.alike ?? []).reduce((a, b) => Math.max(a, b), 1);
   const columns = shape?.at(-1) ?? map.columns;
   const rows = shape ? shape.slice(0, -1).reduce((a, b) => a * b, 1) : map.rows;
   const cellWidth = Math.min(48, 256 / map.columns);
   const cellHeight = Math.min(24, 192 / map.rows);
   const box = (row, column) => ({ x: 2 + column * cellWidth, y: 2 + row * cellHeight, width: cellWidth, height: cellHeight });
   const cells = errors.map((error, i) => {
-    const opacity = Number.isFinite(error) ? 0.06 + (0.94 * error) / largest : 1;
+    const strength = Math.max(error / largest, (map.alike?.[i] ?? 0) / mostAlike);
+    const opacity = Number.isFinite(error) ? 0.06 + 0.94 * strength : 1;
     const place = box(Math.floor(i / map.columns), i % map.columns);
     return error !== 0 && svg("rect", { class: "heat", opacity, ...place }, svg("title", {}, digits(error)));
   });

@@ -95,7 +95,12 @@ function shareText(share) {
 
 function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
-  return seconds < 120 ? `${seconds.toFixed(1)} s` : `${Math.round(seconds / 60)} min`;
+  if (seconds < 120) return `${seconds.toFixed(1)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+function rate(flops, seconds) {
+  return `${digits(seconds > 0 ? flops / seconds / 1e12 : 0)}\u00a0TFLOP/s`;
 }
 
 function byteSize(bytes) {

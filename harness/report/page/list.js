@@ -5,7 +5,7 @@ const filter = { status: "", cell: "", id: "" };
 let matches = [];
 
 const ORDERS = {
-  status: (entry) => (entry.tone === "fail" ? 0 : STATUSES.indexOf(entry.result.status)),
+  status: (entry) => (entry.tone === "fail" ? 0 : STATUSES.indexOf(entry.status)),
   share: (entry) => -Math.min(entry.share, Number.MAX_VALUE),
   seconds: (entry) => -entry.result.seconds,
 };
@@ -15,7 +15,7 @@ function findMatches() {
   const [tag, label] = [byId("tag").value, byId("label").value];
   const rank = ORDERS[byId("order").value];
   const fits = (entry) =>
-    (!filter.status || entry.result.status === filter.status) &&
+    (!filter.status || entry.status === filter.status) &&
     (!filter.cell || entry.cells.includes(filter.cell)) &&
     (!filter.id || entry.result.id === filter.id) &&
     (!tag || entry.result.tags?.includes(tag)) &&
@@ -107,7 +107,7 @@ function listen() {
 }
 
 function showCases() {
-  const byStatus = groupBy(entries, (entry) => [entry.result.status]);
+  const byStatus = groupBy(entries, (entry) => [entry.status]);
   const button = (status) => filterButton("status", status, byStatus.get(status), `${status} ${byStatus.get(status).length}`);
   fill(byId("statuses"), {}, STATUSES.filter((status) => byStatus.has(status)).map(button));
   offer("tag", [...new Set(entries.flatMap((entry) => entry.result.tags ?? []))].sort());

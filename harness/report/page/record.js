@@ -3,17 +3,23 @@
 const record = JSON.parse(byId("record").textContent);
 const parts = record.parts?.length ? record.parts : [record];
 
-const STATUSES = ["fail", "error", "timeout", "xpass", "xfail", "unsupported", "pass"];
+const STATUSES = ["fail", "error", "timeout", "inconclusive", "xpass", "xfail", "unsupported", "pass"];
 const TONES = ["fail", "partial", "cpu", "gpu"]; // worst first
 
 function labelOf(part) {
   return part.label || part.backend.name;
 }
 
-function toneOf(status, part) {
+function statusOf(result) {
+  return result.status === "fail" && result.failure?.inconclusive ? "inconclusive" : result.status;
+}
+
+function toneOf(result, part) {
+  const status = statusOf(result);
+  if (status === "pass" && result.on_cpu) return "partial";
   if (status === "pass") return part.backend.gpu && !part.backend.simulated ? "gpu" : "cpu";
-  if (status === "unsupported") return part.strict ? "fail" : "partial";
-  return status === "xfail" || status === "xpass" ? "partial" : "fail";
+  if (status === "unsupported" || status === "xpass") return part.strict && !result.allowed ? "fail" : "partial";
+  return status === "xfail" || status === "inconclusive" ? "partial" : "fail";
 }
 
 function worstTone(group) {
@@ -34,7 +40,7 @@ function cellKey(precision, plan) {
 }
 
 // Correct rounding alone uses all of these judges' bounds, so they say nothing until they fail.
-const TIGHT_JUDGES = ["audit", "update"];
+const TIGHT_JUDGES = byId("record").dataset.tightJudges.split(" ");
 
 // -1 when no judge has a margin to show.
 function largestShare(runs) {
@@ -59,13 +65,14 @@ function toEntry(result) {
   const qualifiers = [
     labels.length > 1 && ["on", label],
     result.device && ["device", result.device],
-    manySeeds && ["seed", result.seed],
+    manySeeds && result.seed !== undefined && ["seed", result.seed],
   ].filter(Boolean);
-  const why = result.reason || result.failure?.message || "";
-  const words = [result.id, why, result.tags, result.failure?.op, result.failure?.tensor, qualifiers];
+  const why = result.reason || result.failure?.message || (result.on_cpu ? `on the CPU: ${result.on_cpu.join(", ")}` : "");
+  const words = [result.id, why, result.tags, result.failure?.op, result.failure?.tensor, result.card, qualifiers];
   return {
     result, runs, label, qualifiers, why,
-    tone: toneOf(result.status, part),
+    tone: toneOf(result, part),
+    status: statusOf(result),
     share: largestShare(runs.filter((run) => !isWrongOnPurpose(run, result))),
     cells: runs.filter((run) => run.precision && run.plan).map((run) => cellKey(run.precision, run.plan)),
     words: words.flat(2).join(" ").toLowerCase(),

@@ -46,11 +46,24 @@ function showCoverage() {
   }
 }
 
+// Under --missing-ops: which ops the device ran itself, type by type.
+function showOps() {
+  for (const part of parts.filter(({ backend }) => backend.ops?.constructor === Object)) {
+    const ops = Object.entries(part.backend.ops).sort(([a], [b]) => a.localeCompare(b));
+    const types = [...new Set(ops.flatMap(([, places]) => Object.keys(places ?? {})))].sort();
+    const cell = (place) =>
+      (place ? html("span", { class: `badge ${String(place).includes("cpu") ? "partial" : "cpu"}` }, place) : "–");
+    showSection("ops",
+      parts.length > 1 && html("h3", {}, labelOf(part)),
+      table("grid", ["", ...types], ops.map(([op, places]) => [op, ...types.map((type) => cell(places?.[type]))])));
+  }
+}
+
 function outcomeOf(group) {
   if (!group) return html("span", { class: "aside" }, "no result");
   const tone = worstTone(group);
   const entry = group.find((candidate) => candidate.tone === tone);
-  return html("a", { class: `badge ${tone}`, href: linkTo(entry) }, entry.result.status);
+  return html("a", { class: `badge ${tone}`, href: linkTo(entry) }, entry.status);
 }
 
 // Totals for each backend, then the cases on which they disagree.
@@ -61,10 +74,10 @@ function showBackends() {
     return labels.map((label) => groups.get(label));
   };
   const count = (group) => (group ? html("span", { class: `badge ${worstTone(group)}` }, group.length) : "–");
-  const byStatus = groupBy(entries, (entry) => [entry.result.status]);
+  const byStatus = groupBy(entries, (entry) => [entry.status]);
   const totals = STATUSES.filter((status) => byStatus.has(status))
     .map((status) => [status, ...byLabel(byStatus.get(status)).map(count)]);
-  const statuses = (group = []) => [...new Set(group.map((entry) => entry.result.status))].sort().join();
+  const statuses = (group = []) => [...new Set(group.map((entry) => entry.status))].sort().join();
   const differing = [...groupBy(entries, (entry) => [entry.result.id]).values()]
     .filter((group) => new Set(byLabel(group).map(statuses)).size > 1)
     .sort((a, b) => TONES.indexOf(worstTone(a)) - TONES.indexOf(worstTone(b)));
@@ -108,7 +121,7 @@ function showFaults() {
 
 function flatten(object, prefix = "") {
   return Object.entries(object ?? {}).flatMap(([key, value]) => {
-    if (value?.constructor === Object) return flatten(value, `${prefix}${key}.`);
+    if (value?.constructor === Object || value?.[0]?.constructor === Object) return flatten(value, `${prefix}${key}.`);
     return [[prefix + key, String(value)]];
   });
 }
@@ -116,6 +129,7 @@ function flatten(object, prefix = "") {
 function showEnvironment() {
   for (const part of parts) {
     const { liberties, ...backend } = part.backend;
+    if (backend.ops?.constructor === Object) delete backend.ops; // it has a section of its own
     const taken = flatten(liberties).filter(([, value]) => value && value !== "false");
     const run = [
       ["lockstep", part.lockstep], ["started", part.started], ["took", part.seconds >= 0 && duration(part.seconds)],
@@ -137,6 +151,8 @@ function showStamp() {
 
 showStamp();
 showFirstFailure();
+showTimelines();
+showOps();
 showBackends();
 showCoverage();
 showCases();

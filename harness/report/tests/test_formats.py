@@ -53,7 +53,11 @@ class Verdicts(ReportTest):
             ("Nothing ran", record(skip, backend=GPU)),
             ("Nothing passed", record(case("b", "xfail"), backend=GPU)),
             ("Failed on a GPU", record(good, skip, backend=GPU, strict=True)),
-            ("Failed without a GPU", record(good, case("b", "timeout"))),
+            ("Failed", record(good, case("b", "timeout"))),
+            ("Failed", record(good, case("b", "error", mistake=True), backend=GPU)),
+            ("Failed in simulation", record(case("b", "fail"), backend=CPU | {"simulated": True})),
+            ("Inconclusive", record(good, case("b", "fail", failure=failure(inconclusive=True)))),
+            ("Passed in part on a GPU", record(case("a", on_cpu=["exp"]), backend=GPU)),
         ]
         for title, content in verdicts:
             with self.subTest(title):

@@ -2,6 +2,7 @@
 #include "harness/runner/tests/scratch.h"
 
 #include <signal.h>
+#include <stdlib.h>
 
 #define RUN "lockstep run --backend \"$LOCKSTEP_BUILD/harness/runner/troubled.so\" "
 /* Starts a run in the background as $run, and waits until its last case is under way. */
@@ -44,7 +45,7 @@ START_TEST(each_trouble_costs_one_case) {
     ck_assert(ls_flag_at(record, "complete"));
     assert_contains(message_at(record, 0), "signal 9");
     assert_contains(message_at(record, 0), "last words");
-    assert_contains(message_at(record, 2), "timed out after 0.3 s");
+    assert_contains(message_at(record, 2), "timed out after 0.3 s; see --timeout");
     assert_contains(message_at(record, 4), "the context is lost");
     assert_contains(message_at(record, 6), "exited without an answer");
     assert_contains(output, "6 passed, 1 failed, 3 in error, 2 timed out");
@@ -131,17 +132,22 @@ START_TEST(the_backend_is_described_as_all_workers_left_it) {
 }
 END_TEST
 
-START_TEST(workers_share_the_cores) {
+static long threads_in(const char *folder) {
+    return strtol(ls_text_at(json_object_get(report_in(folder), "backend"), "threads"), NULL, 10);
+}
+
+START_TEST(threads_follow_from_the_case_and_not_from_jobs) {
     write_troubles("a.lua", "fine fine fine");
-    for (int jobs = 1; jobs <= 3; jobs++) {
+    write_cases("b.lua", "ls.case('one', {tags = {'large'}, matrix = {n = {1, 2}}}, ok)");
+    for (int jobs = 1; jobs <= 3; jobs += 2) {
         shell(0, RUN "a.lua --jobs %d --out out", jobs);
-        const json_t *record = report_in("out");
-        const int share = (int)ls_integer_at(json_object_get(record, "host"), "cores") / jobs;
-        shell(0, "test %s = %d", ls_text_at(json_object_get(record, "backend"), "threads"),
-              share ? share : 1);
+        ck_assert_int_eq(threads_in("out"), 1);
+        shell(0, RUN "b.lua --jobs %d --out out", jobs);
+        ck_assert_int_eq(threads_in("out"),
+                         ls_integer_at(json_object_get(report_in("out"), "host"), "cores"));
     }
-    shell(0, "OMP_NUM_THREADS=3 " RUN "a.lua --jobs 1 --out out");
-    ck_assert_str_eq(ls_text_at(json_object_get(report_in("out"), "backend"), "threads"), "3");
+    shell(0, "OMP_NUM_THREADS=3 " RUN "a.lua --jobs 2 --out out");
+    ck_assert_int_eq(threads_in("out"), 3);
 }
 END_TEST
 
@@ -192,7 +198,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_report_that_cannot_be_written_leaves_the_last_one);
     tcase_add_test(tests, two_runs_into_one_folder_do_not_mix);
     tcase_add_test(tests, the_backend_is_described_as_all_workers_left_it);
-    tcase_add_test(tests, workers_share_the_cores);
+    tcase_add_test(tests, threads_follow_from_the_case_and_not_from_jobs);
     tcase_add_test(tests, each_device_names_the_bad_card);
     tcase_add_test(tests, an_unavailable_backend_replaces_a_passing_report);
     tcase_add_test(tests, expected_failures_keep_a_run_green);

@@ -1,5 +1,7 @@
 /* The example device, made to misbehave. The length of a tensor chooses how: see `run`.
- * Its one option is devices=LIST: the device "bad" computes wrongly, and "absent" does not open. */
+ * Its one option is devices=LIST: the device "bad" computes wrongly, and "absent" does not open.
+ * With CARDS in the environment it has two cards, 0 and 1, of which BAD_CARD flips a bit in every
+ * third call. CARDS=gpu also claims to be a GPU, and CARDS=deaf ignores the option. */
 #include <lockstep/device.h>
 
 #include <signal.h>
@@ -18,6 +20,8 @@ typedef struct {
     ls_device *example;
     bool bad, broken;
     ls_property properties[4];
+    ls_extension extension;
+    int flaky_calls; /* negative on a sound card */
 } troubled_device;
 
 static bool fail(ls_error *error, ls_status status, const char *message) {
@@ -91,6 +95,8 @@ static bool run(ls_device *device, int rank, const ls_call *call, ls_error *erro
         return false;
     if (self->bad || length == WRONG)
         ((float *)call->outputs[0].data)[0] += 1;
+    if (self->flaky_calls >= 0 && ++self->flaky_calls % 3 == 0)
+        ((uint32_t *)call->outputs[0].data)[2] ^= 1U << 20;
     return true;
 }
 
@@ -102,6 +108,19 @@ static void close_device(ls_device *device) {
     troubled_device *self = (troubled_device *)device;
     self->example->close(self->example);
     free(self);
+}
+
+static void choose_cards(troubled_device *self, const char *devices) {
+    static const ls_card cards[] = {{"Stand-in", "GPU-first", 1 << 30},
+                                    {"Stand-in", "GPU-second", 1 << 30}};
+    const char *mode = getenv("CARDS"), *bad = getenv("BAD_CARD");
+    const bool one = mode && *devices && strcmp(mode, "deaf") != 0;
+    self->extension = (ls_extension){sizeof(ls_extension), cards + (one && *devices == '1'),
+                                     !mode ? 0
+                                     : one ? 1
+                                           : 2};
+    self->device.gpu = mode && strcmp(mode, "gpu") == 0;
+    self->flaky_calls = bad && strcmp(bad, devices) == 0 ? 0 : -1;
 }
 
 static ls_device *open_device(const ls_device_config *config, ls_error *error) {
@@ -125,7 +144,14 @@ static ls_device *open_device(const ls_device_config *config, ls_error *error) {
     self->device.describe = describe;
     self->device.run = run;
     self->device.close = close_device;
+    choose_cards(self, devices);
     return &self->device;
+}
+
+ls_extender lockstep_extend;
+
+const ls_extension *lockstep_extend(ls_device *device) {
+    return &((troubled_device *)device)->extension;
 }
 
 const ls_module lockstep_module = {LS_DEVICE_VERSION, open_device};
