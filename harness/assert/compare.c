@@ -1,3 +1,6 @@
+/* Each assertion walks the views' steps in order, and in each step the tensors that the globs
+ * select, one pair at a time. The walk itself fails whatever would let an assertion pass unseen: a
+ * name on one side only, a glob that matches nothing, or one that covers only zeros and NaNs. */
 #include "harness/assert/compare.h"
 
 #include "harness/assert/divergence.h"
@@ -5,48 +8,6 @@
 
 #include <math.h>
 #include <string.h>
-
-int ls_view_first_step(const ls_view *view) {
-    return view->step ? view->step : 1;
-}
-
-int ls_view_last_step(const ls_view *view) {
-    return view->step ? view->step : view->run->trace->n_steps;
-}
-
-static const ls_piece *first_in_view(const ls_view *view, int step, const char *name) {
-    LS_EACH_PIECE(piece, &view->run->trace->steps[step], name)
-        if (view->rank < 0 || piece->rank == view->rank)
-            return piece;
-    return NULL;
-}
-
-static bool names_at(const ls_view *view, int step, ls_names *names, ls_arena *arena,
-                     ls_error *error) {
-    const ls_step *record = &view->run->trace->steps[step];
-    *names = (ls_names){.items = LS_NEW(arena, const char *, record->n_pieces)};
-    if (!names->items)
-        return ls_out_of_memory(error);
-    for (int i = 0; i < record->n_pieces; i++) {
-        const ls_piece *piece = &record->pieces[i];
-        const bool is_mask =
-            ls_after_prefix(piece->name, "relu/") || ls_after_prefix(piece->name, "dropout/");
-        if (!is_mask && first_in_view(view, step, piece->name) == piece)
-            names->items[names->count++] = piece->name;
-    }
-    return true;
-}
-
-bool ls_view_names(const ls_view *view, ls_names *names, ls_arena *arena, ls_error *error) {
-    return names_at(view, ls_view_last_step(view), names, arena, error);
-}
-
-bool ls_view_tensor(const ls_view *view, int step, const char *name, ls_tensor *tensor,
-                    ls_arena *arena, ls_error *error) {
-    const ls_step *record = &view->run->trace->steps[step];
-    return view->rank < 0 ? ls_step_gather(record, name, tensor, arena, error)
-                          : ls_step_gather_rank(record, name, view->rank, tensor, arena, error);
-}
 
 /* One selected tensor at one step, on both sides. */
 typedef struct {
@@ -115,13 +76,11 @@ static bool visit_pair(walk *w, const char *name, ls_view a, ls_view b) {
 }
 
 /* Local gradients make up no global tensor, so runs of one plan are compared rank by rank. */
-static bool visit_name(walk *w, const char *name, int step_a, int step_b) {
-    ls_view a = w->comparison->a, b = w->comparison->b;
-    a.step = step_a;
-    b.step = step_b;
-    const ls_parallel *plan = &a.run->job->parallel, *other = &b.run->job->parallel;
-    if (!ls_after_prefix(name, "local_grad/") || a.rank >= 0 || b.rank >= 0 ||
-        plan->dp != other->dp || plan->tp != other->tp)
+static bool visit_name(walk *w, const char *name, ls_view a, ls_view b) {
+    bool by_rank = ls_quantity_is(name, LS_IS_LOCAL) && a.rank < 0 && b.rank < 0;
+    for (ls_mesh_axis axis = LS_FIRST_RANK_AXIS; axis < LS_MESH_AXES; axis++)
+        by_rank &= ls_axis_size(a.run->job, axis) == ls_axis_size(b.run->job, axis);
+    if (!by_rank)
         return visit_pair(w, name, a, b);
     for (int rank = 0; rank < a.run->trace->n_ranks && !w->failure->failed; rank++) {
         a.rank = b.rank = rank;
@@ -131,11 +90,10 @@ static bool visit_name(walk *w, const char *name, int step_a, int step_b) {
     return true;
 }
 
-static bool lacks_a_name(walk *w, const ls_names *has, const ls_view *lacks, int its_step,
+static bool lacks_a_name(walk *w, const ls_names *has, const ls_view *lacks, const char *side,
                          int step) {
-    const char *side = lacks == &w->comparison->a ? "first" : "second";
     for (int i = 0; i < has->count; i++) {
-        if (mark(w, has->items[i], NULL) && !first_in_view(lacks, its_step, has->items[i])) {
+        if (mark(w, has->items[i], NULL) && !ls_view_find(lacks, has->items[i])) {
             *w->failure =
                 ls_new_failure(w->assertion, step, "the %s run has no %s, which the other has",
                                side, has->items[i]);
@@ -147,15 +105,16 @@ static bool lacks_a_name(walk *w, const ls_names *has, const ls_view *lacks, int
 }
 
 static bool visit_step(walk *w, int step_a, int step_b) {
+    const ls_view a = {w->comparison->a.run, step_a, w->comparison->a.rank};
+    const ls_view b = {w->comparison->b.run, step_b, w->comparison->b.rank};
     ls_names in_a, in_b;
-    if (!names_at(&w->comparison->a, step_a, &in_a, &w->step_arena, w->error) ||
-        !names_at(&w->comparison->b, step_b, &in_b, &w->step_arena, w->error))
+    if (!ls_view_names(&a, &in_a, &w->step_arena, w->error) ||
+        !ls_view_names(&b, &in_b, &w->step_arena, w->error))
         return false;
-    if (lacks_a_name(w, &in_a, &w->comparison->b, step_b, step_a) ||
-        lacks_a_name(w, &in_b, &w->comparison->a, step_a, step_a))
+    if (lacks_a_name(w, &in_a, &b, "second", step_a) || lacks_a_name(w, &in_b, &a, "first", step_a))
         return true;
     for (int i = 0; i < in_a.count && !w->failure->failed; i++)
-        if (mark(w, in_a.items[i], w->matched) && !visit_name(w, in_a.items[i], step_a, step_b))
+        if (mark(w, in_a.items[i], w->matched) && !visit_name(w, in_a.items[i], a, b))
             return false;
     return true;
 }

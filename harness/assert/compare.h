@@ -2,21 +2,7 @@
 #ifndef LS_ASSERT_COMPARE_H
 #define LS_ASSERT_COMPARE_H
 
-#include "harness/judge/judge.h"
-
-typedef struct {
-    const ls_run *run;
-    int step; /* 0 for all */
-    int rank; /* -1 for the global tensors */
-} ls_view;
-
-int ls_view_first_step(const ls_view *view);
-int ls_view_last_step(const ls_view *view);
-/* The view's tensors, each once, in the order of their making. Masks that were recorded only for
- * the judges are left out. */
-bool ls_view_names(const ls_view *view, ls_names *names, ls_arena *arena, ls_error *error);
-bool ls_view_tensor(const ls_view *view, int step, const char *name, ls_tensor *tensor,
-                    ls_arena *arena, ls_error *error);
+#include "harness/assert/view.h"
 
 /* The views' steps are paired in order. Every assertion fails if a side lacks a selected name, or
  * if a glob covers nothing finite and non-zero on either side, unless `allowed` waives that. All

@@ -1,3 +1,7 @@
+/* Both jobs run again while every output is hashed under a key that says what it stands for: step,
+ * rank, node, phase and shape. Equal keys in two runs, or in a forward op and its recomputation,
+ * mean the same value. Ops run after their inputs, so the earliest output whose bits have no match
+ * is one whose own op differed. A third run keeps just that op's tensors, as evidence. */
 #include "harness/assert/divergence.h"
 
 #include "harness/audit/blame.h"
@@ -30,7 +34,7 @@ typedef struct {
     ls_arena arena;
 
     const entry *wanted; /* NULL while listing */
-    ls_op_call kept;     /* in the bench's arena */
+    ls_op_call kept;     /* in the check's arena */
     int kept_output;     /* -1 until then */
     ls_failure place;
 } lister;
@@ -85,7 +89,7 @@ static bool list_op_call(lister *self, const ls_point *point, const ls_op_call *
 
 static bool list_call(ls_watcher *watcher, ls_device *device, const ls_point *point,
                       const ls_call *device_call, ls_error *error) {
-    (void)device, (void)error; /* the bench has both */
+    (void)device, (void)error; /* the lister's check has both */
     const ls_op_call call = ls_op_call_of(point->op->def, point->rank, device_call);
     return list_op_call((lister *)watcher, point, &call);
 }

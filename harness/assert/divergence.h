@@ -2,7 +2,7 @@
 #ifndef LS_ASSERT_DIVERGENCE_H
 #define LS_ASSERT_DIVERGENCE_H
 
-#include "harness/assert/compare.h"
+#include "harness/assert/view.h"
 
 /* `failure` says that a tensor differs between the views. This runs both jobs again, watched, and
  * puts the earliest op whose output differs in front of its message, with the op's site and saved

@@ -1,1 +1,1 @@
-harness_sources += files('compare.c', 'divergence.c', 'equivalent.c')
+harness_sources += files('compare.c', 'divergence.c', 'equivalent.c', 'view.c')
