@@ -1,20 +1,25 @@
 /* t:equivalent. The judges have tied each run to its own job, whatever its plan and precision.
  * What is left is whether the two jobs mean the same: from each of a's states, one plain f64 step
- * of both must agree. Trajectories are not compared, since they drift apart for good reasons. */
-#include "harness/judge/trace_check.h"
+ * of both must agree. Trajectories are not compared, since they drift apart for good reasons.
+ *
+ * Each tensor must agree to 1e-10 of its own norm, and a weight to 1e-10 of its own update. Where
+ * cancellation leaves fewer digits than that, the steps are taken again with f64's rounding errors
+ * drawn at random, and three times the largest change that this makes is allowed as well. */
+#include "harness/judge/envelope/distance.h"
+#include "harness/judge/envelope/references.h"
 #include "reference/base/glob.h"
+#include "reference/number/random.h"
 #include "reference/number/round.h"
 #include "reference/run/executor.h"
 #include "reference/run/reference_device.h"
 
 #include <math.h>
 
-enum { MAX_VARIANTS = 16 };
-
 typedef struct {
     const ls_run *run;
     ls_job job;    /* plain and wide */
     ls_step masks; /* the dropout masks that a framework drew in the current step */
+    ls_plan plan;
     ls_trace *result;
 } side;
 
@@ -28,28 +33,29 @@ typedef struct {
     ls_error *error;
 } comparison;
 
-static void differ(comparison *sides, const ls_values *a, const ls_values *b, double bound,
-                   const char *how) {
+/* `a` and `b` may be NULL. */
+static void differ(comparison *sides, const char *name, const ls_tensor *a, const ls_tensor *b,
+                   double bound, const char *how) {
     *sides->failure =
-        ls_new_failure("equivalent", sides->step, "the jobs differ in %s%s", a->name, how);
-    snprintf(sides->failure->tensor, sizeof sides->failure->tensor, "%s", a->name);
-    if (b->x && a->x && ls_same_shape(&a->type, &b->type))
-        ls_failure_at_element(sides->failure, a->name, &a->type, a->x, b->x,
-                              ls_worst_element(a->x, b->x, a->count), bound);
+        ls_new_failure("equivalent", sides->step, "the jobs differ in %s%s", name, how);
+    snprintf(sides->failure->tensor, sizeof sides->failure->tensor, "%s", name);
+    if (a && b && ls_same_shape(&a->type, &b->type))
+        ls_failure_in_tensor(sides->failure, name, a, b, ls_distance_between(a, b).worst, bound);
 }
 
-static ls_values draw(comparison *sides, const ls_job *job, const ls_leaf *leaf) {
-    ls_tensor tensor = {0};
-    ls_draw(job, leaf, sides->step, LS_F64, &tensor, &sides->arena, sides->error);
-    return (ls_values){leaf->name, leaf->type, ls_elements(&leaf->type), tensor.data};
+static bool are_drawn_alike(const ls_job *a, const ls_leaf *ours, const ls_job *b,
+                            const ls_leaf *theirs) {
+    const ls_source *x = &ours->source, *y = &theirs->source;
+    return a->seed == b->seed && ours->role == theirs->role && ours->fixed == theirs->fixed &&
+           ls_same_shape(&ours->type, &theirs->type) && x->kind == y->kind && x->a == y->a &&
+           x->b == y->b && x->values == y->values;
 }
 
-static bool agree_as_stored(const ls_values *a, const ls_values *b) {
-    for (int64_t i = 0; i < a->count; i++) {
-        const double x = a->x[i], y = b->x[i];
-        if (x != y && !(isnan(x) && isnan(y)) &&
-            ls_round(a->type.dtype, x) != ls_round(a->type.dtype, y) &&
-            ls_round(b->type.dtype, x) != ls_round(b->type.dtype, y))
+static bool agree_as_stored(const ls_tensor *a, ls_dtype of_a, const ls_tensor *b, ls_dtype of_b) {
+    for (int64_t i = 0, count = ls_elements(&a->type); i < count; i++) {
+        const double x = ((const double *)a->data)[i], y = ((const double *)b->data)[i];
+        if (x != y && !(isnan(x) && isnan(y)) && ls_round(of_a, x) != ls_round(of_a, y) &&
+            ls_round(of_b, x) != ls_round(of_b, y))
             return false;
     }
     return true;
@@ -60,20 +66,23 @@ static bool share_leaves(comparison *sides, ls_leaf *wide_leaves) {
     const ls_job *a = sides->a.run->job, *b = sides->b.run->job;
     for (int i = 0; i < b->n_leaves && !sides->failure->failed; i++) {
         const ls_leaf *theirs = &b->leaves[i], *ours = ls_find_leaf(a, theirs->name);
-        if (!ours || theirs->role == LS_CONSTANT)
+        if (!ours || theirs->role == LS_CONSTANT || are_drawn_alike(a, ours, b, theirs))
             continue;
-        const ls_values x = draw(sides, a, ours), y = draw(sides, b, theirs);
-        if (!x.x || !y.x)
+        ls_tensor x, y;
+        if (!ls_draw(a, ours, sides->step, LS_F64, &x, &sides->arena, sides->error) ||
+            !ls_draw(b, theirs, sides->step, LS_F64, &y, &sides->arena, sides->error))
             return false;
-        if (!ls_same_shape(&x.type, &y.type) || !agree_as_stored(&x, &y))
-            differ(sides, &x, &y, 0, ", an input or initial weight that they should share");
-        wide_leaves[i].source = (ls_source){.kind = LS_LIST, .values = x.x};
+        if (!ls_same_shape(&x.type, &y.type) ||
+            !agree_as_stored(&x, ours->type.dtype, &y, theirs->type.dtype))
+            differ(sides, ours->name, &x, &y, 0,
+                   ", an input or initial weight that they should share");
+        wide_leaves[i].source = (ls_source){.kind = LS_LIST, .values = x.data};
     }
     return true;
 }
 
 static bool is_dropout_mask(const char *name) {
-    return ls_after_prefix(name, "dropout/");
+    return ls_after_prefix(name, LS_TRACE_DROPOUT);
 }
 
 static bool collect_masks(comparison *sides, side *one) {
@@ -87,10 +96,10 @@ static const ls_op *next_dropout(const ls_op *op) {
     return op;
 }
 
-static ls_values read_mask(comparison *sides, const side *one, const ls_op *dropout) {
+static bool read_mask(comparison *sides, const side *one, const ls_op *dropout, ls_tensor *mask) {
     char name[32];
-    snprintf(name, sizeof name, "dropout/%d", dropout->site.node);
-    return ls_read_values(&one->masks, name, &sides->arena, sides->error);
+    snprintf(name, sizeof name, LS_TRACE_DROPOUT "%d", dropout->site.node);
+    return ls_step_gather(&one->masks, name, mask, &sides->arena, sides->error);
 }
 
 static bool share_masks(comparison *sides) {
@@ -101,96 +110,92 @@ static bool share_masks(comparison *sides) {
     const ls_op *a = next_dropout(sides->a.job.graph->first);
     const ls_op *b = next_dropout(sides->b.job.graph->first);
     for (; a && b; a = next_dropout(a->next), b = next_dropout(b->next)) {
-        const ls_values x = read_mask(sides, &sides->a, a), y = read_mask(sides, &sides->b, b);
-        if (!x.x || !y.x)
+        ls_tensor x, y;
+        if (!read_mask(sides, &sides->a, a, &x) || !read_mask(sides, &sides->b, b, &y))
             return false;
-        for (int64_t i = 0; i < x.count; i++)
-            if (x.count != y.count || (x.x[i] != 0) != (y.x[i] != 0))
+        const int64_t count = ls_elements(&x.type), other = ls_elements(&y.type);
+        for (int64_t i = 0; i < count; i++)
+            if (count != other || (ls_tensor_get(&x, i) != 0) != (ls_tensor_get(&y, i) != 0))
                 return ls_fail(sides->error, LS_UNSUPPORTED,
                                "the framework drew different dropout masks for the two jobs");
     }
     return true;
 }
 
+static bool run_and_jitter(ls_watcher *watcher, ls_device *device, const ls_point *point,
+                           const ls_call *call, ls_error *error) {
+    (void)watcher;
+    if (!device->run(device, point->rank, call, error))
+        return false;
+    const uint64_t salt = ls_hash_text(ls_reference_evaluation(device)->variant, call->op);
+    for (const ls_tensor *y = call->outputs; y < call->outputs + call->n_outputs; y++)
+        if (y->type.dtype == LS_F64)
+            ls_jitter(y, LS_F64, salt);
+    return true;
+}
+
 /* Variant 0 rounds to nearest. The others err as correct f64 kernels may. */
 static ls_trace *take_step(comparison *sides, const side *one, int variant) {
-    const ls_policy *policy = &one->run->backend->policy;
     *ls_reference_evaluation(sides->device) =
         (ls_evaluation){.mode = variant ? LS_PERTURBED : LS_NEAREST,
                         .liberties = &(ls_liberties){0},
                         .variant = (uint64_t)variant};
-    ls_plan plan;
-    if (!ls_compile(&one->job, &(ls_compile_options){policy, NULL, &one->masks}, &plan,
-                    &sides->arena, sides->error))
-        return NULL;
-    const ls_step *from = &sides->a.run->trace->steps[sides->step - 1];
-    /* With a fresh velocity at every step, momentum would pass for a's plain descent. */
-    const ls_step *own = &one->run->trace->steps[sides->step - 1];
     const ls_execution execution = {
-        &one->job,    &plan,          sides->device,        .step = sides->step,
-        .from = from, .or_from = own, .masks = &one->masks, .from_masters = true};
+        .job = &one->job,
+        .plan = &one->plan,
+        .device = sides->device,
+        .watcher = variant ? &(ls_watcher){run_and_jitter} : NULL,
+        .step = sides->step,
+        .from = &sides->a.run->trace->steps[sides->step - 1],
+        /* With a fresh velocity at every step, momentum would pass for a's plain descent. */
+        .or_from = &one->run->trace->steps[sides->step - 1],
+        .masks = &one->masks,
+        .from_masters = true};
     return ls_execute(&execution, sides->error);
 }
 
-/* How far rounding alone moves a's tensor, which cancellation can make more than its own size.
- * Stops once it has found `enough`. */
-static double rounding_error(comparison *sides, const ls_values *x, double enough) {
+static bool take_first_step(comparison *sides, side *one) {
+    const ls_compile_options options = {.policy = &one->run->backend->policy,
+                                        .recorded = &one->masks.firsts};
+    if (ls_compile(&one->job, &options, &one->plan, &sides->arena, sides->error))
+        one->result = take_step(sides, one, 0);
+    return one->result;
+}
+
+/* The bound that needs no further steps. Weights are compared by their updates, which are far
+ * smaller, and may also be off by their own last roundings. */
+static double least_bound(comparison *sides, const ls_piece *piece, double norm) {
+    const ls_step *before = &sides->a.run->trace->steps[sides->step - 1];
+    const char *param = ls_after_prefix(piece->name, LS_TRACE_WEIGHT);
+    param = param ? param : ls_after_prefix(piece->name, LS_TRACE_PARAM);
+    if (!param)
+        return LS_F64_AGREEMENT * norm;
+    ls_arena scratch = {0};
+    const char *name = ls_arena_format(&scratch, LS_TRACE_WEIGHT "%s", param);
+    ls_tensor weight;
+    double update = 0;
+    if (name ? ls_step_gather(before, name, &weight, &scratch, sides->error)
+             : ls_out_of_memory(sides->error))
+        update = ls_distance_between(&weight, &piece->tensor).error;
+    ls_arena_free(&scratch);
+    return LS_F64_AGREEMENT * update + 4 * ls_unit_roundoff(LS_F64) * norm;
+}
+
+/* How far rounding alone moves a tensor of either job. Stops once it has found `enough`. */
+static double rounding_error(comparison *sides, const char *name, double enough) {
     double largest = 0;
-    for (int variant = 1; variant <= MAX_VARIANTS && largest < enough; variant++) {
-        ls_trace *trace = take_step(sides, &sides->a, variant);
+    for (int variant = 1; variant < LS_MAX_REFERENCES && largest < enough; variant++) {
+        const side *one = variant % 2 ? &sides->a : &sides->b;
+        ls_trace *trace = take_step(sides, one, variant);
         if (!trace)
             break;
-        const ls_values y = ls_read_values(&trace->steps[1], x->name, &trace->arena, sides->error);
-        if (y.x)
-            largest = fmax(largest, ls_measure(y.x, x->x, x->count).error);
+        const ls_l2_distance moved =
+            ls_distance_between(&ls_step_find(&trace->steps[1], name)->tensor,
+                                &ls_step_find(&one->result->steps[1], name)->tensor);
+        largest = fmax(largest, moved.error);
         ls_trace_free(trace);
     }
     return largest;
-}
-
-/* Over all parameters: the norm of a's gradients, their distance from b's, and a's update. */
-typedef struct {
-    double gradients, gradient_gap, update;
-} norms;
-
-static norms measure_step(comparison *sides) {
-    const ls_step *a = &sides->a.result->steps[1], *b = &sides->b.result->steps[1];
-    const ls_step *before = &sides->a.run->trace->steps[sides->step - 1];
-    norms all = {0};
-    for (const ls_piece *piece = a->pieces; piece < a->pieces + a->n_pieces; piece++) {
-        const bool gradient = ls_after_prefix(piece->name, "grad/");
-        const ls_step *other = gradient ? b : before;
-        if ((!gradient && !ls_after_prefix(piece->name, "weight/")) ||
-            !ls_step_find(other, piece->name))
-            continue;
-        const ls_values y = ls_read_values(other, piece->name, &sides->arena, sides->error);
-        if (!y.x || !ls_same_shape(&y.type, &piece->tensor.type))
-            continue;
-        const ls_distance distance = ls_measure(y.x, piece->tensor.data, y.count);
-        if (gradient) {
-            all.gradients = hypot(all.gradients, distance.norm);
-            all.gradient_gap = hypot(all.gradient_gap, distance.error);
-        } else {
-            all.update = hypot(all.update, distance.error);
-        }
-    }
-    return all;
-}
-
-/* Weights are compared by their updates, which are far smaller. Adam can magnify the f64 rounding
- * of a gradient that is truly zero by lr / eps, but no real gap between gradients is excused. */
-static double bound_for(const comparison *sides, const char *name, double norm, const norms *all) {
-    if (ls_glob_matches("*grad/*", name))
-        return LS_F64_AGREEMENT * all->gradients;
-    if (!ls_after_prefix(name, "weight/") && !ls_after_prefix(name, "param/"))
-        return LS_F64_AGREEMENT * norm;
-    const ls_optimizer *optimizer = &sides->a.job.optimizer;
-    const ls_piece *rate = ls_step_find(&sides->a.result->steps[1], "lr");
-    const bool adam = optimizer->kind == LS_ADAM || optimizer->kind == LS_ADAMW;
-    const double gain =
-        adam && rate && optimizer->eps > 0 ? ls_tensor_get(&rate->tensor, 0) / optimizer->eps : 0;
-    return LS_F64_AGREEMENT * all->update + 4 * ls_unit_roundoff(LS_F64) * norm +
-           2 * gain * fmin(all->gradient_gap, LS_F64_AGREEMENT * all->gradients);
 }
 
 static bool is_selected(const ls_selection *selection, const char *name) {
@@ -215,32 +220,31 @@ static void check_selection(comparison *sides) {
     }
 }
 
+/* A plain job's trace has each tensor in one piece. Either may be NULL. */
+static void compare_pieces(comparison *sides, const char *name, const ls_piece *a,
+                           const ls_piece *b) {
+    if (!a || !b || !ls_same_shape(&a->tensor.type, &b->tensor.type)) {
+        differ(sides, name, NULL, NULL, 0,
+               a && b ? ": its shapes are not the same" : ": only one of them has it");
+        return;
+    }
+    const ls_l2_distance distance = ls_distance_between(&a->tensor, &b->tensor);
+    if (!distance.mismatched && distance.error == 0)
+        return;
+    double bound = least_bound(sides, a, distance.norm);
+    bound += LS_ENVELOPE_FACTOR *
+             rounding_error(sides, name, (distance.error - bound) / LS_ENVELOPE_FACTOR);
+    if (distance.mismatched || !(distance.error <= bound))
+        differ(sides, name, &a->tensor, &b->tensor, bound,
+               ", after one f64 step of each from the same state");
+}
+
 static void compare_results(comparison *sides) {
     const ls_step *a = &sides->a.result->steps[1], *b = &sides->b.result->steps[1];
-    const norms all = measure_step(sides);
     for (int i = 0; i < a->n_pieces + b->n_pieces && !sides->failure->failed; i++) {
         const char *name = (i < a->n_pieces ? a->pieces[i] : b->pieces[i - a->n_pieces]).name;
-        const bool in_both = ls_step_find(a, name) && ls_step_find(b, name);
-        if (!is_selected(sides->selection, name) || (in_both && i >= a->n_pieces))
-            continue;
-        if (!in_both) {
-            differ(sides, &(ls_values){name}, &(ls_values){name}, 0, ": only one of them has it");
-            break;
-        }
-        const ls_values x = ls_read_values(a, name, &sides->arena, sides->error);
-        const ls_values y = ls_read_values(b, name, &sides->arena, sides->error);
-        if (!x.x || !y.x)
-            break;
-        if (!ls_same_shape(&x.type, &y.type)) {
-            differ(sides, &x, &y, 0, ": its shapes are not the same");
-            break;
-        }
-        const ls_distance distance = ls_measure(x.x, y.x, x.count);
-        double bound = bound_for(sides, name, distance.norm, &all);
-        const double excess = (distance.error - bound) / LS_ENVELOPE_FACTOR;
-        bound += LS_ENVELOPE_FACTOR * rounding_error(sides, &x, excess);
-        if (distance.mismatch >= 0 || !(distance.error <= bound))
-            differ(sides, &x, &y, bound, ", after one f64 step of each from the same state");
+        if (is_selected(sides->selection, name) && (i < a->n_pieces || !ls_step_find(a, name)))
+            compare_pieces(sides, name, ls_step_find(a, name), ls_step_find(b, name));
     }
     check_selection(sides);
 }
@@ -248,9 +252,8 @@ static void compare_results(comparison *sides) {
 static bool compare_step(comparison *sides) {
     bool ok = share_leaves(sides, (ls_leaf *)sides->b.job.leaves);
     if (ok && !sides->failure->failed) {
-        sides->a.result = share_masks(sides) ? take_step(sides, &sides->a, 0) : NULL;
-        sides->b.result = sides->a.result ? take_step(sides, &sides->b, 0) : NULL;
-        ok = sides->b.result;
+        ok = share_masks(sides) && take_first_step(sides, &sides->a) &&
+             take_first_step(sides, &sides->b);
         if (ok)
             compare_results(sides);
     }
@@ -280,8 +283,7 @@ bool ls_check_equivalent(const ls_run *a, const ls_run *b, const ls_selection *s
     sides.device = ls_open_reference_device(&(ls_device_config){.only_rank = -1}, error);
     bool ok = sides.device && widen(&sides.a, &arena, error) && widen(&sides.b, &arena, error);
     for (sides.step = first; sides.step <= last && ok && !failure->failed; sides.step++)
-        if (!a->judging.slow || sides.step == first || sides.step == last)
-            ok = compare_step(&sides);
+        ok = compare_step(&sides);
     if (sides.device)
         sides.device->close(sides.device);
     ls_arena_free(&arena);

@@ -22,30 +22,64 @@ static void reject(ls_trace_check *check, const ls_op *op, const char *name, ls_
     ls_verdict_fail(check->verdict, &failure);
 }
 
-static void check_mask(ls_trace_check *check, const ls_op *op, const char *name) {
-    const ls_values mask = ls_read_traced(check, check->step, name, &op->outputs[0]->type);
-    if (!mask.x)
+/* Among the first `count` elements. */
+static double count_differing(const ls_tensor *a, const ls_tensor *b, int64_t count) {
+    double differing = 0;
+    for (int64_t i = 0; i < count; i++)
+        differing += (ls_tensor_get(a, i) == 0) != (ls_tensor_get(b, i) == 0);
+    return differing;
+}
+
+/* Parts that share a random stream agree on their first elements, whatever their shapes. Each pair
+ * is one more test, and the threshold grows to keep the chance of a false alarm. */
+static void check_parts(ls_trace_check *check, const ls_op *op, const char *name) {
+    const ls_step *step = &check->trace->steps[check->step];
+    const double p = op->args.attrs.reals[0];
+    int n_pieces = 0;
+    LS_EACH_PIECE(piece, step, name)
+        n_pieces++;
+    LS_EACH_PIECE(a, step, name) {
+        for (const ls_piece *b = ls_step_next(step, a); b; b = ls_step_next(step, b)) {
+            if (ls_same_place(a, b))
+                continue;
+            const double count =
+                fmin((double)ls_elements(&a->tensor.type), (double)ls_elements(&b->tensor.type));
+            const double differing = count_differing(&a->tensor, &b->tensor, (int64_t)count);
+            if (surprise(differing, count, 2 * p * (1 - p)) <= MAX_SURPRISE + 2 * log(n_pieces))
+                continue;
+            ls_failure failure = ls_new_failure(
+                ls_judge_name(check->judge), check->step,
+                "two parts of a dropout mask, on ranks %d and %d, are not drawn independently: "
+                "they differ in %.0f of %.0f elements",
+                a->rank, b->rank, differing, count);
+            failure.rank = b->rank;
+            reject(check, op, name, failure);
+            return;
+        }
+    }
+}
+
+static void check_mask(ls_trace_check *check, const ls_op *op, const char *name, ls_arena *arena) {
+    ls_tensor mask, before;
+    if (!ls_find_traced(check, check->step, name, &op->outputs[0]->type, arena, &mask))
         return;
     const char *judge = ls_judge_name(check->judge);
-    const double p = op->args.attrs.reals[0], count = (double)mask.count;
+    const int64_t elements = ls_elements(&mask.type);
+    const double p = op->args.attrs.reals[0], count = (double)elements;
     double dropped = 0;
-    for (int64_t i = 0; i < mask.count; i++)
-        dropped += mask.x[i] == 0;
+    for (int64_t i = 0; i < elements; i++)
+        dropped += ls_tensor_get(&mask, i) == 0;
     if (surprise(dropped, count, p) > MAX_SURPRISE)
         reject(check, op, name,
                ls_new_failure(judge, check->step,
                               "dropout with p = %g dropped %.0f of %.0f elements, which chance "
                               "does not explain",
                               p, dropped, count));
-    if (check->step == 1)
+    check_parts(check, op, name);
+    if (check->step == 1 ||
+        !ls_find_traced(check, check->step - 1, name, &mask.type, arena, &before))
         return;
-
-    const ls_values before = ls_read_traced(check, check->step - 1, name, &mask.type);
-    if (!before.x)
-        return;
-    double changed = 0;
-    for (int64_t i = 0; i < mask.count; i++)
-        changed += (mask.x[i] == 0) != (before.x[i] == 0);
+    const double changed = count_differing(&mask, &before, elements);
     if (surprise(changed, count, 2 * p * (1 - p)) > MAX_SURPRISE)
         reject(check, op, name,
                ls_new_failure(judge, check->step,
@@ -58,8 +92,10 @@ void ls_check_dropout_masks(ls_trace_check *check) {
     LS_EACH_OP(op, check->job->graph) {
         if (!ls_op_is(op, "dropout"))
             continue;
-        const char *name = ls_check_text(check, "dropout/%d", op->site.node);
+        const char *name = ls_check_text(check, LS_TRACE_DROPOUT "%d", op->site.node);
+        ls_arena scratch = {0};
         if (ls_step_find(&check->trace->steps[check->step], name))
-            check_mask(check, op, name);
+            check_mask(check, op, name, &scratch);
+        ls_arena_free(&scratch);
     }
 }

@@ -5,7 +5,8 @@
 
 #include "harness/judge/trace_check.h"
 
-/* At the trial's step: each mask keeps about 1 - p of its elements, and is not the last step's. */
+/* At the check's step: each mask drops about p of its elements, and is independent of the last
+ * step's, as its parts on different ranks or in different micro-batches are of each other. */
 void ls_check_dropout_masks(ls_trace_check *check);
 
 #endif

@@ -12,20 +12,21 @@ static bool is_wide(ls_dtype half, double x) {
     return isfinite(x) && ls_round(half, x) != x;
 }
 
-static int count_wide_numbers(ls_dtype half, const ls_values *values, int most) {
+static int count_wide_numbers(ls_dtype half, const ls_tensor *tensor, int most) {
     double seen[ENOUGH_WIDE_NUMBERS];
     int count = 0;
-    for (int64_t i = 0; i < values->count && count < most; i++) {
+    for (int64_t i = 0, n = ls_elements(&tensor->type); i < n && count < most; i++) {
+        const double size = fabs(ls_tensor_get(tensor, i));
         int place = 0;
-        while (place < count && seen[place] != fabs(values->x[i]))
+        while (place < count && seen[place] != size)
             place++;
-        if (place == count && is_wide(half, values->x[i]))
-            seen[count++] = fabs(values->x[i]);
+        if (place == count && is_wide(half, size))
+            seen[count++] = size;
     }
     return count;
 }
 
-bool ls_was_narrowed(const ls_job *job, const ls_values *got, const ls_values *reference) {
+bool ls_was_narrowed(const ls_job *job, const ls_tensor *got, const ls_tensor *reference) {
     const ls_dtype half = job->amp.dtype;
     return job->amp.level != LS_NO_AMP && got->type.dtype == LS_F32 &&
            (job->accumulate.count > 1 || ls_job_ranks(job) > 1) &&
@@ -33,13 +34,13 @@ bool ls_was_narrowed(const ls_job *job, const ls_values *got, const ls_values *r
            count_wide_numbers(half, reference, ENOUGH_WIDE_NUMBERS) == ENOUGH_WIDE_NUMBERS;
 }
 
-void ls_reject_narrowed(ls_trace_check *check, const ls_values *got, const double *want,
+void ls_reject_narrowed(ls_trace_check *check, const ls_tensor_error *item,
                         const ls_program *program) {
     ls_failure failure =
         ls_new_failure(ls_judge_name(check->judge), check->step,
                        "%s is a sum in f32, but holds only %s numbers, as no correct run does",
-                       got->name, ls_dtype_name(check->job->amp.dtype));
+                       item->name, ls_dtype_name(check->job->amp.dtype));
     snprintf(failure.hint, sizeof failure.hint, "micro-batches or ranks are added up in 16 bits");
-    ls_reject_element(check, &failure, got, want, ls_worst_element(got->x, want, got->count), NAN,
-                      program);
+    ls_reject_tensor(check, &failure, item->name, &item->got, &item->want, item->distance.worst,
+                     NAN, program);
 }

@@ -1,26 +1,71 @@
+/* Whether a device overflows cannot be foretold exactly, so one reference assumes the worst: it
+ * fills an op's outputs with NaN if a sum inside it may overflow, or if it makes a number within a
+ * factor of two of its type's largest. NaN then marks every result that such an overflow could
+ * reach, and no other. An op that only hands on a number that was already so large is left alone.
+ * Either that number was marked when it was made, or it is one of the job's own, such as a mask's
+ * "most negative float", which is the same on every device. */
 #include "harness/judge/envelope/references.h"
 
+#include "reference/number/random.h"
 #include "reference/number/round.h"
 #include "reference/run/executor.h"
 #include "reference/run/reference_device.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct {
     ls_watcher watcher;
-    ls_peaks peaks;
-} peak_watcher;
+    int variant;
+    const ls_dtype *meant; /* NULL except in an f64 step */
+    bool marks_overflows, marked_forward;
+} step_watcher;
 
-static void take_peak(ls_watcher *watcher, ls_device *device, const ls_op *op) {
-    ls_peaks *peaks = &((peak_watcher *)watcher)->peaks;
-    ls_evaluation *evaluation = ls_reference_evaluation(device);
-    peaks->step = fmax(peaks->step, evaluation->peak);
-    if (op->site.phase == LS_FORWARD)
-        peaks->forward = fmax(peaks->forward, evaluation->peak);
-    evaluation->peak = 0;
+void ls_jitter(const ls_tensor *tensor, ls_dtype dtype, uint64_t salt) {
+    const double ulp = 2 * ls_unit_roundoff(dtype);
+    double *x = tensor->data;
+    for (int64_t i = 0, count = ls_elements(&tensor->type); i < count; i++) {
+        uint64_t bits;
+        memcpy(&bits, &x[i], sizeof bits);
+        const double share = 2 * ls_random_unit((uint32_t)ls_hash_word(salt, bits)) - 1;
+        x[i] += isfinite(x[i]) ? x[i] * ulp * share : 0;
+    }
 }
 
-/* The cast of a weight or an input is the same on every correct device. The twin and all
+static bool holds_large_number(const ls_tensor *tensors, int count) {
+    for (const ls_tensor *x = tensors; x < tensors + count; x++) {
+        for (int64_t i = 0; ls_is_float(x->type.dtype) && i < ls_elements(&x->type); i++) {
+            const double size = fabs(ls_tensor_get(x, i));
+            if (isfinite(size) && size > ls_largest(x->type.dtype) / 2)
+                return true;
+        }
+    }
+    return false;
+}
+
+static void mark_overflow(step_watcher *self, const ls_evaluation *evaluation, const ls_op *op,
+                          const ls_call *call) {
+    const bool borders = evaluation->peak > 0.5 && evaluation->peak < 2 && call->n_inputs > 0;
+    if (!self->marks_overflows || !(evaluation->may_overflow ||
+                                    (borders && !holds_large_number(call->inputs, call->n_inputs))))
+        return;
+    self->marked_forward |= op->site.phase == LS_FORWARD;
+    for (const ls_tensor *y = call->outputs; y < call->outputs + call->n_outputs; y++)
+        for (int64_t i = 0; ls_is_float(y->type.dtype) && i < ls_elements(&y->type); i++)
+            ls_tensor_set(y, i, NAN);
+}
+
+static ls_evaluation *begin_op(ls_device *device, ls_mode mode) {
+    ls_evaluation *evaluation = ls_reference_evaluation(device);
+    *evaluation = (ls_evaluation){mode, evaluation->liberties, evaluation->variant};
+    return evaluation;
+}
+
+static ls_mode mode_of(const step_watcher *self) {
+    return self->variant && !self->meant ? LS_PERTURBED : LS_NEAREST;
+}
+
+/* The cast of a weight or an input is the same on every correct device. The f64 step and all
  * references round it to nearest, which keeps its error out of the bound. */
 static bool casts_leaf(const ls_op *op) {
     return ls_op_is(op, "cast") && op->site.phase == LS_FORWARD &&
@@ -29,36 +74,53 @@ static bool casts_leaf(const ls_op *op) {
 
 static bool run_op(ls_watcher *watcher, ls_device *device, const ls_point *point,
                    const ls_call *call, ls_error *error) {
-    const bool is_common = casts_leaf(point->op);
-    ls_evaluation *evaluation = ls_reference_evaluation(device);
-    const ls_mode mode = evaluation->mode;
-    evaluation->mode = is_common ? LS_NEAREST : mode;
-    const bool ok = device->run(device, point->rank, call, error);
-    evaluation->mode = mode;
-    take_peak(watcher, device, point->op);
+    step_watcher *self = (step_watcher *)watcher;
+    const ls_op *op = point->op;
+    const bool is_common = casts_leaf(op);
+    const ls_evaluation *evaluation = begin_op(device, is_common ? LS_NEAREST : mode_of(self));
+    if (!device->run(device, point->rank, call, error))
+        return false;
     if (!is_common)
-        return ok;
-
-    const ls_tensor *y = &call->outputs[0];
-    const ls_dtype meant = point->op->args.result.dtype;
-    for (int64_t i = 0; ok && y->type.dtype != meant && i < ls_elements(&y->type); i++)
-        ((double *)y->data)[i] = ls_round(meant, ((double *)y->data)[i]);
-    return ok;
+        mark_overflow(self, evaluation, op, call);
+    for (int output = 0; output < call->n_outputs; output++) {
+        const ls_tensor *y = &call->outputs[output];
+        if (y->type.dtype != LS_F64)
+            continue;
+        const ls_dtype meant = self->meant ? self->meant[op->outputs[output]->id] : LS_F64;
+        for (int64_t i = 0, count = is_common ? ls_elements(&y->type) : 0; i < count; i++)
+            ((double *)y->data)[i] = ls_round(meant, ((double *)y->data)[i]);
+        if (!is_common && self->variant) /* the exact kernels cannot round an f64 at random */
+            ls_jitter(y, meant, ls_hash_text((uint64_t)self->variant, call->op));
+    }
+    return true;
 }
 
 static bool run_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
                            const ls_collective *collective, ls_error *error) {
-    const bool ok = device->collective(device, collective, error);
-    take_peak(watcher, device, point->op);
-    return ok;
+    step_watcher *self = (step_watcher *)watcher;
+    const ls_evaluation *evaluation = begin_op(device, mode_of(self));
+    if (!device->collective(device, collective, error))
+        return false;
+    mark_overflow(self, evaluation, point->op,
+                  &(ls_call){collective->op, collective->size, collective->size, collective->inputs,
+                             collective->outputs});
+    return true;
 }
 
-/* Unlike a widened job, this keeps the loss scale, and each cast's memory of its target. */
-static void widen_values(ls_program *program) {
-    LS_EACH_OP(op, program)
-        for (int i = 0; i < op->n_outputs; i++)
-            if (ls_is_float(op->outputs[i]->type.dtype))
-                op->outputs[i]->type.dtype = LS_F64;
+/* Unlike a widened job, this keeps the loss scale. */
+static bool widen_values(ls_references *references, ls_error *error) {
+    const ls_program *program = references->f64_plan.programs[0];
+    references->meant = LS_NEW(&references->arena, ls_dtype, program->n_values);
+    if (!references->meant)
+        return ls_out_of_memory(error);
+    LS_EACH_OP(op, program) {
+        for (int i = 0; i < op->n_outputs; i++) {
+            ls_dtype *dtype = &op->outputs[i]->type.dtype;
+            references->meant[op->outputs[i]->id] = *dtype;
+            *dtype = ls_is_float(*dtype) ? LS_F64 : *dtype;
+        }
+    }
+    return true;
 }
 
 bool ls_open_references(ls_references *references, const ls_trace_check *check) {
@@ -68,17 +130,17 @@ bool ls_open_references(ls_references *references, const ls_trace_check *check) 
     references->rounded = check->judge == LS_JUDGE_TWIN ? references->plain : *check->job;
     references->rounded.recompute = references->plain.recompute;
 
-    const ls_compile_options options = {&check->backend->policy, "sync", &check->trace->steps[1]};
+    const ls_compile_options options = {.policy = &check->backend->policy,
+                                        .last_pass = "sync",
+                                        .recorded = &check->trace->steps[1].firsts};
     references->device =
         ls_open_reference_device(&(ls_device_config){.only_rank = -1}, check->error);
-    if (!references->device ||
-        !ls_compile(&references->plain, &options, &references->f64_plan, &references->arena,
-                    check->error) ||
-        !ls_compile(&references->rounded, &options, &references->rounded_plan, &references->arena,
-                    check->error))
-        return false;
-    widen_values(references->f64_plan.programs[0]);
-    return true;
+    return references->device &&
+           ls_compile(&references->plain, &options, &references->f64_plan, &references->arena,
+                      check->error) &&
+           ls_compile(&references->rounded, &options, &references->rounded_plan, &references->arena,
+                      check->error) &&
+           widen_values(references, check->error);
 }
 
 void ls_close_references(ls_references *references) {
@@ -88,29 +150,30 @@ void ls_close_references(ls_references *references) {
 }
 
 static ls_trace *run_step(ls_references *references, const ls_job *job, const ls_plan *plan,
-                          int variant, ls_peaks *peaks) {
+                          step_watcher *watching) {
     const ls_trace_check *check = references->check;
-    peak_watcher watching = {{run_op, run_collective}};
-    *ls_reference_evaluation(references->device) =
-        (ls_evaluation){.mode = variant ? LS_PERTURBED : LS_NEAREST,
-                        .liberties = &check->backend->liberties,
-                        .variant = (uint64_t)variant};
+    watching->watcher = (ls_watcher){run_op, run_collective};
+    *ls_reference_evaluation(references->device) = (ls_evaluation){
+        .liberties = &check->backend->liberties, .variant = (uint64_t)watching->variant};
     const ls_execution execution = {.job = job,
                                     .plan = plan,
                                     .device = references->device,
-                                    .watcher = &watching.watcher,
+                                    .watcher = &watching->watcher,
                                     .step = check->step,
                                     .from = &check->trace->steps[check->step - 1],
                                     .masks = &check->trace->steps[check->step]};
-    ls_trace *trace = ls_execute(&execution, check->error);
-    *peaks = watching.peaks;
+    return ls_execute(&execution, check->error);
+}
+
+ls_trace *ls_run_f64_step(ls_references *references, int variant) {
+    return run_step(references, &references->plain, &references->f64_plan,
+                    &(step_watcher){.variant = variant, .meant = references->meant});
+}
+
+ls_trace *ls_run_reference(ls_references *references, int variant, bool *forward_may_overflow) {
+    step_watcher watching = {.variant = variant, .marks_overflows = variant == 1};
+    ls_trace *trace =
+        run_step(references, &references->rounded, &references->rounded_plan, &watching);
+    *forward_may_overflow = watching.marked_forward;
     return trace;
-}
-
-ls_trace *ls_run_f64_step(ls_references *references) {
-    return run_step(references, &references->plain, &references->f64_plan, 0, &(ls_peaks){0});
-}
-
-ls_trace *ls_run_reference(ls_references *references, int variant, ls_peaks *peaks) {
-    return run_step(references, &references->rounded, &references->rounded_plan, variant, peaks);
 }

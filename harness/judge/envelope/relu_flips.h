@@ -1,4 +1,4 @@
-/* ReLU units that a run switched otherwise than its f64 twin would. The twin and the references
+/* ReLU units that a run switched otherwise than the f64 step would. That step and the references
  * follow the run's masks, so each such unit must be shown to lie within rounding of zero. */
 #ifndef LS_JUDGE_ENVELOPE_RELU_FLIPS_H
 #define LS_JUDGE_ENVELOPE_RELU_FLIPS_H
@@ -6,17 +6,16 @@
 #include "harness/judge/trace_check.h"
 
 typedef struct {
-    const char *input, *mask; /* names in the twin's trace and in the run's */
+    const char *input, *mask; /* names in the f64 step's trace and in the run's */
     int64_t index;
-    double z; /* the twin's input */
+    double z; /* the input in the f64 step */
 } ls_relu_flip;
 
-/* Those not yet explained. They live in the trial's arena. */
+/* Those not yet explained. They live in the check's arena. */
 typedef struct {
     ls_relu_flip *items;
     int count;
-    /* Some ReLU met a NaN, where frameworks differ over the gradient. */
-    bool nan_in_f64, nan_in_run;
+    bool met_nan; /* then frameworks differ over the gradient, and none is wrong */
 } ls_relu_flips;
 
 ls_relu_flips ls_find_flips(ls_trace_check *check, const ls_step *f64_step);
