@@ -1,5 +1,6 @@
 #include "harness/judge/judge.h"
 
+#include "harness/judge/features.h"
 #include "harness/judge/trace_check.h"
 
 #include <math.h>
@@ -79,6 +80,7 @@ static bool judge_run(ls_run *run, ls_error *error) {
         for (ls_judge judge = 0; judge < LS_JUDGES; judge++)
             if (ls_judge_is_costly(judge) == costly && !apply_judge(run, judge, error))
                 return false;
+    ls_note_idle_features(run);
     if (verdict->failure.failed && run->backend->keep && run->judging.evidence)
         return keep_failed_job(run, error);
     return true;

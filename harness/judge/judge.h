@@ -27,8 +27,8 @@ void ls_run_free(ls_run *run);
 
 /* Ways in which a run can pass while showing nothing. A case may waive each. */
 enum { LS_ALLOW_NONFINITE = 1, LS_ALLOW_ZERO = 2, LS_ALLOW_UNUSED = 4 };
-/* Sets `failure` if the run is empty in a way that `allowed` does not waive. */
-bool ls_check_nonempty(const ls_run *run, unsigned allowed, ls_failure *failure, ls_error *error);
+/* Fails if the run is empty in a way that `allowed` does not waive. */
+ls_failure ls_check_nonempty(const ls_run *run, unsigned allowed);
 
 /* The steps and tensors that an assertion covers. */
 typedef struct {

@@ -1,5 +1,5 @@
-harness_sources += files('judge.c', 'nonempty.c', 'replicas.c', 'trace_check.c', 'twin.c',
-  'update/rule.c', 'update/formulas.c', 'update/gradients.c',
+harness_sources += files('features.c', 'judge.c', 'nonempty.c', 'replicas.c', 'trace_check.c',
+  'twin.c', 'update/rule.c', 'update/formulas.c', 'update/gradients.c',
   'update/optimizer.c', 'update/update.c')
 subdir('envelope')
 

@@ -1,23 +1,9 @@
-/* Native functions that pass or fail runs. Each returns true, and then a failure or nil. */
+/* Native functions that pass or fail runs. */
+#include "harness/judge/features.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
 
 #include <string.h>
-
-void ls_lua_push_failure(lua_State *lua, const ls_failure *failure) {
-    if (!failure->failed) {
-        lua_pushnil(lua);
-        return;
-    }
-    lua_newtable(lua);
-    ls_set_text(lua, "message", failure->message);
-    lua_pushfstring(lua, "%s: %s%s%s%s%s", failure->judge, failure->message,
-                    *failure->tensor ? "; in " : "", failure->tensor, *failure->hint ? "; " : "",
-                    failure->hint);
-    lua_setfield(lua, -2, "text");
-    *(ls_failure *)ls_lua_new_object(lua, "failure", sizeof *failure, NULL) = *failure;
-    lua_setfield(lua, -2, "detail");
-}
 
 /* From a set of the words of `allow`. */
 static unsigned to_allowed(lua_State *lua, int index) {
@@ -29,24 +15,33 @@ static unsigned to_allowed(lua_State *lua, int index) {
     return allowed;
 }
 
-static int answer(lua_State *lua, bool ok, const ls_failure *failure, const ls_error *error) {
-    if (!ok)
-        return ls_lua_refuse(lua, error);
-    lua_pushboolean(lua, true);
-    ls_lua_push_failure(lua, failure);
-    return 2;
+/* nonempty(run, allow): a failure or nil. */
+static int nonempty(lua_State *lua) {
+    const ls_failure failure = ls_check_nonempty(ls_lua_to_view(lua, 1).run, to_allowed(lua, 2));
+    ls_lua_push_failure(lua, &failure);
+    return 1;
 }
 
-/* substance(run, allow) */
-static int substance(lua_State *lua) {
-    const ls_view view = ls_lua_to_view(lua, 1);
-    ls_failure failure = {0};
-    ls_error error;
-    const bool ok = ls_check_nonempty(view.run, to_allowed(lua, 2), &failure, &error);
-    return answer(lua, ok, &failure, &error);
+/* features(run): of those that a case must exercise and the job asks for, by name, the complaint
+ * that the run left it idle, or false. */
+static int features(lua_State *lua) {
+    const ls_run *run = ls_lua_to_view(lua, 1).run;
+    lua_newtable(lua);
+    for (const ls_feature *feature = ls_features; feature->name; feature++) {
+        const ls_use use =
+            feature->consequence == LS_FAILS_THE_CASE ? feature->use(run, feature) : LS_NOT_ASKED;
+        if (use == LS_NOT_ASKED)
+            continue;
+        if (use == LS_IDLE)
+            lua_pushstring(lua, feature->complaint);
+        else
+            lua_pushboolean(lua, false);
+        lua_setfield(lua, -2, feature->name);
+    }
+    return 1;
 }
 
-/* compare(a, b, allow, {assertion, globs, each_glob, tolerance}) */
+/* compare(a, b, allow, {assertion, globs, each_glob, tolerance}): true, and a failure or nil. */
 static int compare(lua_State *lua) {
     static const char *const names[] = {"identical", "differs", "close", "equivalent", NULL};
     static bool (*const assertions[])(const ls_comparison *, ls_failure *, ls_error *) = {
@@ -67,11 +62,16 @@ static int compare(lua_State *lua) {
     }
     ls_failure failure = {0};
     ls_error error;
-    return answer(lua, assertions[assertion](&comparison, &failure, &error), &failure, &error);
+    if (!assertions[assertion](&comparison, &failure, &error))
+        return ls_lua_refuse(lua, &error);
+    lua_pushboolean(lua, true);
+    ls_lua_push_failure(lua, &failure);
+    return 2;
 }
 
 const luaL_Reg ls_lua_compare_functions[] = {
-    {"substance", substance},
+    {"nonempty", nonempty},
+    {"features", features},
     {"compare", compare},
     {NULL, NULL},
 };

@@ -43,3 +43,18 @@ ls_arena *ls_lua_new_arena(lua_State *lua, bool scratch) {
         lua_toclose(lua, -1);
     return arena;
 }
+
+void ls_lua_push_failure(lua_State *lua, const ls_failure *failure) {
+    if (!failure->failed) {
+        lua_pushnil(lua);
+        return;
+    }
+    lua_newtable(lua);
+    ls_set_text(lua, "message", failure->message);
+    lua_pushfstring(lua, "%s: %s%s%s%s%s", failure->judge, failure->message,
+                    *failure->tensor ? "; in " : "", failure->tensor, *failure->hint ? "; " : "",
+                    failure->hint);
+    lua_setfield(lua, -2, "text");
+    *(ls_failure *)ls_lua_new_object(lua, "failure", sizeof *failure, NULL) = *failure;
+    lua_setfield(lua, -2, "detail");
+}

@@ -16,6 +16,6 @@ ls.case("everything at once", function(t)
     accumulate = 2, parallel = {dp = 2, tp = 2, sync = "buckets", zero = 1},
   }
   local run = t:train(job)
-  t:identical(run, run)
-  t:equivalent(run, run)
+  t:identical(run:at{rank = 0}, run:at{rank = 2}, "param/*")
+  t:equivalent(run, t:train{model = model, steps = 2, optimizer = job.optimizer, clip = job.clip})
 end)

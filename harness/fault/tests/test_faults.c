@@ -86,7 +86,7 @@ END_TEST
 START_TEST(the_state_of_a_fault_is_hidden) {
     write_cases("a.lua", "ls.case('one', function(t) local run = t:train{model = require "
                          "'models.mlp'(), steps = 2, optimizer = ls.sgd{lr = 0.1}} "
-                         "t:raises('state/*', function() t:identical(run, run, {'state/*'}) end) "
+                         "t:raises('state/*', function() t:differs(run, run, {'state/*'}) end) "
                          "end)");
     write_fault("f.lua", "rewrite = function(program) local op = program:find{kind = 'mse'}[1] "
                          "op:after() program:remember('loss', op.outputs[1]) end");

@@ -120,7 +120,7 @@
 
 ---@class lockstep.Filter
 ---@field op? string An op's name, as docs/ops.md lists them.
----@field dtype? "f32"|"f16"|"bf16"|"f64"|"i64"|"u8" As in Paddle's op statistics: an optimizer has its parameter's type, any other op that of its first floating input.
+---@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"u8" As in Paddle's op statistics: an optimizer has its parameter's type, any other op that of its first floating input.
 ---@field phase? "forward"|"recompute"|"backward"|"update" The part of the step.
 ---@field scope? string A glob for a block. Blocks inside it count too.
 ---@field multi_precision? boolean Whether an optimizer op updates a master weight.
@@ -520,7 +520,7 @@ function Test:close(a, b, tolerance, globs) end
 ---@param message? string
 function Test:equal(got, want, message) end
 
---- The condition is neither false nor nil.
+--- The condition is true. It must be a boolean or nil: to Lua, even 0 is true.
 ---@param condition? any
 ---@param message? any
 function Test:check(condition, message) end

@@ -26,7 +26,19 @@ local function default_globs(a, b)
   return globs
 end
 
+-- Views of one run are alike by themselves where they cover the same steps on the same ranks.
+-- t:equivalent looks at neither.
+local function is_same_data(assertion, a, b)
+  if a.handle ~= b.handle then return false end
+  return assertion == "equivalent"
+    or (a.step == b.step or a.job.steps == 1) and (a.rank == b.rank or a.job.ranks == 1)
+end
+
 local function compare(t, assertion, a, b, globs, tolerance)
+  if assertion ~= "differs" and is_same_data(assertion, a, b) then
+    outcome.mistake("t:%s holds a run against itself, which cannot fail; run the job twice",
+      assertion)
+  end
   local request = {
     assertion = assertion, tolerance = tolerance, each_glob = globs ~= nil,
     globs = type(globs) == "string" and {globs} or globs or default_globs(a, b),
@@ -39,6 +51,11 @@ local function compare(t, assertion, a, b, globs, tolerance)
     end
   end
   outcome.asserted(select(2, outcome.need(native.compare(a, b, t.allow, request))))
+  if assertion == "differs" then
+    outcome.contrasted = true
+  elseif (a.job.clip == nil) ~= (b.job.clip == nil) then
+    outcome.note_features{clip = false} -- the claim is that it changes nothing
+  end
 end
 
 Test.define{"identical", "The tensors are equal bit for bit.",
@@ -90,6 +107,9 @@ Test.define{"equal", "Two Lua values, or tables of them, are equal. Any NaN equa
     {"message", schema.string, optional = true}},
   run = function(_, got, want, remark)
     if got == nil and want == nil then outcome.mistake("t:equal: both values are nil") end
+    if is_plain_table(got) and rawequal(got, want) then
+      outcome.mistake("t:equal holds a table against itself, which cannot fail")
+    end
     if Run.fits(got) or Run.fits(want) then
       outcome.mistake("t:equal compares Lua values; use run:values, or t:identical for two runs")
     end
@@ -106,30 +126,48 @@ Test.define{"equal", "Two Lua values, or tables of them, are equal. Any NaN equa
     }
   end}
 
-Test.define{"check", "The condition is neither false nor nil.",
+Test.define{"check", "The condition is true. It must be a boolean or nil: to Lua, even 0 is true.",
   takes = {{"condition", schema.any, optional = true}, {"message", schema.any, optional = true}},
   run = function(_, condition, message)
     if graph.Tensor.fits(condition) then
       outcome.mistake("t:check: a tensor is no condition; read it with run:values")
+    elseif condition and condition ~= true then
+      outcome.mistake("t:check: the condition is %s, which Lua always takes for true; compare it "
+        .. "with something, or use t:equal", text.show(condition))
+    elseif type(message) == "boolean" then
+      outcome.mistake("t:check takes a condition and a message; to compare two values, use t:equal")
     end
     outcome.asserted(not condition and {
       judge = "check", message = message and tostring(message) or "the condition is false",
     })
   end}
 
--- A file's own name must not satisfy a search that is not for a place.
+-- Some of a message says nothing of what went wrong, and must not satisfy a search that is not for
+-- it: the file's name, the advice for a misspelt word, and Lua's own complaints about the case.
 local function searched_part(raised, wanted)
-  if wanted:find("%.lua") or wanted:find(":%d") then return outcome.located(raised) end
-  return (select(2, outcome.split(raised)))
+  local is_place = wanted:find("%.lua") or wanted:find(":%d")
+  local part = is_place and outcome.located(raised) or select(2, outcome.split(raised))
+  if part:find("^attempt to ") and not wanted:find("^attempt to ") then return "" end
+  for _, advice in ipairs{"did you mean ", "the choices are "} do
+    local before = not wanted:find(advice) and part:match("^(.-); " .. advice)
+    -- One word is taken for the unknown one, not for the option that holds it.
+    part = before and not wanted:find("[%s:]") and before:match('.*(".-")') or before or part
+  end
+  return part
 end
 
 Test.define{"raises", "`fn` raises an error, or fails an assertion, whose message contains `text`.",
   takes = {{"text", schema.string}, {"fn", schema.callable}},
   run = function(_, wanted, fn)
+    if not wanted:find("%S") then
+      outcome.mistake("t:raises: every message contains this text; name the error that is meant")
+    end
     local earlier = outcome.ending
     local returned, raised = pcall(fn)
     local ending = outcome.ending
-    if earlier or ending and (returned or ending.status ~= "fail") then error(ending.message, 0) end
+    if earlier or ending and (returned or ending.status ~= "fail" and not ending.mistake) then
+      error(ending.message, 0)
+    end
     outcome.ending = nil
     if returned then
       outcome.asserted{judge = "raises", message = ('nothing was raised; want "%s"'):format(wanted)}

@@ -37,6 +37,7 @@ local function run_body(file, case)
   math.randomseed(seed)
   local t = Test.wrap{seed = seed, allow = set_of(options.allow), slow = set_of(options.tags).slow}
   definition.body(t, cases.parameters(definition, case.point))
+  outcome.conclude()
 end
 
 --- Returns {status, assertions}, with the fields of outcome.ending unless the case passed.

@@ -1,11 +1,14 @@
 -- The ways in which a case ends early. Each raises a Lua error whose text starts with FILE:LINE.
--- All but a mistake are also recorded here, so that a case's own pcall cannot undo them.
+-- Each is also recorded here, so that a case's own pcall cannot undo it.
 local native = require "native"
+local text = require "text"
 
 local outcome = {
   assertions = 0,
-  ending = nil, -- the first: {status, message, case_source, judge, detail, got, want}
+  ending = nil, -- the first: {status, message, case_source, judge, detail, got, want, mistake}
   reproduction = nil, -- from t:reproduce_with
+  idle = {}, -- by feature: {complaint, source}, or false once a run has exercised it
+  contrasted = false, -- whether the case has shown a difference, or counted ops
 }
 
 local files = {}
@@ -34,7 +37,10 @@ function outcome.located(message, source)
 end
 
 function outcome.mistake_at(source, format, ...)
-  error(outcome.located(format:format(...), source), 0)
+  local message = outcome.located(format:format(...), source)
+  outcome.ending = outcome.ending
+    or {status = "error", mistake = true, message = message, case_source = outcome.split(message)}
+  error(message, 0)
 end
 
 --- A mistake in the case file, at the user's current line.
@@ -43,7 +49,7 @@ function outcome.mistake(format, ...)
 end
 
 local function finish(ending)
-  ending.case_source = native.where()
+  ending.case_source = ending.case_source or native.where()
   outcome.ending = outcome.ending or ending
   error(outcome.located(ending.text or ending.message, ending.case_source), 0)
 end
@@ -70,6 +76,31 @@ end
 function outcome.asserted(failure)
   outcome.assertions = outcome.assertions + 1
   if failure then outcome.fail(failure) end
+end
+
+--- Takes in a run's native.features.
+function outcome.note_features(features)
+  for name, complaint in pairs(features) do
+    if not complaint or outcome.idle[name] == nil then
+      outcome.idle[name] = complaint and {complaint = complaint, source = native.where()}
+    end
+  end
+end
+
+--- At the end of a case. Runs that are only held to be alike would be so on a backend that ignored
+--- an idle feature, so that fails the case. One that also shows a difference or counts ops, as a
+--- port of another project's test may, makes a claim of its own, and is only warned.
+function outcome.conclude()
+  for _, name in ipairs(text.sorted_keys(outcome.idle)) do
+    local idle = outcome.idle[name]
+    local message = idle
+      and ('the job asks for %s; allow = {"unused"} waives this'):format(idle.complaint)
+    if idle and outcome.contrasted then
+      native.write("warning: " .. outcome.located(message, idle.source) .. "\n")
+    elseif idle then
+      outcome.fail{judge = "empty", message = message, case_source = idle.source}
+    end
+  end
 end
 
 return outcome

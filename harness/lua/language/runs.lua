@@ -23,8 +23,9 @@ local function judged_run(t, built)
   local handle, failure = need(native.run(built.handle, t.slow, built.precision, built.plan))
   local run = {handle = handle, job = built, rejection = failure}
   if not built.expect_fail then
-    failure = failure or select(2, need(native.substance(run, t.allow)))
+    failure = failure or native.nonempty(run, t.allow)
     if failure then outcome.fail(failure) end
+    if not t.allow.unused then outcome.note_features(native.features(run)) end
   elseif not failure and native.context().judges_skipped then
     outcome.unsupported("the job has expect_fail, but some judges are turned off")
   else
@@ -73,8 +74,7 @@ Run.define{"at", "A view of one step, one rank, or both. It can be used as a run
   })}},
   returns = Run,
   run = function(run, place)
-    local parallel = run.job.parallel
-    local ranks = parallel and parallel.dp * parallel.tp or 1
+    local ranks = run.job.ranks
     if (place.step or 1) > run.job.steps then
       outcome.mistake("run:at: there is no step %d; steps are 1 to %d", place.step, run.job.steps)
     elseif (place.rank or 0) >= ranks then
@@ -86,18 +86,14 @@ Run.define{"at", "A view of one step, one rank, or both. It can be used as a run
     }
   end}
 
-local FRAMEWORKS_MAY_LACK = {"local_grad/*", "state/*_power", "rng", "scaler/bad"}
-
 --- Whether the run has a tensor that the name or glob stands for. Ends the case as unsupported
 --- where that is only because a framework does not show it.
 local function holds(run, pattern, matches)
   for _, name in ipairs(native.names(run)) do
     if matches(pattern, name) then return true end
   end
-  for _, lacking in ipairs(native.context().framework and FRAMEWORKS_MAY_LACK or {}) do
-    if native.matches(lacking, pattern) then
-      outcome.unsupported("this backend does not record %s", pattern)
-    end
+  if native.context().framework and native.is_optional(pattern) then
+    outcome.unsupported("this backend does not record %s", pattern)
   end
   return false
 end
@@ -120,7 +116,7 @@ Run.define{"peak_bytes", "The measured peak of live tensors, on the view's rank 
 
 local filter = {"filter", default = {}, schema.record("Filter", {
   {"op", schema.name, "An op's name, as docs/ops.md lists them."},
-  {"dtype", schema.dtype{"f32", "f16", "bf16", "f64", "i64", "u8"}, "As in Paddle's op statistics: "
+  {"dtype", schema.any_dtype, "As in Paddle's op statistics: "
     .. "an optimizer has its parameter's type, any other op that of its first floating input."},
   {"phase", schema.word{"forward", "recompute", "backward", "update"}, "The part of the step."},
   {"scope", schema.name, "A glob for a block. Blocks inside it count too."},
@@ -139,6 +135,7 @@ local function check_filter(given, blocks)
     outcome.mistake('count: the scope "%s" matches no block%s', given.scope,
       text.suggest(given.scope, text.sorted_keys(blocks)))
   end
+  outcome.contrasted = true
   return given
 end
 

@@ -154,3 +154,70 @@ ls.case("fail: local_grad/w is not identical", function(t)
   end
   t:identical(with_rows{1, 2}, with_rows{1, 3}, "local_grad/*") -- here
 end)
+
+ls.case("mistake: holds a run against itself", {
+  matrix = {assertion = {"identical", "equivalent", "close"}, place = {{}, {rank = 0}}},
+}, function(t, p)
+  local run, tolerance = t:train(job), p.assertion == "close" and {} or nil
+  t[p.assertion](t, run, run:at(p.place), tolerance) -- here
+end)
+
+ls.case("mistake: t:equivalent holds a run against itself", function(t)
+  local run = t:train(job, {parallel = {dp = 2}})
+  t:identical(run:at{rank = 0}, run:at{rank = 1}, "weight/*")
+  t:equivalent(run:at{rank = 0}, run:at{rank = 1}) -- here
+end)
+
+ls.case("mistake: holds a table against itself", function(t)
+  local values = t:train(job):values("loss")
+  t:equal(values, values) -- here
+end)
+
+ls.case("mistake: which Lua always takes for true", {
+  matrix = {condition = {0, "", {}, function() return false end}},
+}, function(t, p)
+  t:check(p.condition) -- here
+end)
+
+ls.case("mistake: to compare two values, use t:equal", function(t)
+  t:check(true, false) -- here
+end)
+
+ls.case("mistake: every message contains this text", {matrix = {text = {"", " "}}}, function(t, p)
+  t:raises(p.text, error) -- here
+end)
+
+ls.case("fail: want an error with", {matrix = {slip = {
+  function(t) t:train(job, {acumulate = 3}) end,
+  function(t) t:train(job, {recompute = {block = {"accumulate"}}}) end,
+  function(_, accumulate) return accumulate.count end,
+}, text = {"accumulate", "recompute"}}}, function(t, p)
+  t:raises(p.text, function() p.slip(t) end) -- here
+end)
+
+ls.case("pass: an unknown word can be the error that is meant", function(t)
+  for _, text in ipairs{"acumulate", "has no key", 'did you mean "accumulate"'} do
+    t:raises(text, function() t:train(job, {acumulate = 3}) end)
+  end
+end)
+
+ls.case('mistake: has no "chek"', {matrix = {catch = {pcall, function(fn)
+  coroutine.resume(coroutine.create(fn))
+end}}}, function(t, p)
+  p.catch(function() t:chek(false) end) -- here
+  t:check(true)
+end)
+
+ls.case("fail: the jobs differ in weight/first", {tags = {"slow"}}, function(t)
+  local function with_rates(lr) return t:train(job, {steps = 3, optimizer = ls.sgd{lr = lr}}) end
+  t:equivalent(with_rates{0.1, 0.2, 0.1}, with_rates{0.1, 0.3, 0.1}, "weight/first*") -- here
+end)
+
+ls.case("fail: the jobs differ in grad/small", function(t)
+  local function with_factor(factor)
+    return t:train{model = function(m)
+      return dot{1, 2}(m) + ls.sum(m:param("small", {1}, {1})) * factor
+    end}
+  end
+  t:equivalent(with_factor(1e-14), with_factor(-1e-14)) -- here
+end)

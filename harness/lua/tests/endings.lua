@@ -8,10 +8,10 @@ local wrong = {recompute = {blocks = {"first", "second"}, preserve_rng = false}}
 local catchers = {catch = {
   function(_, fn) pcall(fn) end,
   function(_, fn) coroutine.resume(coroutine.create(fn)) end,
-  function(t, fn) t:raises("", function() pcall(fn) end) end,
+  function(t, fn) t:raises("e", function() pcall(fn) end) end,
   function(t, fn)
     pcall(fn)
-    t:raises("", fn)
+    t:raises("e", fn)
   end,
 }}
 
@@ -20,7 +20,7 @@ ls.case("fail: still false", {matrix = catchers}, function(t, p)
   t:check(true)
 end)
 
-table.insert(catchers.catch, function(t, fn) t:raises("", fn) end)
+table.insert(catchers.catch, function(t, fn) t:raises("e", fn) end)
 
 ls.case("unsupported: no such feature", {tags = {"refusing"}, matrix = catchers}, function(t, p)
   p.catch(t, function() t:train(job, {expect_fail = true}) end)

@@ -29,7 +29,7 @@ static void apply_tag(ls_backend *backend, const char *tag) {
         backend->inspect = NULL, backend->device = NULL;
     else if (strcmp(tag, "unrepeatable tanh") == 0)
         backend->liberties.unrepeatable = unrepeatable;
-    else
+    else if (strcmp(tag, "slow") != 0)
         ck_abort_msg("unknown tag %s", tag);
 }
 
@@ -55,8 +55,8 @@ static bool ends_as_named(const char *name, const json_t *result, const char *pa
            (!mistake || ls_after_prefix(message, source));
 }
 
-static const char *const files[] = {"assertions", "awkward", "endings", "jobs",
-                                    "mistakes",   "ops",     "sandbox"};
+static const char *const files[] = {"assertions", "awkward",  "endings", "features",
+                                    "jobs",       "mistakes", "ops",     "sandbox"};
 
 START_TEST(cases_end_as_their_names_say) {
     ls_arena arena = {0};
