@@ -67,6 +67,7 @@ alias_target('program', lockstep, program_modules)
 subdir('harness/report/tests')
 subdir('kernels/cuda/tests/cases')
 subdir('tools/benches')
+subdir('tools/jobs')
 
 foreach folder : ['cases', 'results/expectations', 'tools/adapters']
   install_subdir(folder, install_dir: bundled / folder, strip_directory: true,
