@@ -559,6 +559,11 @@ function Run:at(place) end
 ---@return number[]
 function Run:values(name) end
 
+--- The L2 norm of all tensors under a glob together, at the view's last step.
+---@param glob string
+---@return number
+function Run:norm(glob) end
+
 --- The measured peak of live tensors, on the view's rank or the fullest.
 ---@return integer
 function Run:peak_bytes() end

@@ -110,6 +110,17 @@ Run.define{"values", "A tensor of the last step, or of the view's, as a flat row
     return (need(native.values(run, name)))
   end}
 
+Run.define{"norm", "The L2 norm of all tensors under a glob together, at the view's last step.",
+  takes = {{"glob", schema.name}},
+  returns = schema.real,
+  run = function(run, glob)
+    if not holds(run, glob, native.matches) then
+      outcome.mistake('the glob "%s" matches nothing%s', glob,
+        text.suggest(glob, native.names(run)))
+    end
+    return (need(native.norm(run, glob)))
+  end}
+
 Run.define{"peak_bytes", "The measured peak of live tensors, on the view's rank or the fullest.",
   returns = schema.integer(),
   run = function(run) return (need(native.peak_bytes(run))) end}

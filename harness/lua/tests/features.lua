@@ -50,3 +50,9 @@ ls.case("pass: a case that shows a difference is only warned", function(t)
   local run = t:train(job, idle_clip)
   t:differs(run:at{step = 1}, run:at{step = 2})
 end)
+
+ls.case("pass: the norm shows whether a clip binds", function(t)
+  local run = t:train{model = small.dot{3, 4}, clip = {global_norm = 2.5}}
+  t:equal({run:norm("grad/*"), run:norm("clipped_grad/*")}, {5, 2.5})
+  t:raises("matches nothing", function() run:norm("grads/*") end)
+end)
