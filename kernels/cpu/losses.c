@@ -8,7 +8,7 @@ static void mse(const ls_cpu_work *work) {
     LS_PARALLEL(count)
     for (int64_t i = 0; i < count; i++)
         terms[i] = (x[i] - y[i]) * (x[i] - y[i]);
-    *(real *)work->out[0] = TYPED(ls_cpu_sum)(terms, count) / real_attr(work, 0);
+    *(real *)work->out[0] = TYPED(ls_cpu_threaded_sum)(terms, count) / real_attr(work, 0);
 }
 
 static void mse_grad(const ls_cpu_work *work) {
@@ -28,7 +28,7 @@ static void weighted_mean(const ls_cpu_work *work) {
     LS_PARALLEL(count)
     for (int64_t i = 0; i < count; i++)
         terms[i] = x[i] * weight[i];
-    *(real *)work->out[0] = TYPED(ls_cpu_sum)(terms, count) / scalar_input(work, 2);
+    *(real *)work->out[0] = TYPED(ls_cpu_threaded_sum)(terms, count) / scalar_input(work, 2);
 }
 
 /* loss[rows] = lse - logits[rows, label]. Without a given lse the row's maximum meets the logit

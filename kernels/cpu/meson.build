@@ -24,7 +24,7 @@ kernels_tests += {'name': 'cpu_convert', 'sources': files('tests/test_convert.c'
 kernels_tests += {'name': 'tensor_core', 'sources': files('tests/test_tensor_core.c')}
 kernels_tests += {'name': 'cpu_ops', 'sources': files('tests/test_ops.c')}
 kernels_tests += {'name': 'cpu_bounds', 'sources': files('tests/test_bounds.c') + op_trials}
-foreach name : ['long_products']
+foreach name : ['long_products', 'long_sums']
   kernels_tests += {'name': name,
                     'sources': files('tests/test_' + name + '.c', 'tests/orders.c') + op_trials}
 endforeach

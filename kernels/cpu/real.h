@@ -20,6 +20,8 @@ typedef float real;
 
 /* Pairwise over short blocks, so that the error grows with log n. */
 real TYPED(ls_cpu_sum)(const real *x, int64_t n);
+/* The same on all threads, outside a parallel loop. */
+real TYPED(ls_cpu_threaded_sum)(const real *x, int64_t n);
 /* sums[columns] = the sum of the rows of x[rows, columns], pairwise as well. */
 void TYPED(ls_cpu_sum_rows)(real *sums, const real *x, int64_t rows, int64_t columns);
 

@@ -28,7 +28,7 @@ static void squared_norm(const ls_cpu_work *work) {
     for (int64_t i = 0; i < count; i++)
         squares[i] = g[i] * g[i];
     ls_cpu_round(squares, LS_REAL, input_type(work, 0)->dtype, count);
-    *(real *)work->out[0] = TYPED(ls_cpu_sum)(squares, count);
+    *(real *)work->out[0] = TYPED(ls_cpu_threaded_sum)(squares, count);
 }
 
 static void clip_factor(const ls_cpu_work *work) {

@@ -79,7 +79,7 @@ LS_INLINE double grid_for(double size) {
     return ls_from_bits(ls_bits(size) & LS_EXPONENT_MASK) * 8;
 }
 
-LS_INLINE bool add_on_grids(term_list terms, double size, double *sum) {
+LS_INLINE bool add_on_grids(term_list terms, double size, double parts[2]) {
     const double coarse = grid_for(size), fine = grid_for(coarse * 0x1p-53 * (double)terms.count);
     double high = 0, low = 0, left = 0;
 #pragma omp simd reduction(+ : high, low, left)
@@ -90,20 +90,21 @@ LS_INLINE bool add_on_grids(term_list terms, double size, double *sum) {
         low += tail;
         left += fabs(tail - ((tail + fine) - fine));
     }
-    *sum = add_to_odd(high, low);
+    parts[0] = high;
+    parts[1] = low;
     return left == 0;
 }
 
 /* Fails when some term has bits below the finer grid. */
-LS_VECTORISED static bool add_terms_in_two_parts(term_list terms, double size, double *sum) {
+LS_VECTORISED static bool add_terms_in_two_parts(term_list terms, double size, double parts[2]) {
     if (terms.a_stride == 1 && terms.b_stride == 1)
-        return add_on_grids(with_strides(terms, 1, 1), size, sum);
-    return add_on_grids(terms, size, sum);
+        return add_on_grids(with_strides(terms, 1, 1), size, parts);
+    return add_on_grids(terms, size, parts);
 }
 
 /* A fixed-point number: the sum of digits[i] * 2^(DIGIT_BITS * i + LOWEST_EXPONENT). It spans all
  * doubles, and a digit has room for 2^31 terms before its carries must move up. */
-enum { DIGIT_BITS = 32, DIGITS = 68, LOWEST_EXPONENT = -1074 };
+enum { DIGIT_BITS = 32, DIGITS = LS_TOTAL_DIGITS, LOWEST_EXPONENT = -1074 };
 #define DIGIT_MASK INT64_C(0xffffffff)
 
 static void add_to_digits(int64_t *digits, double term) {
@@ -153,8 +154,8 @@ static double add_in_fixed_point(term_list terms) {
 }
 
 static double add_terms(ls_dtype dtype, term_list terms) {
-    double sum = 0;
     if (dtype == LS_F64 || !ls_is_float(dtype)) {
+        double sum = 0;
         for (int64_t i = 0; i < terms.count; i++)
             sum += term_at(terms, i);
         return sum;
@@ -164,7 +165,9 @@ static double add_terms(ls_dtype dtype, term_list terms) {
     const double error = first.size * ls_sum_error_factor(first.depth);
     if (!isfinite(first.sum) || !ls_rounding_is_open(ls_format_of(dtype), first.sum, error))
         return first.sum;
-    return add_terms_in_two_parts(terms, first.size, &sum) ? sum : add_in_fixed_point(terms);
+    double parts[2];
+    return add_terms_in_two_parts(terms, first.size, parts) ? add_to_odd(parts[0], parts[1])
+                                                            : add_in_fixed_point(terms);
 }
 
 double ls_exact_sum(ls_dtype dtype, const double *x, int64_t stride, int64_t count) {
@@ -175,4 +178,38 @@ double ls_exact_sum(ls_dtype dtype, const double *x, int64_t stride, int64_t cou
 double ls_exact_dot(ls_dtype dtype, const double *a, int64_t a_stride, const double *b,
                     int64_t b_stride, int64_t count) {
     return add_terms(dtype, (term_list){a, b, a_stride, b_stride, count});
+}
+
+void ls_add_to_total(ls_exact_total *total, const double *x, int64_t stride, int64_t count) {
+    if (total->dtype == LS_F64) {
+        for (int64_t i = 0; i < count; i++)
+            total->plain += x[i * stride];
+        return;
+    }
+    const double one = 1;
+    term_list terms = {x, &one, stride, 0, count};
+    const estimate first = estimate_terms(terms);
+    if (!isfinite(first.sum)) {
+        total->plain += first.sum;
+        return;
+    }
+    double parts[2];
+    if (add_terms_in_two_parts(terms, first.size, parts))
+        terms = (term_list){parts, &one, 1, 0, 2};
+    for (int64_t i = 0; i < terms.count; i++)
+        add_to_digits(total->digits, term_at(terms, i));
+    carry_digits(total->digits, 1);
+}
+
+void ls_join_totals(ls_exact_total *total, const ls_exact_total *other) {
+    total->plain += other->plain;
+    for (int i = 0; i < DIGITS; i++)
+        total->digits[i] += other->digits[i];
+    carry_digits(total->digits, 1);
+}
+
+double ls_total_value(const ls_exact_total *total) {
+    ls_exact_total copy = *total;
+    return total->dtype == LS_F64 || total->plain != 0 ? total->plain
+                                                       : digits_to_double(copy.digits);
 }

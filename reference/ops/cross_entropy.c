@@ -1,4 +1,6 @@
-/* Cross entropy of logits, whose classes may be split between ranks. */
+/* Cross entropy of logits, whose classes may be split between ranks. Adding a constant to a row
+ * changes neither its loss nor its gradient, so the bounds count each logit only by its distance
+ * from the row's maximum, or from a given log-sum-exp. */
 #include "reference/ops/family.h"
 
 #include "reference/ops/exponentials.h"
@@ -17,6 +19,14 @@ static ls_exponentials load_logits(const ls_kernel *kernel, int labels, int64_t 
     return (ls_exponentials){given, 1, 0};
 }
 
+static double loss_slack(const ls_kernel *kernel, const ls_exponentials *row, int64_t n,
+                         double logit) {
+    const double terms = fabs(row->shift - logit) + fabs(row->log_sum);
+    const double of_sum = kernel->n_inputs == 2 ? ls_log_sum_slack(kernel, row, n) : 0;
+    return ls_unless_overflow(kernel, ls_roundings(kernel, 2) * terms + of_sum, terms);
+}
+
+/* y = (max - x[label]) + log(sum(exp(x - max))) */
 static void cross_entropy_row(ls_task *task, int64_t index) {
     const ls_kernel *kernel = task->kernel;
     int64_t n = ls_row_length(&kernel->inputs[0].type);
@@ -24,15 +34,29 @@ static void cross_entropy_row(ls_task *task, int64_t index) {
     double *x = task->scratch, y = 0, slack = 0;
     if (label >= 0) {
         ls_exponentials row = load_logits(kernel, 1, index, x, x + n);
-        double terms = fabs(row.shift) + fabs(row.log_sum) + fabs(x[label]);
         y = (row.shift - x[label]) + row.log_sum;
-        slack = ls_roundings(kernel, 2) * terms +
-                (kernel->n_inputs == 2 ? ls_log_sum_exp_slack(kernel, &row, n) : 0);
-        slack = ls_unless_overflow(kernel, slack, terms);
+        slack = loss_slack(kernel, &row, n, x[label]);
     }
     ls_store(task, 0, index, 1, &y, &slack);
 }
 
+/* Replaces each logit x by the slack of its gradient. An error in the sum scales every p alike. */
+static void bound_gradient(const ls_kernel *kernel, const ls_exponentials *row, int64_t label,
+                           double dy, const double *p, double *x) {
+    const int64_t n = ls_row_length(&kernel->inputs[1].type);
+    const double moved = kernel->n_inputs == 3 ? ls_log_sum_slack(kernel, row, n) : 0;
+    const double error = moved * (1 + moved) + kernel->function_error;
+    const double unit = ls_roundings(kernel, 2), tiny = kernel->underflow * kernel->liberties.ulps;
+    const bool is_infinite = isinf(row->shift + row->log_sum);
+    for (int64_t i = 0; i < n; i++) {
+        double own = p[i] > 0 ? p[i] * (error + unit * fabs(x[i] - row->shift - row->log_sum)) : 0;
+        const double reach = ls_reach(dy) * (p[i] + own + 1);
+        own += unit * (p[i] + (i == label)) + tiny;
+        x[i] = is_infinite ? ls_may_overflow(0) : ls_product_slack(kernel, fabs(dy) * own, reach);
+    }
+}
+
+/* dx = dy * (softmax(x) - onehot(label)) */
 static void cross_entropy_grad_row(ls_task *task, int64_t index) {
     const ls_kernel *kernel = task->kernel;
     int64_t n = ls_row_length(&kernel->inputs[1].type);
@@ -40,25 +64,13 @@ static void cross_entropy_grad_row(ls_task *task, int64_t index) {
     double *x = task->scratch, *p = x + n, *dx = p + n, *slack = x;
     double dy = ls_load_one(kernel, 0, index);
     ls_exponentials row = load_logits(kernel, 2, index, x, p);
-    double scale = 1 / row.sum, lse = row.shift + row.log_sum;
+    double scale = 1 / row.sum;
     for (int64_t i = 0; i < n; i++) {
         p[i] *= scale;
         dx[i] = dy * (p[i] - (i == label));
     }
-    if (kernel->wants_slack) {
-        /* An error in lse scales the whole row; but by less than n, as lse is at least the
-         * maximum. */
-        double moved = kernel->n_inputs == 3 ? ls_log_sum_exp_slack(kernel, &row, n) : 0;
-        double error = (moved < 1 ? moved * (1 + moved) : (double)n + 1) + kernel->function_error;
-        double unit = ls_roundings(kernel, 2), tiny = kernel->underflow * kernel->liberties.ulps;
-        for (int64_t i = 0; i < n; i++) {
-            double own = p[i] > 0 ? p[i] * (error + unit * fabs(x[i] - lse)) : 0;
-            double reach = ls_reach(dy) * (p[i] + own + 1);
-            own += unit * (p[i] + (i == label)) + tiny;
-            slack[i] =
-                isinf(lse) ? ls_may_overflow(0) : ls_product_slack(kernel, fabs(dy) * own, reach);
-        }
-    }
+    if (kernel->wants_slack)
+        bound_gradient(kernel, &row, label, dy, p, x);
     ls_store(task, 0, index * n, n, dx, slack);
 }
 
@@ -161,9 +173,11 @@ static void sample_cross_entropy(ls_sampler *sampler) {
 static const ls_op_def ops[] = {
     {.name = "cross_entropy",
      .signature = "logits[.., n], labels[..] [, lse[.., 1]] -> y[..]",
-     .meaning = "For each row, `y = lse - logits[label - first]`, or +0 where `label - first` is "
-                "outside `[0, n)`. labels is i64. lse has dtype C; without that input it is the "
-                "row's own `logsumexp`.",
+     .meaning =
+         "For each row, `y = lse - logits[label - first]`, or +0 where `label - first` is "
+         "outside `[0, n)`. labels is i64. lse has dtype C; without that input it is the "
+         "row's own `logsumexp`. That must not be rounded by itself, since the bound does not grow "
+         "with an offset that the row shares: take `(max - logit) + log(sum(exp(logits - max)))`.",
      .ints = {"first"},
      .min_inputs = 2,
      .max_inputs = 3,

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { FIRST };
+enum { FIRST, STRIP = 64 };
 
 /* The type of the rows that `ids` selects. */
 static bool lookup_type(const ls_type *table, const ls_type *ids, ls_type *rows, ls_error *error) {
@@ -69,53 +69,65 @@ static bool embedding_kernel(ls_kernel *kernel, ls_error *error) {
 
 /* For each row of the table, a list of the positions that use it, in rising order; -1 ends it. */
 typedef struct {
-    int64_t *head, *next;
+    int64_t *head, *count, *next;
+    int64_t *used, n_used; /* the rows whose list is not empty */
 } uses;
 
-static void sum_uses(ls_task *task, int64_t row) {
+static void zero_if_unused(ls_task *task, int64_t row) {
+    const int64_t width = task->kernel->outputs[0].type.shape[1];
+    if (((const uses *)task->context)->count[row] == 0)
+        ls_store_zeros(task, 0, row * width, width);
+}
+
+/* Items go down a strip of columns, so that threads share even one very frequent row. */
+static void sum_uses(ls_task *task, int64_t item) {
     const ls_kernel *kernel = task->kernel;
     const uses *list = task->context;
-    int64_t width = kernel->outputs[0].type.shape[1];
-    if (list->head[row] < 0) {
-        ls_store_zeros(task, 0, row * width, width);
-        return;
-    }
-    for (int64_t first = 0; first < width; first += LS_TILE) {
-        int64_t count = ls_block_length(width, first, LS_TILE);
-        ls_terms terms[LS_TILE];
-        double values[LS_TILE], slack[LS_TILE];
+    const int64_t row = list->used[item % list->n_used], first = item / list->n_used * STRIP;
+    const int64_t width = kernel->outputs[0].type.shape[1];
+    const int64_t count = ls_block_length(width, first, STRIP);
+    ls_terms terms[STRIP];
+    double values[STRIP], slack[STRIP];
+    for (int64_t i = 0; i < count; i++)
+        ls_start_terms(kernel, &terms[i], list->count[row]);
+    for (int64_t use = list->head[row]; use >= 0; use = list->next[use]) {
+        ls_load(kernel, 0, use * width + first, count, values);
         for (int64_t i = 0; i < count; i++)
-            terms[i] = (ls_terms){0};
-        for (int64_t use = list->head[row]; use >= 0; use = list->next[use]) {
-            ls_load(kernel, 0, use * width + first, count, values);
-            for (int64_t i = 0; i < count; i++)
-                ls_add_term(&terms[i], values[i]);
-        }
-        for (int64_t i = 0; i < count; i++) {
-            values[i] = terms[i].sum;
-            slack[i] = kernel->wants_slack ? ls_quotient_slack(kernel, &terms[i], 0, 1) : 0;
-        }
-        ls_store(task, 0, row * width + first, count, values, slack);
+            ls_add_term(&terms[i], values[i]);
     }
+    for (int64_t i = 0; i < count; i++) {
+        values[i] = terms[i].sum;
+        slack[i] = kernel->wants_slack ? ls_quotient_slack(kernel, &terms[i], 0, 1) : 0;
+        task->tally.n_inconclusive += ls_is_inconclusive(kernel, &terms[i]);
+    }
+    ls_store(task, 0, row * width + first, count, values, slack);
 }
 
 static bool embedding_grad_kernel(ls_kernel *kernel, ls_error *error) {
     const ls_type *table = &kernel->outputs[0].type;
-    int64_t rows = table->shape[0], positions = ls_elements(&kernel->inputs[1].type);
-    int64_t *links = malloc((size_t)(rows + positions + 1) * sizeof *links);
+    const int64_t rows = table->shape[0], width = table->shape[1];
+    const int64_t positions = ls_elements(&kernel->inputs[1].type);
+    int64_t *links = calloc((size_t)(3 * rows + positions + 1), sizeof *links);
     if (!links)
         return ls_out_of_memory(error);
-    uses list = {links, links + rows};
-    for (int64_t row = 0; row < rows; row++)
-        list.head[row] = -1;
+    uses list = {links, links + rows, links + 3 * rows, links + 2 * rows};
     for (int64_t use = positions - 1; use >= 0; use--) {
-        int64_t row = ls_load_index(kernel, 1, use, kernel->attrs->ints[FIRST], rows);
-        if (row >= 0) {
-            list.next[use] = list.head[row];
-            list.head[row] = use;
+        const int64_t row = ls_load_index(kernel, 1, use, kernel->attrs->ints[FIRST], rows);
+        if (row < 0)
+            continue;
+        if (list.count[row]++ == 0) {
+            list.used[list.n_used++] = row;
+            list.head[row] = -1;
         }
+        list.next[use] = list.head[row];
+        list.head[row] = use;
     }
-    bool ok = ls_run_loop(kernel, &(ls_loop){sum_uses, rows, table->shape[1], 0, &list}, error);
+    const ls_loop sums = {sum_uses, list.n_used * ls_blocks(width, STRIP),
+                          ls_block_length(width, 0, STRIP) * positions / (list.n_used + 1), 0,
+                          &list};
+    const bool ok =
+        ls_run_loop(kernel, &(ls_loop){zero_if_unused, rows, width / 4, 0, &list}, error) &&
+        ls_run_loop(kernel, &sums, error);
     free(links);
     return ok;
 }
@@ -167,8 +179,8 @@ static const ls_op_def ops[] = {
     {.name = "embedding_grad",
      .signature = "dy[.., d], ids[..] -> dtable[v, d]",
      .meaning = "Row r is the sum of the rows of dy whose `id - first` is r, taken in C and "
-                "rounded to T once; +0 where there are none. The order is free, but must be the "
-                "same in every run unless the device declares the op unrepeatable.",
+                "rounded to T once; +0 where there are none. The order must be the same in every "
+                "run unless the device declares the op unrepeatable.",
      .ints = {"first"},
      LS_INPUTS(2),
      .linear = 1,

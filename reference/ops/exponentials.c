@@ -48,12 +48,12 @@ double ls_finite_shift(const double *x, int64_t n) {
 /* The relative error of a row's sum. Rounding x - shift costs a term |x - shift| units, which
  * averages to less than log(n); a sum kept under a running maximum is rescaled by a second exp. */
 double ls_exp_sum_error(const ls_kernel *kernel, int64_t n) {
-    return 2 * kernel->function_error + ls_roundings(kernel, 2 * (double)n + 2);
+    return 2 * kernel->function_error +
+           ls_roundings(kernel, 2 * ls_additions(kernel, (double)n) + 4);
 }
 
-double ls_log_sum_exp_slack(const ls_kernel *kernel, const ls_exponentials *row, int64_t n) {
-    return ls_exp_sum_error(kernel, n) + kernel->function_error * fabs(row->log_sum) +
-           ls_roundings(kernel, 1) * fabs(row->shift + row->log_sum);
+double ls_log_sum_slack(const ls_kernel *kernel, const ls_exponentials *row, int64_t n) {
+    return ls_exp_sum_error(kernel, n) + kernel->function_error * fabs(row->log_sum);
 }
 
 bool ls_run_rows(ls_kernel *kernel, int input, void (*body)(ls_task *task, int64_t row),

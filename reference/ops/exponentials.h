@@ -19,7 +19,8 @@ double ls_finite_shift(const double *x, int64_t n);
 
 /* The relative error of a device's `sum`. */
 double ls_exp_sum_error(const ls_kernel *kernel, int64_t n);
-double ls_log_sum_exp_slack(const ls_kernel *kernel, const ls_exponentials *row, int64_t n);
+/* The error of its `log_sum`. Neither grows with an offset that the whole row shares. */
+double ls_log_sum_slack(const ls_kernel *kernel, const ls_exponentials *row, int64_t n);
 
 /* Runs `body` on each row of an input, with room for three rows. */
 bool ls_run_rows(ls_kernel *kernel, int input, void (*body)(ls_task *task, int64_t row),

@@ -11,7 +11,8 @@ enum { EPS, BLOCK_COLUMNS = 32 };
 static ls_moments normalise(const ls_kernel *kernel, int input, int64_t index, double *x,
                             double *spare) {
     int64_t n = ls_row_length(&kernel->inputs[input].type);
-    ls_terms terms = {0};
+    ls_terms terms;
+    ls_start_terms(kernel, &terms, n);
     ls_load(kernel, input, index * n, n, x);
     ls_add_terms(kernel, &terms, x, 1, n);
     ls_moments row = {terms.sum / (double)n};
@@ -42,6 +43,7 @@ static void layer_norm_row(ls_task *task, int64_t index) {
         y[i] = x[i] * gain[i] + bias[i];
     if (kernel->wants_slack)
         ls_bound_layer_norm(kernel, &row, x, gain, bias, n, slack);
+    task->tally.n_inconclusive += n * row.inconclusive;
     ls_store(task, 0, index * n, n, y, slack);
 }
 
@@ -64,7 +66,9 @@ static void input_gradient_row(ls_task *task, int64_t index) {
         h[i] *= dx[i];
         dx[i] = h[i] * x[i];
     }
-    ls_row_sums sums = {0};
+    ls_row_sums sums;
+    ls_start_terms(kernel, &sums.plain, n);
+    ls_start_terms(kernel, &sums.weighted, n);
     ls_add_terms(kernel, &sums.plain, h, 1, n);
     ls_add_terms(kernel, &sums.weighted, dx, 1, n);
     double plain = sums.plain.sum / (double)n, weighted = sums.weighted.sum / (double)n;
@@ -73,6 +77,7 @@ static void input_gradient_row(ls_task *task, int64_t index) {
         dx[i] = row->scale * (h[i] - plain - x[i] * weighted);
     if (kernel->wants_slack)
         ls_bound_input_gradient(kernel, row, &sums, x, h, slack);
+    task->tally.n_inconclusive += n * row->inconclusive;
     ls_store(task, 0, index * n, n, dx, slack);
 }
 
@@ -82,15 +87,26 @@ typedef struct {
     double inherited, reach; /* the gain's terms' own slack, and their factors' reach */
 } column_sums;
 
+/* The normalised rows have size 1, so terms that do not cancel have the norm of the bias's. */
+static bool is_gain_inconclusive(const ls_kernel *kernel, const column_sums *sums) {
+    return sums->gain.has_trend && ls_rivals(ls_sum_error(kernel, &sums->gain, 3) + sums->inherited,
+                                             sums->gain.sum, sqrt(sums->bias.squares));
+}
+
 static void parameter_gradient_columns(ls_task *task, int64_t block) {
     const ls_kernel *kernel = task->kernel;
     const ls_moments *rows = task->context;
     const ls_type *type = &kernel->inputs[1].type;
     int64_t n = ls_row_length(type), first = block * BLOCK_COLUMNS, n_rows = ls_rows(type);
     int64_t width = ls_block_length(n, first, BLOCK_COLUMNS);
-    column_sums sums[BLOCK_COLUMNS] = {0};
+    column_sums sums[BLOCK_COLUMNS];
     double dy[BLOCK_COLUMNS], x[BLOCK_COLUMNS];
     bool unbounded = false;
+    for (int64_t i = 0; i < width; i++) {
+        ls_start_terms(kernel, &sums[i].gain, n_rows);
+        ls_start_terms(kernel, &sums[i].bias, n_rows);
+        sums[i].inherited = sums[i].reach = 0;
+    }
     for (int64_t row = 0; row < n_rows; row++) {
         ls_load(kernel, 0, row * n + first, width, dy);
         ls_load(kernel, 1, row * n + first, width, x);
@@ -113,6 +129,8 @@ static void parameter_gradient_columns(ls_task *task, int64_t block) {
         slack = unbounded ? LS_UNBOUNDED : ls_product_slack(kernel, slack, sums[i].reach);
         ls_store(task, 1, first + i, 1, &sums[i].gain.sum, &slack);
         slack = ls_quotient_slack(kernel, &sums[i].bias, 0, 1);
+        task->tally.n_inconclusive += ls_is_inconclusive(kernel, &sums[i].bias) +
+                                      (!unbounded && is_gain_inconclusive(kernel, &sums[i]));
         ls_store(task, 2, first + i, 1, &sums[i].bias.sum, &slack);
     }
 }

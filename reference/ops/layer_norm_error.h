@@ -8,8 +8,9 @@
 typedef struct {
     double mean, scale; /* the scale is 1 / sqrt(variance + eps) */
     double mean_slack, scale_error;
-    double reach;   /* of a factor of the normalised row: x - mean, the scale or their product */
-    bool unbounded; /* the variance may overflow, or vanish with no eps to stand in */
+    double reach;      /* of a factor of the normalised row: x - mean, the scale or their product */
+    bool unbounded;    /* the variance may overflow, or vanish with no eps to stand in */
+    bool inconclusive; /* the slack of the normalised row rivals its size of 1 */
 } ls_moments;
 
 /* With h = dy * gain and x normalised: the terms of the sums of h and of h * x. */

@@ -27,10 +27,15 @@ static void label_loss(const ls_signature *signature, const ls_outputs *types LS
         ls_label_leading(&inputs[i], signature->inputs[i].ndim);
 }
 
-static void store_quotient(ls_kernel *kernel, ls_formula *term, int roundings, double divisor) {
-    ls_terms terms = ls_sum_of(kernel, 2, term);
+static bool store_quotient(ls_kernel *kernel, ls_formula *term, int roundings, double divisor,
+                           ls_error *error) {
+    ls_terms terms;
+    if (!ls_sum_of(kernel, 2, term, &terms, error))
+        return false;
     double slack = ls_quotient_slack(kernel, &terms, roundings, divisor);
     ls_store_scalar(kernel, 0, terms.sum / divisor, &slack);
+    kernel->tally.n_inconclusive += ls_is_inconclusive(kernel, &terms);
+    return true;
 }
 
 static void squared_differences(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {
@@ -40,9 +45,8 @@ static void squared_differences(const ls_kernel *kernel LS_UNUSED, ls_tile *tile
     }
 }
 
-static bool mse_kernel(ls_kernel *kernel, ls_error *error LS_UNUSED) {
-    store_quotient(kernel, squared_differences, 3, kernel->attrs->reals[0]);
-    return true;
+static bool mse_kernel(ls_kernel *kernel, ls_error *error) {
+    return store_quotient(kernel, squared_differences, 3, kernel->attrs->reals[0], error);
 }
 
 static void products(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {
@@ -50,9 +54,8 @@ static void products(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {
         tile->y[i] = tile->x[0][i] * tile->x[1][i];
 }
 
-static bool weighted_mean_kernel(ls_kernel *kernel, ls_error *error LS_UNUSED) {
-    store_quotient(kernel, products, 1, ls_load_one(kernel, 2, 0));
-    return true;
+static bool weighted_mean_kernel(ls_kernel *kernel, ls_error *error) {
+    return store_quotient(kernel, products, 1, ls_load_one(kernel, 2, 0), error);
 }
 
 static void mse_grad_values(const ls_kernel *kernel, ls_tile *tile) {

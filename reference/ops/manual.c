@@ -24,9 +24,15 @@ static const char *const preface[] = {
     "An **exact** op must give the correctly rounded result, bit for bit, the sign of zero "
     "included. All NaNs are one value.",
     "Any other element may be off by half an ULP of its dtype, plus a slack: the worst error of "
-    "the entry's formula in C, with sums in any order, with or without fused multiply-add. The "
+    "the entry's formula in C, with or without fused multiply-add. The "
     "slack grows with the sizes of the terms, not of the result; u is C's unit roundoff. It covers "
     "intermediates that underflow. In f64 it is doubled, as the reference rounds too.",
+    "A matmul, and any sum in f64, may add in any order. Every other sum is allowed the error of "
+    "chains of at most 4096 terms, added one after another and joined in a balanced tree, in an "
+    "order that does not depend on the data. Only the error is judged: a longer chain passes where "
+    "it is as accurate, and fails where it drifts or stalls.",
+    "Where the slack is over half of a result, and over half of the Euclidean norm of its terms, "
+    "the call is inconclusive.",
     "NaN never passes for a number and infinities must match, unless an intermediate of the "
     "formula is infinite or can overflow C. Then any infinity or NaN passes. Any number passes too "
     "where the overflow could leave one, as in a variance, and in f64, where the reference "

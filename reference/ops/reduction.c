@@ -4,8 +4,14 @@
 #include "reference/number/exact_sum.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
-enum { FROM, TO, KEEPDIM, BLOCK_COLUMNS = 32 };
+enum { FROM, TO, KEEPDIM };
+enum {
+    BLOCK_COLUMNS = 32,
+    PIECE = 4 * LS_RUN, /* rows of a long column that are loaded at once */
+    PARTS = 16,         /* of such a column, for threads to share when there are few blocks */
+};
 
 static ls_type reduced_type(const ls_type *x, const int64_t *ints, bool keepdim) {
     ls_type y = {x->dtype};
@@ -54,44 +60,140 @@ LS_GRADIENT_RULE(reduction_gradient) {
     return LS_EMIT(builder, "expand", &args, dy);
 }
 
-/* The input as [outer, length, inner]. */
+/* The sum of a column, or of a part of one. */
+typedef struct {
+    ls_exact_total total;
+    ls_terms terms;
+} column_sum;
+
+/* The input as [outer, length, inner], summed in blocks of adjacent columns. */
 typedef struct {
     int64_t length, inner;
+    int64_t parts;
+    column_sum *sums; /* [blocks, parts, BLOCK_COLUMNS], if there are several parts */
 } reduction;
 
-static void reduce_columns(ls_task *task, int64_t item) {
+typedef struct {
+    int64_t outer, column, width;
+} block;
+
+static block block_at(const reduction *shape, int64_t index) {
+    const int64_t blocks = ls_blocks(shape->inner, BLOCK_COLUMNS);
+    const int64_t column = index % blocks * BLOCK_COLUMNS;
+    return (block){index / blocks, column, ls_block_length(shape->inner, column, BLOCK_COLUMNS)};
+}
+
+/* Loads rows [first, first + count) of a block into the scratch. */
+static void load_rows(const ls_task *task, block at, int64_t first, int64_t count) {
+    const reduction *shape = task->context;
+    const int64_t start = (at.outer * shape->length + first) * shape->inner + at.column;
+    if (at.width == shape->inner)
+        ls_load(task->kernel, 0, start, count * at.width, task->scratch);
+    else
+        for (int64_t row = 0; row < count; row++)
+            ls_load(task->kernel, 0, start + row * shape->inner, at.width,
+                    task->scratch + row * at.width);
+}
+
+/* Stores y = sums / divisor. */
+static void store_block(ls_task *task, block at, double *y, const column_sum *sums) {
     const ls_kernel *kernel = task->kernel;
     const reduction *shape = task->context;
-    int64_t blocks = ls_blocks(shape->inner, BLOCK_COLUMNS), length = shape->length;
-    int64_t outer = item / blocks, column = item % blocks * BLOCK_COLUMNS;
-    int64_t width = ls_block_length(shape->inner, column, BLOCK_COLUMNS);
-    double *x = task->scratch, y[BLOCK_COLUMNS], slack[BLOCK_COLUMNS];
-    double divisor = divisor_of(kernel->def, kernel->attrs);
-    if (width == shape->inner)
-        ls_load(kernel, 0, outer * length * width, length * width, x);
-    else
-        for (int64_t row = 0; row < length; row++)
-            ls_load(kernel, 0, (outer * length + row) * shape->inner + column, width,
-                    x + row * width);
-    for (int64_t i = 0; i < width; i++) {
-        y[i] = ls_exact_sum(kernel->outputs[0].type.dtype, x + i, width, length) / divisor;
-        if (!kernel->wants_slack)
-            continue;
-        ls_terms terms = {0};
-        ls_add_terms(kernel, &terms, x + i, width, length);
-        slack[i] = ls_quotient_slack(kernel, &terms, 0, divisor);
+    const double divisor = divisor_of(kernel->def, kernel->attrs);
+    double slack[BLOCK_COLUMNS];
+    for (int64_t i = 0; i < at.width; i++) {
+        y[i] /= divisor;
+        slack[i] = kernel->wants_slack ? ls_quotient_slack(kernel, &sums[i].terms, 0, divisor) : 0;
+        task->tally.n_inconclusive += ls_is_inconclusive(kernel, &sums[i].terms);
     }
-    ls_store(task, 0, outer * shape->inner + column, width, y, slack);
+    ls_store(task, 0, at.outer * shape->inner + at.column, at.width, y, slack);
+}
+
+static void sum_short_columns(ls_task *task, int64_t item) {
+    const ls_kernel *kernel = task->kernel;
+    const reduction *shape = task->context;
+    const block at = block_at(shape, item);
+    column_sum sums[BLOCK_COLUMNS];
+    double y[BLOCK_COLUMNS];
+    load_rows(task, at, 0, shape->length);
+    for (int64_t i = 0; i < at.width; i++) {
+        const double *x = task->scratch + i;
+        y[i] = ls_exact_sum(kernel->outputs[0].type.dtype, x, at.width, shape->length);
+        ls_start_terms(kernel, &sums[i].terms, shape->length);
+        if (kernel->wants_slack)
+            ls_add_terms(kernel, &sums[i].terms, x, at.width, shape->length);
+    }
+    store_block(task, at, y, sums);
+}
+
+static void store_totals(ls_task *task, block at, const column_sum *sums) {
+    double y[BLOCK_COLUMNS];
+    for (int64_t i = 0; i < at.width; i++)
+        y[i] = ls_total_value(&sums[i].total);
+    store_block(task, at, y, sums);
+}
+
+static void sum_long_columns(ls_task *task, int64_t item) {
+    const ls_kernel *kernel = task->kernel;
+    const reduction *shape = task->context;
+    const block at = block_at(shape, item / shape->parts);
+    const int64_t pieces = ls_blocks(shape->length, PIECE), part = item % shape->parts;
+    column_sum own[BLOCK_COLUMNS], *sums = shape->sums ? shape->sums + item * BLOCK_COLUMNS : own;
+    for (int64_t i = 0; i < at.width; i++) {
+        sums[i].total = (ls_exact_total){kernel->outputs[0].type.dtype};
+        ls_start_terms(kernel, &sums[i].terms, shape->length);
+    }
+    for (int64_t piece = pieces * part / shape->parts; piece < pieces * (part + 1) / shape->parts;
+         piece++) {
+        const int64_t count = ls_block_length(shape->length, piece * PIECE, PIECE);
+        load_rows(task, at, piece * PIECE, count);
+        for (int64_t i = 0; i < at.width; i++) {
+            ls_add_to_total(&sums[i].total, task->scratch + i, at.width, count);
+            if (kernel->wants_slack)
+                ls_add_terms(kernel, &sums[i].terms, task->scratch + i, at.width, count);
+        }
+    }
+    if (!shape->sums)
+        store_totals(task, at, sums);
+}
+
+static void join_parts(ls_task *task, int64_t item) {
+    const reduction *shape = task->context;
+    const block at = block_at(shape, item);
+    column_sum *sums = shape->sums + item * shape->parts * BLOCK_COLUMNS;
+    for (int64_t part = 1; part < shape->parts; part++) {
+        for (int64_t i = 0; i < at.width; i++) {
+            ls_join_totals(&sums[i].total, &sums[part * BLOCK_COLUMNS + i].total);
+            ls_join_terms(&sums[i].terms, &sums[part * BLOCK_COLUMNS + i].terms);
+        }
+    }
+    store_totals(task, at, sums);
 }
 
 static bool reduction_kernel(ls_kernel *kernel, ls_error *error) {
     const ls_type *x = &kernel->inputs[0].type;
-    int from = (int)kernel->attrs->ints[FROM], to = (int)kernel->attrs->ints[TO];
-    reduction shape = {ls_span(x, from, to), ls_span(x, to, x->ndim)};
-    int64_t block = shape.length * ls_block_length(shape.inner, 0, BLOCK_COLUMNS);
-    ls_loop loop = {reduce_columns, ls_span(x, 0, from) * ls_blocks(shape.inner, BLOCK_COLUMNS),
-                    block, block, &shape};
-    return ls_run_loop(kernel, &loop, error);
+    const int from = (int)kernel->attrs->ints[FROM], to = (int)kernel->attrs->ints[TO];
+    reduction shape = {ls_span(x, from, to), ls_span(x, to, x->ndim), 1};
+    const int64_t blocks = ls_span(x, 0, from) * ls_blocks(shape.inner, BLOCK_COLUMNS);
+    const int64_t width = ls_block_length(shape.inner, 0, BLOCK_COLUMNS),
+                  cost = shape.length * width;
+    if (shape.length <= LS_LONGEST_CHAIN || blocks == 0)
+        return ls_run_loop(kernel, &(ls_loop){sum_short_columns, blocks, cost, cost, &shape},
+                           error);
+    ls_loop loop = {sum_long_columns, blocks, cost, PIECE * width, &shape};
+    if (blocks >= PARTS || x->dtype == LS_F64) /* which is added from left to right */
+        return ls_run_loop(kernel, &loop, error);
+    shape.parts = PARTS;
+    loop.items *= PARTS;
+    loop.cost /= PARTS;
+    shape.sums = malloc((size_t)loop.items * BLOCK_COLUMNS * sizeof *shape.sums);
+    const bool ok =
+        shape.sums
+            ? ls_run_loop(kernel, &loop, error) &&
+                  ls_run_loop(kernel, &(ls_loop){join_parts, blocks, .context = &shape}, error)
+            : ls_out_of_memory(error);
+    free(shape.sums);
+    return ok;
 }
 
 static void sample_reduction(ls_sampler *sampler) {
@@ -173,7 +275,7 @@ static void sample_expand(ls_sampler *sampler) {
 
 static const ls_op_def ops[] = {
     {.name = "sum",
-     .meaning = "Sums the adjacent axes `[from, to)` in C, in any order, and rounds to T once. "
+     .meaning = "Sums the adjacent axes `[from, to)` in C, and rounds to T once. "
                 "With `keepdim` they stay, with length 1. An empty sum is +0.",
      REDUCTION},
     {.name = "mean",

@@ -32,7 +32,8 @@ LS_VECTORISED static void softmax_grad_row(ls_task *task, int64_t index) {
 #pragma omp simd
     for (int64_t i = 0; i < n; i++)
         dx[i] = dy[i] * y[i];
-    ls_terms dot = {0};
+    ls_terms dot;
+    ls_start_terms(kernel, &dot, n);
     ls_add_terms(kernel, &dot, dx, 1, n);
 #pragma omp simd
     for (int64_t i = 0; i < n; i++)
@@ -40,6 +41,7 @@ LS_VECTORISED static void softmax_grad_row(ls_task *task, int64_t index) {
     if (kernel->wants_slack) {
         double dot_slack = ls_sum_slack(kernel, &dot, 1), error = ls_roundings(kernel, 3);
         double sizes = ls_reach_of_products(kernel, &dot);
+        task->tally.n_inconclusive += n * ls_is_inconclusive(kernel, &dot);
         for (int64_t i = 0; i < n; i++) {
             /* A sum that overflowed both ways is NaN, which must not hide its terms' sizes. */
             double terms = fabs(dy[i]) + fmax(fabs(dot.sum), 0);
@@ -57,7 +59,8 @@ static void logsumexp_row(ls_task *task, int64_t index) {
     ls_load(kernel, 0, index * n, n, x);
     ls_exponentials row = ls_exponentiate(x, x, n, ls_finite_shift(x, n));
     double y = row.shift + row.log_sum;
-    double slack = isinf(y) ? ls_may_overflow(0) : ls_log_sum_exp_slack(kernel, &row, n);
+    double slack = isinf(y) ? ls_may_overflow(0)
+                            : ls_log_sum_slack(kernel, &row, n) + ls_roundings(kernel, 1) * fabs(y);
     ls_store(task, 0, index, 1, &y, &slack);
 }
 

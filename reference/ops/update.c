@@ -63,8 +63,10 @@ static void rounded_squares(const ls_kernel *kernel, ls_tile *tile) {
         tile->y[i] = isinf(tile->y[i]) ? squares[i] : tile->y[i];
 }
 
-static bool squared_norm_kernel(ls_kernel *kernel, ls_error *error LS_UNUSED) {
-    ls_terms terms = ls_sum_of(kernel, 1, rounded_squares);
+static bool squared_norm_kernel(ls_kernel *kernel, ls_error *error) {
+    ls_terms terms;
+    if (!ls_sum_of(kernel, 1, rounded_squares, &terms, error))
+        return false;
     /* In f32 or f64 a fused multiply-add may leave a square unrounded. */
     double slack = ls_sum_slack(kernel, &terms, 1);
     if (kernel->mode == LS_AUDIT && kernel->liberties.flushes_subnormals)
