@@ -155,8 +155,6 @@ bool ls_leaf_has_gradient(const ls_leaf *leaf);
 const ls_leaf *ls_find_leaf(const ls_job *job, const char *name);
 /* The leaf that a feed's name stands for, or NULL. */
 const ls_leaf *ls_leaf_of_feed(const ls_job *job, const char *feed);
-/* Equal for jobs that run alike; sites do not count. */
-uint64_t ls_job_hash(const ls_job *job);
 
 /* The same mathematics on one rank, in one batch, with no recompute, restart or forced overflow. */
 ls_job ls_plain_job(const ls_job *job);

@@ -138,7 +138,7 @@ bool ls_compile(const ls_job *job, const ls_compile_options *options, ls_plan *p
     if (!ls_check_job(job, error))
         return false;
 
-    *plan = (ls_plan){.arena = arena, .dp = job->parallel.dp, .tp = job->parallel.tp};
+    *plan = (ls_plan){.arena = arena};
     for (int rank = 0; rank < ls_job_ranks(job); rank++) {
         ls_compilation compilation = compilation_for(job, rank);
         compilation.policy = given.policy ? given.policy : &paddle_policy;

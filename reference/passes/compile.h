@@ -34,7 +34,6 @@ typedef struct {
 
 typedef struct {
     ls_arena *arena;
-    int dp, tp;
     ls_program *programs[LS_MAX_RANKS]; /* by rank */
     ls_program *starts[LS_MAX_RANKS];   /* by rank: makes the initial state, as step 0 */
     /* With restart_after: by rank, the program that turns saved/NAME back into the state NAME. */
