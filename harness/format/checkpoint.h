@@ -8,8 +8,8 @@
 typedef struct {
     ls_storage storage;
     int n_ranks;
-    FILE *file; /* NULL until something is saved */
-    size_t size;
+    int descriptor;
+    char path[32]; /* of that descriptor; empty until something is saved */
 } ls_checkpoint;
 
 ls_checkpoint ls_new_checkpoint(const ls_job *job);

@@ -5,7 +5,6 @@
 #include "harness/base/json.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -54,8 +53,8 @@ const char *ls_archive_metadata(const ls_archive *archive, const char *key) {
 }
 
 typedef struct {
-    int descriptor; /* of the file, or -1 to read from `bytes` */
-    ls_buffer bytes;
+    FILE *file;
+    size_t size;
     const char *only; /* the one tensor that is wanted, or NULL for all */
     ls_archive *archive;
     ls_arena *arena;
@@ -68,30 +67,19 @@ typedef struct {
     json_int_t begin, end;
 } entry;
 
-/* The range must lie within bytes.size. */
 static bool read_range(const reader *in, size_t offset, size_t size, void *to) {
-    if (in->descriptor < 0) {
-        memcpy(to, (const char *)in->bytes.data + offset, size);
+    if (fseeko(in->file, (off_t)offset, SEEK_SET) == 0 && fread(to, 1, size, in->file) == size)
         return true;
-    }
-    for (size_t done = 0; done < size;) {
-        const ssize_t got =
-            pread(in->descriptor, (char *)to + done, size - done, (off_t)(offset + done));
-        if (got == 0 || (got < 0 && errno != EINTR))
-            return ls_fail(in->error, LS_INVALID, "%s", got ? strerror(errno) : "it ends early");
-        done += got > 0 ? (size_t)got : 0;
-    }
-    return true;
+    return ls_fail(in->error, LS_INVALID, "%s", feof(in->file) ? "it ends early" : strerror(errno));
 }
 
 static bool read_header(const reader *in, json_t **header, size_t *data_start) {
     uint64_t length = 0;
-    if (in->bytes.size < PREFIX)
-        return ls_fail(in->error, LS_INVALID, "%zu bytes are too few for safetensors",
-                       in->bytes.size);
+    if (in->size < PREFIX)
+        return ls_fail(in->error, LS_INVALID, "%zu bytes are too few for safetensors", in->size);
     if (!read_range(in, 0, PREFIX, &length))
         return false;
-    if (length > in->bytes.size - PREFIX)
+    if (length > in->size - PREFIX)
         return ls_fail(in->error, LS_INVALID,
                        "not safetensors, or cut short: the header runs past the end");
     if (length > MAX_HEADER)
@@ -210,7 +198,7 @@ static bool read_tensors(const reader *in, json_t *header, size_t data_start) {
     entry *entries = calloc(count + 1, sizeof *entries);
     if (!entries)
         return ls_out_of_memory(in->error);
-    bool ok = list_entries(header, in->bytes.size - data_start, entries, in->error);
+    bool ok = list_entries(header, in->size - data_start, entries, in->error);
     for (size_t i = 0; ok && i < count; i++) {
         const char *name = entries[i].name;
         if (in->only && strcmp(name, in->only) != 0)
@@ -229,37 +217,39 @@ static bool read_tensors(const reader *in, json_t *header, size_t data_start) {
     return ok;
 }
 
+/* Closes the file. */
 static bool read_archive(const reader *in) {
     *in->archive = (ls_archive){0};
+    if (!in->file)
+        return ls_out_of_memory(in->error);
     json_t *header = NULL;
     size_t data_start = 0;
     bool ok = read_header(in, &header, &data_start) &&
               read_metadata(in, json_object_get(header, metadata_key));
-    if (ok) {
-        json_object_del(header, metadata_key);
-        ok = read_tensors(in, header, data_start);
-    }
+    json_object_del(header, metadata_key);
+    ok = ok && read_tensors(in, header, data_start);
     json_decref(header);
+    fclose(in->file);
     return ok;
 }
 
 static bool read_file(const char *path, const char *only, ls_archive *archive, ls_arena *arena,
                       ls_error *error) {
-    /* Without O_NONBLOCK, opening a named pipe would wait for ever. */
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0)
+    struct stat facts;
+    /* Opening a named pipe would wait for ever. */
+    const bool exists = stat(path, &facts) == 0;
+    if (exists && !S_ISREG(facts.st_mode))
+        return ls_fail(error, LS_INVALID, "%s: not a regular file", path);
+    FILE *file = exists ? fopen(path, "rbe") : NULL;
+    if (!file)
         return ls_fail(error, LS_INVALID, "cannot read %s: %s", path, strerror(errno));
-    struct stat file;
-    bool ok = (fstat(descriptor, &file) == 0 && S_ISREG(file.st_mode)) ||
-              ls_fail(error, LS_INVALID, "not a regular file");
-    ok = ok && read_archive(&(reader){
-                   descriptor, {NULL, (size_t)file.st_size}, only, archive, arena, error});
-    close(descriptor);
-    return ok || ls_fail_within(error, "%s", path);
+    return read_archive(&(reader){file, (size_t)facts.st_size, only, archive, arena, error}) ||
+           ls_fail_within(error, "%s", path);
 }
 
 bool ls_safetensors_decode(ls_buffer bytes, ls_archive *archive, ls_arena *arena, ls_error *error) {
-    return read_archive(&(reader){-1, bytes, NULL, archive, arena, error});
+    FILE *file = fmemopen((void *)bytes.data, bytes.size, "rb");
+    return read_archive(&(reader){file, bytes.size, NULL, archive, arena, error});
 }
 
 bool ls_safetensors_read(const char *path, ls_archive *archive, ls_arena *arena, ls_error *error) {
@@ -304,67 +294,60 @@ static bool describe_archive(const ls_archive *archive, json_t *header, size_t *
     return true;
 }
 
-/* Allocates the whole file if `with_room`, else only its head, and fills in the head. */
-static char *encode_head(const ls_archive *archive, bool with_room, size_t *head_size,
-                         ls_arena *arena, ls_error *error) {
+/* Spaces after the header align the data, for those who map it. */
+static size_t padded_length(const char *header) {
+    return (strlen(header) + 7) / 8 * 8;
+}
+
+/* The header's text, which the caller frees, and the size of the whole file. */
+static char *make_header(const ls_archive *archive, size_t *size, ls_error *error) {
     json_t *header = json_object();
-    size_t data_size = 0;
-    char *head = NULL;
-    if (header ? describe_archive(archive, header, &data_size, error) : ls_out_of_memory(error)) {
-        const size_t length = json_dumpb(header, NULL, 0, JSON_COMPACT);
-        const uint64_t padded = (length + 7) / 8 * 8; /* aligns the data, for those who map it */
-        *head_size = PREFIX + padded;
-        head = ls_arena_alloc(arena, *head_size + (with_room ? data_size : 0), 1);
-        if (head && length && json_dumpb(header, head + PREFIX, length, JSON_COMPACT) == length) {
-            memcpy(head, &padded, PREFIX);
-            memset(head + PREFIX + length, ' ', padded - length);
-        } else {
-            head = NULL;
-            (void)ls_out_of_memory(error);
-        }
-    }
+    const bool ok =
+        header ? describe_archive(archive, header, size, error) : ls_out_of_memory(error);
+    char *text = ok ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
-    return head;
+    if (ok && !text)
+        (void)ls_out_of_memory(error);
+    *size += text ? PREFIX + padded_length(text) : 0;
+    return text;
 }
 
-bool ls_safetensors_encode(const ls_archive *archive, ls_buffer *bytes, ls_arena *arena,
-                           ls_error *error) {
-    size_t used = 0;
-    char *file = encode_head(archive, true, &used, arena, error);
-    for (int i = 0; file && i < archive->count; i++) {
-        const ls_tensor *tensor = &archive->items[i].tensor;
-        const size_t size = ls_bytes(&tensor->type);
-        if (size)
-            memcpy(file + used, tensor->data, size);
-        used += size;
-    }
-    *bytes = (ls_buffer){file, used};
-    return file != NULL;
-}
-
-static bool write_file(const char *path, ls_buffer head, const ls_archive *archive,
-                       ls_error *error) {
-    FILE *file = fopen(path, "wbe");
-    if (!file)
-        return ls_fail(error, LS_FAILED, "cannot write %s: %s", path, strerror(errno));
-    bool ok = fwrite(head.data, head.size, 1, file) == 1;
+/* Closes the file, which may be NULL. */
+static bool write_archive(FILE *file, const char *header, const ls_archive *archive) {
+    const uint64_t length = padded_length(header);
+    bool ok = file && fwrite(&length, PREFIX, 1, file) == 1 &&
+              fprintf(file, "%-*s", (int)length, header) >= 0;
     for (int i = 0; ok && i < archive->count; i++) {
         const ls_tensor *tensor = &archive->items[i].tensor;
         const size_t size = ls_bytes(&tensor->type);
         ok = size == 0 || fwrite(tensor->data, size, 1, file) == 1;
     }
-    if (fclose(file) == 0 && ok)
-        return true;
-    ls_error_set(error, LS_FAILED, "cannot write %s: %s", path, strerror(errno));
-    unlink(path);
-    return false;
+    return file && fclose(file) == 0 && ok;
+}
+
+bool ls_safetensors_encode(const ls_archive *archive, ls_buffer *bytes, ls_arena *arena,
+                           ls_error *error) {
+    size_t size = 0;
+    char *header = make_header(archive, &size, error);
+    if (!header)
+        return false;
+    char *data = LS_NEW(arena, char, size + 1); /* fmemopen ends what it writes with a NUL */
+    const bool ok = data && write_archive(fmemopen(data, size + 1, "wb"), header, archive);
+    free(header);
+    *bytes = (ls_buffer){data, size};
+    return ok || ls_out_of_memory(error);
 }
 
 bool ls_safetensors_write(const char *path, const ls_archive *archive, ls_error *error) {
-    ls_arena arena = {0};
-    ls_buffer head = {0};
-    head.data = encode_head(archive, false, &head.size, &arena, error);
-    const bool ok = head.data && write_file(path, head, archive, error);
-    ls_arena_free(&arena);
+    char *header = make_header(archive, &(size_t){0}, error);
+    if (!header)
+        return false;
+    FILE *file = fopen(path, "wbe");
+    const bool opened = file,
+               ok = write_archive(file, header, archive) ||
+                    ls_fail(error, LS_FAILED, "cannot write %s: %s", path, strerror(errno));
+    if (opened && !ok)
+        unlink(path);
+    free(header);
     return ok;
 }

@@ -89,26 +89,25 @@ typedef struct {
     ls_error *error;
 } trace_reader;
 
+static bool read_integers(const json_t *list, int64_t *integers, int count) {
+    bool ok = json_is_array(list) && json_array_size(list) == (size_t)count;
+    for (int i = 0; ok && i < count; i++) {
+        integers[i] = json_integer_value(json_array_get(list, (size_t)i));
+        ok = json_is_integer(json_array_get(list, (size_t)i));
+    }
+    return ok;
+}
+
+/* ls_trace_put checks that the region holds the piece. */
 static bool read_region(const json_t *json, const ls_type *type, ls_region *region,
                         ls_error *error) {
     *region = ls_whole_region(type);
     const json_t *shape = json_object_get(json, "global_shape");
     const json_t *origin = json_object_get(json, "origin");
-    if (!shape && !origin)
-        return true;
-    ls_type global = *type;
-    if (!ls_json_to_shape(shape, &global, error))
-        return ls_fail_within(error, "global_shape");
-    if (global.ndim != type->ndim || json_array_size(origin) != (size_t)type->ndim)
-        return ls_fail(error, LS_INVALID, "global_shape and origin need %d axes", type->ndim);
-    for (int axis = 0; axis < type->ndim; axis++) {
-        const json_t *start = json_array_get(origin, (size_t)axis);
-        region->shape[axis] = global.shape[axis];
-        region->origin[axis] = json_integer_value(start);
-        if (!json_is_integer(start) || region->origin[axis] < 0 ||
-            region->origin[axis] > global.shape[axis] - type->shape[axis])
-            return ls_fail(error, LS_INVALID, "on axis %d it lies outside global_shape", axis);
-    }
+    if ((shape || origin) && !(read_integers(shape, region->shape, type->ndim) &&
+                               read_integers(origin, region->origin, type->ndim)))
+        return ls_fail(error, LS_INVALID,
+                       "global_shape and origin need an integer for each of %d axes", type->ndim);
     return true;
 }
 
@@ -172,16 +171,6 @@ static bool read_step(const trace_reader *in, int step, const json_t *json) {
     return true;
 }
 
-static bool read_peaks(const json_t *peaks, ls_trace *trace, ls_error *error) {
-    for (int rank = 0; rank < trace->n_ranks; rank++) {
-        const json_t *peak = json_array_get(peaks, (size_t)rank);
-        trace->peak_bytes[rank] = peaks ? json_integer_value(peak) : -1;
-        if (peaks && (!json_is_integer(peak) || trace->peak_bytes[rank] < -1))
-            return ls_fail(error, LS_INVALID, "peak_bytes needs a count, or -1, for each rank");
-    }
-    return true;
-}
-
 static bool read_trace(trace_reader *in, const json_t *json) {
     if (!ls_check_format(json, format, LS_TRACE_VERSION, in->error))
         return false;
@@ -202,7 +191,11 @@ static bool read_trace(trace_reader *in, const json_t *json) {
     for (size_t step = 0; step < count; step++)
         if (!read_step(in, (int)step, json_array_get(steps, step)))
             return ls_fail_within(in->error, "step %zu", step);
-    return read_peaks(json_object_get(json, "peak_bytes"), in->trace, in->error);
+    const json_t *peaks = json_object_get(json, "peak_bytes");
+    bool ok = !peaks || read_integers(peaks, in->trace->peak_bytes, (int)ranks);
+    for (int rank = 0; rank < ranks; rank++)
+        ok &= in->trace->peak_bytes[rank] >= -1;
+    return ok || ls_fail(in->error, LS_INVALID, "peak_bytes needs a count, or -1, for each rank");
 }
 
 static ls_trace *unpack_trace(const ls_archive *archive, ls_error *error) {
@@ -211,7 +204,7 @@ static ls_trace *unpack_trace(const ls_archive *archive, ls_error *error) {
     const bool ok = json && read_trace(&in, json);
     json_decref(in.unused);
     json_decref(json);
-    if (!ok && in.trace)
+    if (!ok)
         ls_trace_free(in.trace);
     return ok ? in.trace : NULL;
 }
