@@ -15,7 +15,12 @@ harness = declare_dependency(
 
 write_options = executable('write_options', write_options_source, dependencies: harness,
   build_by_default: false)
-run_target('update-options', command: [write_options, written_options])
-test('options_are_current', write_options, args: ['--check', written_options], suite: 'harness')
+update = '"$0" options >"$1" && "$0" definitions >"$2"'
+compare = '"$0" options | diff "$1" - && "$0" definitions | diff "$2" -'
+advice = ' || ! echo "out of date; run ninja -C build update-options"'
+shell = find_program('sh')
+run_target('update-options', command: [shell, '-c', update, write_options, written_options])
+test('options_are_current', shell, args: ['-c', compare + advice, write_options, written_options],
+  depends: write_options, suite: 'harness')
 
 subdir('tests')
