@@ -2,24 +2,7 @@
  * fetch, summands are added up, parts are all kept, and of the rest the last one stands. */
 #include "reference/passes/pass.h"
 
-#include <string.h>
-
 enum { MICRO = 1U << LS_MESH_MICRO };
-
-typedef struct {
-    ls_op **fetches; /* the latest of each name */
-    int count;
-} fetch_list;
-
-/* Micro-batches fetch in much the same order, so the search starts at the last match. */
-static int find(const fetch_list *list, const char *name, int start) {
-    for (int offset = 0; offset < list->count; offset++) {
-        const int i = (start + offset) % list->count;
-        if (strcmp(list->fetches[i]->args.name, name) == 0)
-            return i;
-    }
-    return -1;
-}
 
 static void supersede(ls_builder *builder, ls_op *earlier, ls_op *fetch) {
     ls_value *x = fetch->inputs[0];
@@ -37,18 +20,18 @@ void ls_join_micro_batches(ls_compilation *compilation) {
         return;
     for (int micro = 1; micro < compilation->size[LS_MESH_MICRO]; micro++)
         ls_program_append(program, compilation->micro_batches[micro]);
-    fetch_list list = {ls_builder_alloc(builder, program->n_ops, sizeof(ls_op *))};
-    if (!list.fetches)
-        return;
-
-    int latest = 0;
-    LS_EACH_OP(op, program) {
+    ls_op **latest = ls_builder_alloc(builder, program->n_ops, sizeof(ls_op *));
+    ls_index places = {0}; /* of each name in `latest` */
+    for (ls_op *op = program->first; op && ls_builder_ok(builder); op = op->next) {
         if (!ls_op_is(op, "fetch") || op->inputs[0]->split & MICRO)
             continue;
-        const int known = find(&list, op->args.name, latest);
-        if (known >= 0)
-            supersede(builder, list.fetches[known], op);
-        latest = known >= 0 ? known : list.count++;
-        list.fetches[latest] = op;
+        if (!ls_index_add(&places, op->args.name, (int)places.count, program->arena)) {
+            ls_builder_fail(builder, LS_FAILED, "out of memory");
+            return;
+        }
+        ls_op **earlier = &latest[ls_index_find(&places, op->args.name)];
+        if (*earlier)
+            supersede(builder, *earlier, op);
+        *earlier = op;
     }
 }
