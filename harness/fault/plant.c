@@ -1,3 +1,7 @@
+/* Plants a fault as a hook beneath a backend, where neither the case nor a judge can see it. The
+ * hook lets the fault rewrite each compiled plan and spoil each op's outputs. It also measures what
+ * the fault really changed: an op whose output bits differ, or the first tensors that differ from a
+ * second run without the fault. A failure counts as located only if it names one of those. */
 #include "harness/fault/plant.h"
 
 #include "harness/base/json.h"

@@ -1,4 +1,7 @@
-/* The checks that every program passes, after every pass. */
+/* The checks that every program passes, after every pass and every fault's rewrite: each value is
+ * written once and before it is read, and each op's output types are inferred again and found
+ * equal. The executor and the devices size their reads and writes by those types, and check nothing
+ * more. */
 #include "reference/base/limits.h"
 #include "reference/graph/op.h"
 

@@ -1,5 +1,8 @@
-/* The amp pass: decides the dtype in which each op runs and inserts the casts. A job without AMP
- * needs it too, to promote inputs of mixed types. The rules are Paddle's unless the policy brings
+/* The amp pass. In program order it picks the type in which each op runs, from the op's class and
+ * its inputs' types, and casts the inputs that have another. Afterwards an op's floating inputs
+ * share one type, apart from a norm's gain and bias. A value is cast to a type once, for all its
+ * readers, so their gradients are added before the cast back, as in the frameworks. A job without
+ * AMP needs the pass too, to promote mixed inputs. The rules are Paddle's unless the policy brings
  * lists of its own. */
 #include "reference/base/glob.h"
 #include "reference/passes/pass.h"

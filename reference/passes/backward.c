@@ -1,6 +1,8 @@
-/* The backward pass. Walks the forward ops in reverse, so the order in which a value's gradients
- * are added depends on the forward graph alone. Leaves a parameter's gradient as local_grad/NAME
- * and an input's as raw_grad/NAME, both still scaled. */
+/* The backward pass: reverse-mode differentiation. It walks the forward ops from last to first and
+ * keeps, for each value, the sum of the gradients from its readers. All readers come later in the
+ * program, so that sum is complete when the value's own op is reached. The order of the additions
+ * depends on the forward graph alone, so recomputation changes no bit. It leaves a parameter's
+ * gradient as local_grad/NAME and an input's as raw_grad/NAME, both still scaled. */
 #include "reference/passes/pass.h"
 
 typedef struct {

@@ -1,3 +1,7 @@
+/* Compiles each rank by itself, from a copy of the job's graph. Ranks still meet at their
+ * collectives in the same order, because the passes decide only from global shapes and from the
+ * job, never from the rank's own part. The verifier runs after each pass, so a broken program names
+ * its pass. */
 #include "reference/base/glob.h"
 #include "reference/base/limits.h"
 #include "reference/passes/pass.h"

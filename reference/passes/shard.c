@@ -1,6 +1,10 @@
-/* The shard pass: gives every value a placement, from those of the leaves, and inserts the
- * collectives that the ops' sharding rules call for. The axes of the mesh are taken one after the
- * other, each on the program that the one before left. */
+/* The shard pass. It splits the program along one axis of the mesh at a time. Along that axis every
+ * value is replicated, split on one of its own axes, or partial: a summand of the true value. The
+ * leaves' placements are given. For each op, one split input leads; the op's labels say how the
+ * other inputs must then be split, and how its outputs come out. An input that lies otherwise is
+ * moved by a collective. The invariant is that joining the parts of any value, or adding its
+ * summands, gives the value of the unsplit program. Gathering every input always keeps it, so every
+ * model is right under every plan, if not always efficient. */
 #include "reference/passes/placement.h"
 
 #include <string.h>

@@ -1,5 +1,8 @@
-/* The sync pass: sums the data-parallel ranks' gradients, from local_grad/NAME to raw_grad/NAME,
- * and whatever else they traced as summands. */
+/* The sync pass: sums the gradients of the ranks that split the batch, from local_grad/NAME to
+ * raw_grad/NAME, and whatever else they traced as summands. By placement, each gradient has a
+ * collective of its own. The other syncs do as the frameworks' wrappers do: they pack gradients
+ * into buckets and average each. There the backward pass has started from dp times the loss, so the
+ * average is again the sum. */
 #include "reference/base/glob.h"
 #include "reference/passes/partition.h"
 
