@@ -1,5 +1,6 @@
 # Save as .github/workflows/lockstep.yml in a repository that holds lockstep's source at its root.
 # Under Settings > Pages, choose "GitHub Actions" as the source.
+# These actions run on Node 24, which needs version 2.327.1 or later of a self-hosted runner.
 name: lockstep
 
 # Not on pull_request: that would run strangers' code on your GPU machines.
@@ -22,12 +23,12 @@ jobs:
       matrix:
         shard: [1, 2]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - name: Run one shard
         env:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
         run: tools/run --backend cuda --strict --shard "$SHARD" --out shard
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: shard-${{ matrix.shard }}
@@ -41,10 +42,10 @@ jobs:
     outputs:
       page: ${{ steps.page.outcome }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - name: Build
         run: tools/packages.sh build && meson setup build && ninja -C build program
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
@@ -57,7 +58,7 @@ jobs:
         run: cat public/summary.md >> "$GITHUB_STEP_SUMMARY"
       - id: page
         if: ${{ !cancelled() && hashFiles('public/index.html') != '' }}
-        uses: actions/upload-pages-artifact@v3
+        uses: actions/upload-pages-artifact@v5
         with:
           path: public
 
@@ -75,4 +76,4 @@ jobs:
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

@@ -17,24 +17,26 @@
 enum { TICK_MILLISECONDS = 50, EXIT_SECONDS = 3 };
 
 /* The cases decide the number of ranks, not the cores; and several launches may run side by side,
- * which Open MPI would bind to the same cores. The user's own settings prevail. */
-static const char *const open_mpi_defaults[] = {
+ * which Open MPI would bind to the same cores, and Slurm would hold back. The user's own settings
+ * prevail. */
+static const char *const launcher_defaults[] = {
     "OMPI_MCA_rmaps_base_oversubscribe=1",
     "OMPI_MCA_hwloc_base_binding_policy=none",
     "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy=none",
+    "SLURM_OVERLAP=1",
 };
 
 static char **make_environment(ls_arena *arena) {
     int count = 0;
     while (environ[count])
         count++;
-    const char **variables = LS_NEW(arena, const char *, count + LS_LENGTH(open_mpi_defaults) + 1);
+    const char **variables = LS_NEW(arena, const char *, count + LS_LENGTH(launcher_defaults) + 1);
     if (!variables)
         return NULL;
     memcpy(variables, environ, (size_t)count * sizeof *variables);
-    for (int index = 0; index < LS_LENGTH(open_mpi_defaults); index++) {
-        const char *setting = open_mpi_defaults[index];
+    for (int index = 0; index < LS_LENGTH(launcher_defaults); index++) {
+        const char *setting = launcher_defaults[index];
         const char *name = ls_arena_format(arena, "%.*s", (int)strcspn(setting, "="), setting);
         if (name && !getenv(name))
             variables[count++] = setting;

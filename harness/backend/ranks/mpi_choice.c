@@ -1,7 +1,8 @@
 /* A launcher can join only the processes of its own family of MPI; with another's, each process
  * takes itself for a whole world. Hydra and `srun --mpi=pmi2` speak PMI, as MPICH and the libraries
  * that share its ABI do, and say so in the environment. Every other launcher gets the MPI that
- * lockstep was built with. A wrong choice cannot pass, since the program counts the processes. */
+ * lockstep was built with, or Open MPI 5's in place of 4's. A wrong choice cannot pass, since the
+ * program counts the processes. */
 #include "harness/backend/ranks/fabric.h"
 #include "harness/device/devices.h"
 #include "kernels/cpu/device.h"
@@ -9,6 +10,7 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* The modules, and Open MPI's plug-ins, look for MPI's symbols in the global scope. */
@@ -16,12 +18,19 @@ static void *load(const char *file) {
     return dlopen(file, RTLD_NOW | RTLD_GLOBAL);
 }
 
-/* The second name is Debian's. */
+/* Loads the launcher's own library where it can tell which that is. The module then uses it. */
 static const char *choose_module(void) {
+    const char *open_mpi_5 = getenv("OMPI_LIBDIR_LOC");
+    if (open_mpi_5) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/libmpi.so.40", open_mpi_5);
+        load(path);
+    }
     const bool speaks_pmi =
         (getenv("PMI_RANK") || getenv("PMI_ID")) && !getenv("OMPI_COMM_WORLD_SIZE");
-    return speaks_pmi && (load("libmpi.so.12") || load("libmpich.so.12")) ? "liblockstep-mpich.so"
-                                                                          : "liblockstep-mpi.so";
+    return speaks_pmi && (load("libmpi.so.12") || load("libmpich.so.12") /* Debian's name */)
+               ? "liblockstep-mpich.so"
+               : "liblockstep-mpi.so";
 }
 
 /* An mpirun inside a Slurm job inherits Slurm's variable, so that comes last. */
