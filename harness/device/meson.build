@@ -13,3 +13,5 @@ configure_file(output: 'folders.h', configuration: {
 harness_tests += {'name': 'recorded_hardware', 'sources': files('tests/test_recorded_hardware.c')}
 harness_tests += {'name': 'devices', 'runs_program': true, 'depends': example_modules,
   'sources': files('tests/test_devices.c', '../runner/tests/scratch.c')}
+harness_tests += {'name': 'modules', 'runs_program': true,
+  'sources': files('tests/test_modules.c', '../runner/tests/scratch.c')}
