@@ -1,6 +1,7 @@
 #include "kernels/cuda/nccl_library.h"
 
 #include "kernels/cuda/deadline.h"
+#include "kernels/cuda/dtypes.h"
 
 #include <dlfcn.h>
 #include <nccl.h>
@@ -158,9 +159,8 @@ bool ls_nccl_connect(ls_nccl *nccl, ls_cuda_group *group, ls_error *error) {
 
 static bool enqueue(ls_nccl *nccl, const ls_cuda_group *group, const ls_collective *collective,
                     int member, ls_error *error) {
-    static const ncclDataType_t types[] = {
-        [LS_F64] = ncclFloat64,   [LS_F32] = ncclFloat32, [LS_F16] = ncclFloat16,
-        [LS_BF16] = ncclBfloat16, [LS_I64] = ncclInt64,   [LS_U8] = ncclUint8};
+#define NCCL_TYPE(dtype, T, blas, nccl) nccl,
+    static const ncclDataType_t types[] = {LS_CUDA_DTYPES(NCCL_TYPE, NCCL_TYPE)};
     const ls_tensor *x = &collective->inputs[member], *y = &collective->outputs[member];
     const ncclDataType_t type = types[x->type.dtype];
     ncclComm_t communicator = group->communicators[member];

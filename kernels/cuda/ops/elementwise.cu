@@ -146,20 +146,16 @@ template <class T> static bool fill(Task task) {
     return map<T>(task, Constant{real_attr(task, 0)});
 }
 
+template <class Y, class X> static bool convert(Task task) {
+    return map<Y>(task, Identity(), input<X>(task, 0));
+}
+
 template <class X> static bool cast(Task task) {
-    const X *x = input<X>(task, 0);
-    switch (output_type(task)->dtype) {
-    case LS_F64:
-        return map<double>(task, Identity(), x);
-    case LS_F32:
-        return map<float>(task, Identity(), x);
-    case LS_F16:
-        return map<f16>(task, Identity(), x);
-    case LS_BF16:
-        return map<bf16>(task, Identity(), x);
-    default:
-        return ls_fail(task->error, LS_UNSUPPORTED, "the result of a cast must be floating");
-    }
+    bool (*const to[])(Task) = LS_FLOATING(convert, X);
+    const ls_dtype dtype = output_type(task)->dtype;
+    if (static_cast<int>(dtype) >= LS_CUDA_N_DTYPES || !to[dtype])
+        return ls_fail(task->error, LS_UNSUPPORTED, "the cuda device has no cast to this dtype");
+    return to[dtype](task);
 }
 
 } // namespace ls

@@ -11,17 +11,12 @@
 
 #include <cuda_runtime.h>
 
-/* A table entry's functions, in the order of ls_dtype. `...` are further template arguments. */
-#define LS_FLOATING(op, ...)                                                                       \
-    {                                                                                              \
-        ls::op<double, ##__VA_ARGS__>, ls::op<float, ##__VA_ARGS__>,                               \
-            ls::op<ls::f16, ##__VA_ARGS__>, ls::op<ls::bf16, ##__VA_ARGS__>                        \
-    }
-#define LS_ANY_DTYPE(op)                                                                           \
-    {                                                                                              \
-        ls::op<double>, ls::op<float>, ls::op<ls::f16>, ls::op<ls::bf16>, ls::op<int64_t>,         \
-            ls::op<uint8_t>                                                                        \
-    }
+/* A table entry's functions, from a template's name and its arguments after the element type. */
+#define LS_INSTANCE(dtype, T, blas, nccl, op, ...) ls::op<T, ##__VA_ARGS__>,
+#define LS_FLOATING(...)                                                                           \
+    { LS_CUDA_DTYPES(LS_INSTANCE, LS_CUDA_NONE, __VA_ARGS__) }
+#define LS_ANY_DTYPE(...)                                                                          \
+    { LS_CUDA_DTYPES(LS_INSTANCE, LS_INSTANCE, __VA_ARGS__) }
 
 namespace ls {
 

@@ -53,10 +53,8 @@ static cublasComputeType_t compute_type(const ls_cuda_gpu *gpu, ls_dtype dtype) 
 
 /* `count` products along the batch's innermost axis, from the element offsets `at`. */
 static bool multiply(const ls_cuda_task *task, const product *p, const int64_t *at, int count) {
-    static const cudaDataType types[] = {[LS_F64] = CUDA_R_64F,
-                                         [LS_F32] = CUDA_R_32F,
-                                         [LS_F16] = CUDA_R_16F,
-                                         [LS_BF16] = CUDA_R_16BF};
+#define BLAS_TYPE(dtype, T, blas, nccl) blas,
+    static const cudaDataType types[] = {LS_CUDA_DTYPES(BLAS_TYPE, BLAS_TYPE)};
     static const float one = 1, zero = 0;
     static const double wide_one = 1, wide_zero = 0;
     const ls_call *call = task->call;
@@ -122,7 +120,8 @@ static bool matmul(const ls_cuda_task *task) {
     return true;
 }
 
+#define MATMUL(...) matmul,
 const ls_cuda_op ls_cuda_matmul_ops[] = {
-    {"matmul", {matmul, matmul, matmul, matmul}},
+    {"matmul", {LS_CUDA_DTYPES(MATMUL, LS_CUDA_NONE)}},
     {NULL},
 };

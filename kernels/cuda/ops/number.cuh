@@ -2,16 +2,14 @@
 #ifndef LS_CUDA_OPS_NUMBER_CUH
 #define LS_CUDA_OPS_NUMBER_CUH
 
+#include "kernels/cuda/dtypes.h"
+
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
-#include <lockstep/device.h>
 #include <math.h>
 #include <type_traits>
 
 namespace ls {
-
-using f16 = __half;
-using bf16 = __nv_bfloat16;
 
 template <class T> using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
@@ -24,53 +22,40 @@ using Bits =
 
 /* Exact. */
 template <class T> __device__ auto widen(T x) {
-    if constexpr (std::is_same_v<T, f16>)
-        return __half2float(x);
-    else if constexpr (std::is_same_v<T, bf16>)
-        return __bfloat162float(x);
-    else
-        return x;
+    return static_cast<std::conditional_t<std::is_arithmetic_v<T>, T, float>>(x);
 }
 
-/* To nearest even, and never through a third type. */
+/* To nearest even, and never through a third type: NVIDIA's have a constructor for each source. */
 template <class T, class X> __device__ T narrow(X x) {
-    constexpr bool from_f64 = std::is_same_v<X, double>, from_i64 = std::is_same_v<X, int64_t>;
-    if constexpr (std::is_same_v<T, f16> && from_f64)
-        return __double2half(x);
-    else if constexpr (std::is_same_v<T, f16> && from_i64)
-        return __ll2half_rn(x);
-    else if constexpr (std::is_same_v<T, f16>)
-        return __float2half_rn(x);
-    else if constexpr (std::is_same_v<T, bf16> && from_f64)
-        return __double2bfloat16(x);
-    else if constexpr (std::is_same_v<T, bf16> && from_i64)
-        return __ll2bfloat16_rn(x);
-    else if constexpr (std::is_same_v<T, bf16>)
-        return __float2bfloat16_rn(x);
-    else
-        return static_cast<T>(x);
+    return static_cast<T>(x);
 }
 
-/* For a floating tensor whose dtype is not worth another copy of the kernel. */
+#define LS_CALL_WITH(dtype, T, blas, nccl, f)                                                      \
+    case dtype:                                                                                    \
+        return f(T());
+
+/* Calls f with a value of a floating dtype's type. For a tensor whose dtype is not worth another
+ * copy of the kernel. */
+template <class F> __device__ void with_floating(ls_dtype dtype, F f) {
+    switch (dtype) {
+        LS_CUDA_DTYPES(LS_CALL_WITH, LS_CUDA_OMIT, f)
+    default:
+        return;
+    }
+}
+
 template <class C> __device__ C load_as(const void *x, ls_dtype dtype, int i = 0) {
-    if (dtype == LS_F32)
-        return static_cast<const float *>(x)[i];
-    if (dtype == LS_F16)
-        return widen(static_cast<const f16 *>(x)[i]);
-    if (dtype == LS_BF16)
-        return widen(static_cast<const bf16 *>(x)[i]);
-    return static_cast<C>(static_cast<const double *>(x)[i]);
+    C value = 0;
+    with_floating(dtype, [&](auto like) {
+        value = static_cast<C>(widen(static_cast<const decltype(like) *>(x)[i]));
+    });
+    return value;
 }
 
 template <class C> __device__ void store_as(void *y, ls_dtype dtype, int i, C value) {
-    if (dtype == LS_F32)
-        static_cast<float *>(y)[i] = narrow<float>(value);
-    else if (dtype == LS_F16)
-        static_cast<f16 *>(y)[i] = narrow<f16>(value);
-    else if (dtype == LS_BF16)
-        static_cast<bf16 *>(y)[i] = narrow<bf16>(value);
-    else
-        static_cast<double *>(y)[i] = value;
+    with_floating(dtype, [&](auto like) {
+        static_cast<decltype(like) *>(y)[i] = narrow<decltype(like)>(value);
+    });
 }
 
 /* id - first where that lies in [0, n), else -1. Unsigned, since ids may be anything. */

@@ -31,7 +31,7 @@ bool ls_cuda_run_op(ls_cuda_gpu *gpu, const ls_call *call, ls_error *error) {
     if (!op)
         return ls_fail(error, LS_UNSUPPORTED, "the cuda device has no op %s", call->op);
     const ls_dtype dtype = (call->n_inputs > 0 ? call->inputs : call->outputs)->type.dtype;
-    if (!op->run[dtype])
+    if ((int)dtype >= LS_CUDA_N_DTYPES || !op->run[dtype])
         return ls_fail(error, LS_UNSUPPORTED, "the cuda device has no %s of this dtype", call->op);
     const int64_t written = most_elements(call->outputs, call->n_outputs);
     if (written > MAX_ELEMENTS || most_elements(call->inputs, call->n_inputs) > MAX_ELEMENTS)

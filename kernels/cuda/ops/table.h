@@ -2,6 +2,7 @@
 #ifndef LS_CUDA_OPS_TABLE_H
 #define LS_CUDA_OPS_TABLE_H
 
+#include "kernels/cuda/dtypes.h"
 #include "kernels/cuda/gpu.h"
 
 #ifdef __cplusplus
@@ -19,7 +20,7 @@ typedef struct {
 typedef struct {
     const char *name; /* NULL ends a table */
     /* By the dtype of the first input, or of the output where there is no input. */
-    bool (*run[LS_U8 + 1])(const ls_cuda_task *task);
+    bool (*run[LS_CUDA_N_DTYPES])(const ls_cuda_task *task);
 } ls_cuda_op;
 
 extern const ls_cuda_op ls_cuda_elementwise_ops[], ls_cuda_broadcast_ops[], ls_cuda_matmul_ops[],
