@@ -1,4 +1,5 @@
-/* Collectives without NCCL. Each member collects a piece of every member's input, and for a
+/* Collectives without NCCL. The inputs go a slab at a time, so that the memory this takes does not
+ * grow with them. Each member that needs a slab collects it from every member's input, and for a
  * reduction sums the pieces in the members' order, so that all get the same bits. */
 #include "kernels/cuda/cuda_device.h"
 
@@ -7,11 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { SLAB_BYTES = 16 << 20 };
+
 typedef struct {
     ls_cuda_device *device;
     const ls_cuda_group *group;
     const ls_collective *collective;
-    char *host; /* between processes: every member's input, one after the other; else NULL */
+    char *host; /* between processes: every member's slab, one after the other; else NULL */
+    size_t offset, bytes; /* of the slab, in an input */
 } exchange;
 
 /* No member's stream goes on until all have come this far. */
@@ -34,88 +38,103 @@ static bool meet(const ls_cuda_group *group, ls_error *error) {
     return true;
 }
 
-/* Copies part of the input of member `from` to `gpu`. */
-static bool fetch(const exchange *work, ls_cuda_gpu *gpu, void *to, int from, size_t offset,
-                  size_t bytes, ls_error *error) {
-    const ls_tensor *input = &work->collective->inputs[from];
-    const ls_cuda_gpu *owner = work->group->gpus[from];
-    if (!owner) {
-        const char *copy = work->host + (size_t)from * ls_bytes(&input->type);
-        return ls_cuda_stage_upload(&work->device->staging, gpu, to, copy + offset, bytes, error);
+/* Copies the slab of each member to `member`, `stride` bytes apart. */
+static bool collect(const exchange *work, int member, char *to, size_t stride, ls_error *error) {
+    ls_device *base = &work->device->base;
+    const ls_cuda_gpu *gpu = work->group->gpus[member];
+    bool ok = true;
+    for (int from = 0; ok && from < work->group->size; from++, to += stride) {
+        const ls_cuda_gpu *owner = work->group->gpus[from];
+        const char *slab = owner ? (char *)work->collective->inputs[from].data + work->offset
+                                 : work->host + from * work->bytes;
+        if (!owner)
+            ok = base->upload(base, work->group->ranks[member], to, slab, work->bytes, error);
+        else if (owner == gpu)
+            ok = LS_CUDA_CALL(error, cudaMemcpyAsync, to, slab, work->bytes,
+                              cudaMemcpyDeviceToDevice, gpu->stream);
+        else
+            ok = LS_CUDA_CALL(error, cudaMemcpyPeerAsync, to, gpu->ordinal, slab, owner->ordinal,
+                              work->bytes, gpu->stream);
     }
-    const char *piece = (const char *)input->data + offset;
-    if (owner == gpu)
-        return LS_CUDA_CALL(error, cudaMemcpyAsync, to, piece, bytes, cudaMemcpyDeviceToDevice,
-                            gpu->stream);
-    return LS_CUDA_CALL(error, cudaMemcpyPeerAsync, to, gpu->ordinal, piece, owner->ordinal, bytes,
-                        gpu->stream);
-}
-
-static bool collect(const exchange *work, int member, char *pieces, size_t offset, size_t bytes,
-                    ls_error *error) {
-    for (int from = 0; from < work->group->size; from++)
-        if (!fetch(work, work->group->gpus[member], pieces + (size_t)from * bytes, from, offset,
-                   bytes, error))
-            return false;
-    return true;
+    return ok;
 }
 
 static bool serve(const exchange *work, int member, ls_error *error) {
     const ls_collective *collective = work->collective;
-    const ls_tensor *y = &collective->outputs[member];
+    const ls_tensor *output = &collective->outputs[member];
+    const size_t whole = ls_bytes(&output->type);
+    const bool scatters = strcmp(collective->op, "reduce_scatter") == 0;
     ls_cuda_gpu *gpu = work->group->gpus[member];
+    if (!gpu || (scatters && work->offset / whole != (size_t)member))
+        return true;
     if (!ls_cuda_use(gpu, error))
         return false;
+    char *to = (char *)output->data + work->offset % whole;
     if (collective->size == 1 || strcmp(collective->op, "all_gather") == 0)
-        return collect(work, member, y->data, 0, ls_bytes(&collective->inputs[member].type), error);
+        return collect(work, member, to, whole / collective->size, error);
 
-    const size_t bytes = ls_bytes(&y->type);
-    const size_t offset = strcmp(collective->op, "reduce_scatter") == 0 ? member * bytes : 0;
-    const ls_tensor pieces = {{y->type.dtype, 2, {collective->size, ls_elements(&y->type)}},
-                              ls_cuda_take(&gpu->pool, collective->size * bytes, error)};
-    const ls_call sum = {"sum", 1, 1, &pieces, y, {.ints = {0, 1}}};
-    const bool ok = pieces.data && collect(work, member, pieces.data, offset, bytes, error) &&
+    const ls_dtype dtype = output->type.dtype;
+    const int64_t count = (int64_t)(work->bytes / ls_dtype_size(dtype));
+    const ls_tensor y = {{dtype, 1, {count}}, to};
+    const ls_tensor pieces = {{dtype, 2, {collective->size, count}},
+                              ls_cuda_take(&gpu->pool, collective->size * work->bytes, error)};
+    const ls_call sum = {"sum", 1, 1, &pieces, &y, {.ints = {0, 1}}};
+    const bool ok = pieces.data && collect(work, member, pieces.data, work->bytes, error) &&
                     ls_cuda_run_op(gpu, &sum, error);
     ls_cuda_give_back(&gpu->pool, pieces.data);
     return ok;
 }
 
-static bool serve_all(const exchange *work, ls_error *error) {
-    for (int i = 0; i < work->group->size; i++)
-        if (work->group->gpus[i] && !serve(work, i, error))
+/* Between processes the slabs pass through the host, which means waiting for the GPU. */
+static bool share_slabs(const exchange *work, ls_error *error) {
+    ls_device *base = &work->device->base;
+    const ls_cuda_group *group = work->group;
+    for (int i = 0; i < group->size; i++)
+        if (group->gpus[i] &&
+            !(base->download(base, group->ranks[i], work->host + i * work->bytes,
+                             (char *)work->collective->inputs[i].data + work->offset, work->bytes,
+                             error) &&
+              base->finish(base, error)))
+            return false;
+    for (int i = 0; i < group->size; i++)
+        if (!ls_cuda_broadcast(work->device, group, i, work->host + i * work->bytes, work->bytes,
+                               error))
             return false;
     return true;
 }
 
-/* Between processes the inputs pass through the host, which means waiting for the GPU. */
-static bool share_inputs(const exchange *work, size_t bytes, ls_error *error) {
-    ls_device *base = &work->device->base;
-    const ls_cuda_group *group = work->group;
-    for (int i = 0; i < group->size; i++)
-        if (group->gpus[i] && !(base->download(base, group->ranks[i], work->host + i * bytes,
-                                               work->collective->inputs[i].data, bytes, error) &&
-                                base->finish(base, error)))
+/* No slab lies across the parts that two members of a reduce_scatter get. */
+static bool serve_all(exchange *work, size_t most, ls_error *error) {
+    const size_t input = ls_bytes(&work->collective->inputs[0].type);
+    const size_t output = ls_bytes(&work->collective->outputs[0].type);
+    const size_t part = output < input ? output : input;
+    for (; work->offset < input; work->offset += work->bytes) {
+        const size_t left = part - work->offset % part;
+        work->bytes = left < most ? left : most;
+        if (work->host && !share_slabs(work, error))
             return false;
-    for (int i = 0; i < group->size; i++)
-        if (!ls_cuda_broadcast(work->device, group, i, work->host + i * bytes, bytes, error))
-            return false;
+        for (int i = 0; i < work->group->size; i++)
+            if (!serve(work, i, error))
+                return false;
+    }
     return true;
 }
 
 bool ls_cuda_copy_collective(ls_cuda_device *device, const ls_cuda_group *group,
                              const ls_collective *collective, ls_error *error) {
-    exchange work = {device, group, collective, NULL};
+    exchange work = {device, group, collective};
+    const size_t bytes = ls_bytes(&collective->inputs[0].type);
     if (group->size == 1)
-        return serve_all(&work, error);
+        return serve_all(&work, bytes, error);
+    const size_t slab = bytes < SLAB_BYTES ? bytes : SLAB_BYTES;
     /* The second meeting keeps an input from being reused while another GPU still reads it. */
     if (device->config.only_rank < 0)
-        return meet(group, error) && serve_all(&work, error) && meet(group, error);
+        return meet(group, error) && serve_all(&work, slab, error) && meet(group, error);
 
-    const size_t bytes = ls_bytes(&collective->inputs[0].type);
-    work.host = malloc(group->size * bytes);
+    work.host = malloc(group->size * slab);
     if (!work.host)
         return ls_out_of_memory(error);
-    const bool ok = share_inputs(&work, bytes, error) && serve_all(&work, error);
+    const bool ok = serve_all(&work, slab, error);
     free(work.host);
     return ok;
 }

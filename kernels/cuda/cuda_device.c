@@ -1,4 +1,6 @@
-/* The ls_device calls. Only `finish` waits for a GPU. */
+/* The ls_device calls. They put work in a GPU's stream and return; only `finish`, and a copy that
+ * runs out of pinned memory, wait for it. Every wait has a deadline. A GPU that has faulted or hung
+ * leaves the device broken, and each later call then fails with that first cause. */
 #include "kernels/cuda/cuda_device.h"
 
 #include "kernels/cuda/deadline.h"
@@ -32,20 +34,6 @@ static void release(ls_device *base, int rank, void *address) {
     ls_cuda_give_back(&ls_cuda_gpu_of((ls_cuda_device *)base, rank)->pool, address);
 }
 
-static bool upload(ls_device *base, int rank, void *to, const void *from, size_t bytes,
-                   ls_error *error) {
-    ls_cuda_device *device = (ls_cuda_device *)base;
-    ls_cuda_gpu *gpu = ls_cuda_enter(device, rank, error);
-    return gpu && ls_cuda_stage_upload(&device->staging, gpu, to, from, bytes, error);
-}
-
-static bool download(ls_device *base, int rank, void *to, const void *from, size_t bytes,
-                     ls_error *error) {
-    ls_cuda_device *device = (ls_cuda_device *)base;
-    ls_cuda_gpu *gpu = ls_cuda_enter(device, rank, error);
-    return gpu && ls_cuda_stage_download(&device->staging, gpu, to, from, bytes, error);
-}
-
 static bool run(ls_device *base, int rank, const ls_call *call, ls_error *error) {
     ls_cuda_gpu *gpu = ls_cuda_enter((ls_cuda_device *)base, rank, error);
     return gpu && ls_cuda_run_op(gpu, call, error);
@@ -76,7 +64,7 @@ static bool drain_all(ls_cuda_device *device, double seconds, ls_error *error) {
     return ls_cuda_poll_routes(device, error);
 }
 
-bool ls_cuda_wait(ls_cuda_device *device, ls_error *error) {
+static bool wait_for_streams(ls_cuda_device *device, ls_error *error) {
     if (!is_sound(device, error))
         return false;
     if (drain_all(device, device->config.timeout_seconds, error))
@@ -89,20 +77,46 @@ bool ls_cuda_wait(ls_cuda_device *device, ls_error *error) {
     return false;
 }
 
-static bool finish(ls_device *base, ls_error *error) {
-    ls_cuda_device *device = (ls_cuda_device *)base;
-    if (!ls_cuda_wait(device, error)) {
+static bool land(ls_cuda_device *device, ls_error *error) {
+    if (!wait_for_streams(device, error)) {
         ls_cuda_drop_downloads(&device->staging);
         return false;
     }
-    if (!ls_cuda_land(&device->staging, error))
-        return false;
-    for (int i = 0; i < device->n_gpus; i++) {
-        ls_cuda_gpu *gpu = &device->gpus[i];
-        if (ls_cuda_pool_is_swollen(&gpu->pool) &&
-            !(ls_cuda_use(gpu, error) && ls_cuda_trim(&gpu->pool, error)))
+    ls_cuda_land(&device->staging);
+    return true;
+}
+
+static bool copy(ls_cuda_device *device, int rank, ls_cuda_stager *stage, char *to,
+                 const char *from, size_t bytes, ls_error *error) {
+    for (size_t done = 0, piece; done < bytes; done += piece) {
+        if (ls_cuda_staging_room(&device->staging) == 0 && !land(device, error))
+            return false;
+        const size_t room = ls_cuda_staging_room(&device->staging);
+        piece = bytes - done < room ? bytes - done : room;
+        ls_cuda_gpu *gpu = ls_cuda_enter(device, rank, error);
+        if (!gpu || !stage(&device->staging, gpu, to + done, from + done, piece, error))
             return false;
     }
+    return true;
+}
+
+static bool upload(ls_device *base, int rank, void *to, const void *from, size_t bytes,
+                   ls_error *error) {
+    return copy((ls_cuda_device *)base, rank, ls_cuda_stage_upload, to, from, bytes, error);
+}
+
+static bool download(ls_device *base, int rank, void *to, const void *from, size_t bytes,
+                     ls_error *error) {
+    return copy((ls_cuda_device *)base, rank, ls_cuda_stage_download, to, from, bytes, error);
+}
+
+static bool finish(ls_device *base, ls_error *error) {
+    ls_cuda_device *device = (ls_cuda_device *)base;
+    if (!land(device, error))
+        return false;
+    for (int i = 0; i < device->n_gpus; i++)
+        if (!ls_cuda_shrink_pool(&device->gpus[i], error))
+            return false;
     return true;
 }
 
@@ -118,7 +132,7 @@ static bool is_busy(const ls_cuda_device *device) {
 static void close_device(ls_device *base) {
     ls_cuda_device *device = (ls_cuda_device *)base;
     ls_error unheard;
-    (void)ls_cuda_wait(device, &unheard);
+    (void)wait_for_streams(device, &unheard);
     ls_cuda_drop_routes(device);
     ls_nccl_unload(device->nccl);
     ls_cuda_drop_downloads(&device->staging);

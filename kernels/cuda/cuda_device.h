@@ -21,6 +21,8 @@ typedef struct {
     ls_device_config config; /* without the options */
     ls_cuda_gpu *gpus;
     int n_gpus;
+    ls_card cards[LS_CUDA_MAX_GPUS];
+    ls_extension extension;
     ls_cuda_staging staging;
     /* Its status is not LS_OK once a GPU has faulted or hung. CUDA has no way back from that. */
     ls_error broken;
@@ -37,6 +39,7 @@ typedef struct {
 } ls_cuda_device;
 
 ls_device *ls_cuda_open(const ls_device_config *config, ls_error *error);
+__attribute__((visibility("default"))) ls_extender lockstep_extend;
 
 /* Ranks take the GPUs in turn. */
 static inline ls_cuda_gpu *ls_cuda_gpu_of(const ls_cuda_device *device, int rank) {
@@ -48,8 +51,6 @@ static inline ls_cuda_gpu *ls_cuda_gpu_of(const ls_cuda_device *device, int rank
 bool ls_cuda_find_gpus(ls_cuda_device *device, const ls_cuda_options *options, ls_error *error);
 /* The rank's GPU, made current; NULL on failure. */
 ls_cuda_gpu *ls_cuda_enter(ls_cuda_device *device, int rank, ls_error *error);
-/* Waits for the streams, against the deadline. Downloads stay pending. */
-bool ls_cuda_wait(ls_cuda_device *device, ls_error *error);
 
 bool ls_cuda_prepare_nccl(ls_cuda_device *device, const ls_cuda_options *options, ls_error *error);
 bool ls_cuda_collective(ls_device *base, const ls_collective *collective, ls_error *error);

@@ -34,17 +34,14 @@ void ls_cuda_forget_description(ls_cuda_device *device) {
     }
 }
 
-/* The UUID and the bus are written as nvidia-smi writes them. */
+/* The bus is written as nvidia-smi writes it. */
 static void add_gpu(ls_cuda_device *device, const ls_cuda_gpu *gpu) {
     const struct cudaDeviceProp *facts = &gpu->properties;
-    char key[16], uuid[40], *end = uuid;
+    char key[16];
     snprintf(key, sizeof key, "gpu%d", gpu->ordinal);
-    for (int i = 0; i < 16; i++)
-        end += snprintf(end, 4, "%s%02x", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "",
-                        (unsigned char)facts->uuid.bytes[i]);
-    add(device, key, "%s, GPU-%s, bus %08X:%02X:%02X.0, compute capability %d.%d, %d SMs, %zu MiB",
-        facts->name, uuid, facts->pciDomainID, facts->pciBusID, facts->pciDeviceID, facts->major,
-        facts->minor, facts->multiProcessorCount, facts->totalGlobalMem >> 20);
+    add(device, key, "%s, %s, bus %08X:%02X:%02X.0, compute capability %d.%d, %d SMs, %zu MiB",
+        facts->name, gpu->card.uuid, facts->pciDomainID, facts->pciBusID, facts->pciDeviceID,
+        facts->major, facts->minor, facts->multiProcessorCount, facts->totalGlobalMem >> 20);
 }
 
 static void add_gpus(ls_cuda_device *device) {

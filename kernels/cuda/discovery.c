@@ -1,6 +1,7 @@
 /* Finding the GPUs, or the reason why there are none. */
 #include "kernels/cuda/cuda_device.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,6 +33,18 @@ static ls_cuda_math effective_math(ls_cuda_math math) {
     return math;
 }
 
+/* CUDA gives the UUID without NVML's prefix. Only its name shows that a GPU is a MIG instance, as
+ * in "NVIDIA H100 80GB HBM3 MIG 1g.10gb". */
+static ls_card identify(const struct cudaDeviceProp *properties) {
+    ls_card card = {0};
+    snprintf(card.name, sizeof card.name, "%.*s", (int)sizeof card.name - 1, properties->name);
+    char *end = stpcpy(card.uuid, strstr(properties->name, " MIG ") ? "MIG-" : "GPU-");
+    for (int i = 0; i < 16; i++)
+        end += snprintf(end, 4, "%s%02x", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "",
+                        (unsigned char)properties->uuid.bytes[i]);
+    return card;
+}
+
 bool ls_cuda_find_gpus(ls_cuda_device *device, const ls_cuda_options *options, ls_error *error) {
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
@@ -53,6 +66,7 @@ bool ls_cuda_find_gpus(ls_cuda_device *device, const ls_cuda_options *options, l
                            gpu->ordinal, count);
         if (!LS_CUDA_CALL(error, cudaGetDeviceProperties, &gpu->properties, gpu->ordinal))
             return ls_fail_within(error, "GPU %d", gpu->ordinal);
+        gpu->card = identify(&gpu->properties);
     }
     return true;
 }

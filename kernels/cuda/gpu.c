@@ -24,6 +24,11 @@ bool ls_cuda_use(ls_cuda_gpu *gpu, ls_error *error) {
     return ls_fail_within(error, "GPU %d", gpu->ordinal);
 }
 
+bool ls_cuda_shrink_pool(ls_cuda_gpu *gpu, ls_error *error) {
+    return !ls_cuda_pool_is_swollen(&gpu->pool) ||
+           (ls_cuda_use(gpu, error) && ls_cuda_trim(&gpu->pool, error));
+}
+
 /* Nobody is left to hear of a failure here, and none may keep the rest from being freed. */
 void ls_cuda_stop(ls_cuda_gpu *gpu) {
     if (!gpu->stream)

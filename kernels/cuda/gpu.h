@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     int ordinal; /* CUDA's number for it */
     struct cudaDeviceProp properties;
+    ls_card card; /* its name and UUID */
     ls_cuda_math math;
     /* NULL until the GPU is first used: a context costs time and memory. */
     cudaStream_t stream;
@@ -41,6 +42,8 @@ typedef struct {
 bool ls_cuda_check(cudaError_t status, const char *what, ls_error *error);
 #define LS_CUDA_CALL(error, function, ...) ls_cuda_check(function(__VA_ARGS__), #function, error)
 
+/* Gives the idle memory back if there is much of it, for other processes and libraries. */
+bool ls_cuda_shrink_pool(ls_cuda_gpu *gpu, ls_error *error);
 /* Makes the GPU current, starting it if need be. The functions below need a current GPU. */
 bool ls_cuda_use(ls_cuda_gpu *gpu, ls_error *error);
 /* Frees all that the GPU holds. Its stream must be idle. */

@@ -28,7 +28,7 @@ endif
 has_nccl = cc.has_header('nccl.h', dependencies: cuda_headers, required: get_option('nccl'))
 
 cuda_families = ['elementwise', 'broadcast', 'reduction', 'softmax', 'layer_norm', 'dropout',
-  'embedding', 'movement', 'update', 'optimizer']
+  'embedding', 'movement', 'update', 'optimizer', 'spread']
 cuda_host_sources = files('copy_collective.c', 'cuda_device.c', 'describe.c', 'discovery.c',
   'gpu.c', 'options.c', 'pool.c', 'routes.c', 'staging.c', 'ops/matmul.c', 'ops/table.c',
   has_nccl ? 'nccl_library.c' : 'nccl_absent.c', '../../reference/base/error.c')
@@ -57,7 +57,8 @@ cuda_link_args = ['-Wl,-z,nodelete',
 if get_option('b_sanitize') == 'none'
   cuda_link_args += '-Wl,-z,defs'
 endif
-cuda_module = shared_module('lockstep-cuda', 'module.c', cuda_host_sources, cuda_objects,
+cuda_module = shared_module('lockstep-cuda', 'module.c', 'cards.c', cuda_host_sources,
+  cuda_objects,
   dependencies: [cuda_headers, cudart, cublas, libm, libdl, threads,
     cc.find_library('rt', required: false)],
   link_args: cuda_link_args,

@@ -49,6 +49,12 @@ static bool allocate(ls_cuda_pool *pool, ls_cuda_block *block, ls_error *error) 
         status = cudaMalloc(&block->address, block->bytes);
         (void)cudaGetLastError(); /* or a later, innocent call could be blamed */
     }
+    size_t available, total;
+    if (status == cudaErrorMemoryAllocation && cudaMemGetInfo(&available, &total) == cudaSuccess)
+        return ls_fail(
+            error, LS_FAILED,
+            "the GPU is out of memory: %zu bytes were asked for, and %zu MiB of %zu are free",
+            block->bytes, available >> 20, total >> 20);
     return ls_cuda_check(status, "cudaMalloc", error) ||
            ls_fail_within(error, "cannot allocate %zu bytes", block->bytes);
 }

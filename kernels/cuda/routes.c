@@ -75,6 +75,14 @@ static bool choose(const ls_cuda_device *device, ls_cuda_route *route, ls_error 
     return true;
 }
 
+/* NCCL takes its buffers from the driver, which has none while the pools hold all that is idle. */
+static bool connect_nccl(ls_cuda_device *device, ls_cuda_group *group, ls_error *error) {
+    for (int i = 0; i < group->size; i++)
+        if (group->gpus[i] && !ls_cuda_shrink_pool(group->gpus[i], error))
+            return false;
+    return ls_nccl_connect(device->nccl, group, error);
+}
+
 static ls_cuda_route *find_route(ls_cuda_device *device, const ls_cuda_group *group,
                                  ls_error *error) {
     for (ls_cuda_route *route = device->routes; route; route = route->next)
@@ -89,7 +97,7 @@ static ls_cuda_route *find_route(ls_cuda_device *device, const ls_cuda_group *gr
     *route = (ls_cuda_route){.group = *group, .next = device->routes};
     device->routes = route;
     if (choose(device, route, error) &&
-        (route->why_not_nccl || ls_nccl_connect(device->nccl, &route->group, error)))
+        (route->why_not_nccl || connect_nccl(device, &route->group, error)))
         return route;
     return NULL;
 }

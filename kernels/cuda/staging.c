@@ -3,13 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CHUNK_BYTES = 4 << 20, KEPT_BYTES = 256 << 20, ALIGNMENT = 64 };
-
-struct ls_cuda_chunk {
-    void *memory;
-    size_t bytes, used;
-    ls_cuda_chunk *next;
-};
+enum { ALIGNMENT = 64 };
 
 struct ls_cuda_download {
     void *to;
@@ -18,37 +12,28 @@ struct ls_cuda_download {
     ls_cuda_download *next;
 };
 
-static bool add_chunk(ls_cuda_chunk **link, size_t bytes, ls_error *error) {
-    ls_cuda_chunk *chunk = calloc(1, sizeof *chunk);
-    if (!chunk)
-        return ls_out_of_memory(error);
-    chunk->bytes = bytes < CHUNK_BYTES ? CHUNK_BYTES : bytes;
-    /* Portable memory counts as pinned for every GPU. */
-    if (!LS_CUDA_CALL(error, cudaHostAlloc, &chunk->memory, chunk->bytes, cudaHostAllocPortable)) {
-        free(chunk);
-        return false;
-    }
-    *link = chunk;
-    return true;
+size_t ls_cuda_staging_room(const ls_cuda_staging *staging) {
+    if (staging->used / LS_CUDA_CHUNK_BYTES == LS_CUDA_CHUNKS)
+        return 0;
+    return LS_CUDA_CHUNK_BYTES - staging->used % LS_CUDA_CHUNK_BYTES;
 }
 
 /* Pinned memory that nothing else uses until the next landing. */
 static void *reserve(ls_cuda_staging *staging, size_t bytes, ls_error *error) {
-    bytes = (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    ls_cuda_chunk **link = &staging->chunks;
-    while (*link && (*link)->bytes - (*link)->used < bytes)
-        link = &(*link)->next;
-    if (!*link && !add_chunk(link, bytes, error))
-        return NULL;
-    void *pinned = (char *)(*link)->memory + (*link)->used;
-    (*link)->used += bytes;
+    void **chunk = &staging->chunks[staging->used / LS_CUDA_CHUNK_BYTES], *fresh = NULL;
+    if (!*chunk) {
+        /* Portable memory counts as pinned for every GPU. */
+        if (!LS_CUDA_CALL(error, cudaHostAlloc, &fresh, LS_CUDA_CHUNK_BYTES, cudaHostAllocPortable))
+            return NULL;
+        *chunk = fresh;
+    }
+    void *pinned = (char *)*chunk + staging->used % LS_CUDA_CHUNK_BYTES;
+    staging->used += (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     return pinned;
 }
 
 bool ls_cuda_stage_upload(ls_cuda_staging *staging, ls_cuda_gpu *gpu, void *to, const void *from,
                           size_t bytes, ls_error *error) {
-    if (bytes == 0)
-        return true;
     void *pinned = reserve(staging, bytes, error);
     if (!pinned)
         return false;
@@ -59,8 +44,6 @@ bool ls_cuda_stage_upload(ls_cuda_staging *staging, ls_cuda_gpu *gpu, void *to, 
 
 bool ls_cuda_stage_download(ls_cuda_staging *staging, ls_cuda_gpu *gpu, void *to, const void *from,
                             size_t bytes, ls_error *error) {
-    if (bytes == 0)
-        return true;
     void *pinned = reserve(staging, bytes, error);
     if (!pinned || !LS_CUDA_CALL(error, cudaMemcpyAsync, pinned, from, bytes,
                                  cudaMemcpyDeviceToHost, gpu->stream))
@@ -82,33 +65,15 @@ void ls_cuda_drop_downloads(ls_cuda_staging *staging) {
     }
 }
 
-/* Empties the chunks, and frees those past the first `kept` bytes. */
-static bool recycle(ls_cuda_staging *staging, size_t kept, ls_error *error) {
-    bool ok = true;
-    for (ls_cuda_chunk **link = &staging->chunks; *link;) {
-        ls_cuda_chunk *chunk = *link;
-        if (chunk->bytes <= kept) {
-            kept -= chunk->bytes;
-            chunk->used = 0;
-            link = &chunk->next;
-        } else {
-            *link = chunk->next;
-            ok = LS_CUDA_CALL(error, cudaFreeHost, chunk->memory) && ok;
-            free(chunk);
-        }
-    }
-    return ok;
-}
-
-bool ls_cuda_land(ls_cuda_staging *staging, ls_error *error) {
+void ls_cuda_land(ls_cuda_staging *staging) {
     for (const ls_cuda_download *download = staging->first; download; download = download->next)
         memcpy(download->to, download->pinned, download->bytes);
     ls_cuda_drop_downloads(staging);
-    return recycle(staging, KEPT_BYTES, error);
+    staging->used = 0;
 }
 
 void ls_cuda_free_staging(ls_cuda_staging *staging) {
-    ls_error unheard;
     ls_cuda_drop_downloads(staging);
-    (void)recycle(staging, 0, &unheard);
+    for (int i = 0; i < LS_CUDA_CHUNKS && staging->chunks[i]; i++)
+        (void)cudaFreeHost(staging->chunks[i]);
 }

@@ -4,12 +4,6 @@
 
 namespace ls {
 
-struct Add {
-    template <class C> __device__ C operator()(C a, C b) const {
-        return a + b;
-    }
-};
-
 struct Sub {
     template <class C> __device__ C operator()(C a, C b) const {
         return a - b;
@@ -64,7 +58,7 @@ template <class T> static bool expand(Task task) {
 } // namespace ls
 
 const ls_cuda_op ls_cuda_broadcast_ops[] = {
-    {"add", LS_FLOATING(binary, ls::Add)}, {"sub", LS_FLOATING(binary, ls::Sub)},
-    {"mul", LS_FLOATING(binary, ls::Mul)}, {"div", LS_FLOATING(binary, ls::Div)},
-    {"expand", LS_FLOATING(expand)},       {},
+    {"add", LS_FLOATING(binary, ls::Plus)}, {"sub", LS_FLOATING(binary, ls::Sub)},
+    {"mul", LS_FLOATING(binary, ls::Mul)},  {"div", LS_FLOATING(binary, ls::Div)},
+    {"expand", LS_FLOATING(expand)},        {},
 };

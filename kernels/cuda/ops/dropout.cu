@@ -18,15 +18,29 @@ __device__ inline uint4 philox(uint64_t key, uint64_t low, uint64_t high) {
 /* Word i of a stream is word i % 4 of Philox block i / 4, as in reference/number/random.h. */
 struct RandomStream {
     uint64_t key, stream;
-    uint64_t block_index = UINT64_MAX;
-    uint4 block = {};
 
-    __device__ uint32_t word(uint64_t i) {
-        if (i / 4 != block_index) {
-            block_index = i / 4;
-            block = philox(key, block_index, stream);
-        }
+    static __device__ uint32_t word_of(uint4 block, uint64_t i) {
         return i % 4 == 0 ? block.x : i % 4 == 1 ? block.y : i % 4 == 2 ? block.z : block.w;
+    }
+    /* At least `count` words. A pack that starts a block, as most do, draws each block once. */
+    template <int W>
+    __device__ Pack<uint32_t, W> words(uint64_t first, Index stride, int count) const {
+        Pack<uint32_t, W> pack = {};
+        if (stride == 1 && first % 4 == 0) {
+            uint4 block = {};
+#pragma unroll
+            for (int k = 0; k < W; k++) {
+                if (k % 4 == 0)
+                    block = philox(key, first / 4 + k / 4, stream);
+                pack.put(k, word_of(block, k));
+            }
+            return pack;
+        }
+#pragma unroll
+        for (int k = 0; k < W; k++)
+            if (const uint64_t i = first + k * stride; k < count)
+                pack.put(k, word_of(philox(key, i / 4, stream), i));
+        return pack;
     }
 };
 
@@ -53,13 +67,12 @@ __global__ void dropout_kernel(T *y, uint8_t *mask, const T *x, const int64_t *r
     const Run run = locate<W>(walk);
     if (run.count == 0)
         return;
-    RandomStream words = {draw.seed, static_cast<uint64_t>(*rng)};
-    Pack<uint8_t, W> kept;
-#pragma unroll
-    for (int k = 0; k < W; k++)
-        kept.at[k] =
-            words.word(draw.first + run.at[GLOBAL] + k * walk.stride[0][GLOBAL]) >> 8 < draw.limit;
-    store(y, apply<T, W>(masked, load<W>(x, run, LOCAL), kept), run, LOCAL);
+    const Pack<T, W> values = load<W>(x, run, LOCAL);
+    const RandomStream random = {draw.seed, static_cast<uint64_t>(*rng)};
+    const auto is_kept = [=](uint32_t word) { return word >> 8 < draw.limit; };
+    const Pack<uint8_t, W> kept = apply<uint8_t, W>(
+        is_kept, random.words<W>(draw.first + run.at[GLOBAL], run.stride[GLOBAL], run.count));
+    store(y, apply<T, W>(masked, values, kept), run, LOCAL);
     store(mask, kept, run, LOCAL);
 }
 
@@ -72,7 +85,7 @@ template <class T> static bool dropout(Task task) {
     const int64_t *rng = input<int64_t>(task, 1);
     if (!launch(task, {1, 1}, advance_kernel, output<int64_t>(task, 2), rng))
         return false;
-    if (elements(x) == 0)
+    if (ls_elements(x) == 0)
         return true;
     ls_cuda_walk walk = ls_cuda_walk_start();
     for (int axis = x->ndim - 1; axis >= 0; axis--)

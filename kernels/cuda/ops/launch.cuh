@@ -48,24 +48,20 @@ inline double real_attr(Task task, int index) {
     return task->call->attrs.reals[index];
 }
 
-inline int elements(const ls_type *type) {
-    return static_cast<int>(ls_elements(type));
-}
-
-inline int span(const ls_type *type, int64_t from, int64_t to) {
-    return static_cast<int>(ls_span(type, static_cast<int>(from), static_cast<int>(to)));
+inline Index span(const ls_type *type, int64_t from, int64_t to) {
+    return ls_span(type, static_cast<int>(from), static_cast<int>(to));
 }
 
 /* A tensor seen as [rows, row_length]. */
-inline int rows(const ls_type *type) {
-    return span(type, 0, type->ndim - 1);
+inline Index rows(const ls_type *type) {
+    return ls_span(type, 0, type->ndim - 1);
 }
 
-inline int row_length(const ls_type *type) {
-    return type->ndim > 0 ? static_cast<int>(type->shape[type->ndim - 1]) : 1;
+inline Index row_length(const ls_type *type) {
+    return type->ndim > 0 ? type->shape[type->ndim - 1] : 1;
 }
 
-__host__ __device__ constexpr int divide_up(int count, int size) {
+__host__ __device__ constexpr Index divide_up(Index count, Index size) {
     return (count + size - 1) / size;
 }
 
@@ -74,26 +70,29 @@ template <class T> __host__ __device__ constexpr T least(T a, T b) {
 }
 
 struct Grid {
-    int blocks, threads;
+    Index blocks;
+    int threads;
 };
 
-/* At least `count` threads, and at least one. */
-inline Grid threads_for(int count) {
-    if (count < THREADS)
-        return {1, count <= WARP ? WARP : divide_up(count, WARP) * WARP};
-    return {divide_up(count, THREADS), THREADS};
+/* At least `count` threads, and at least one, in whole warps. */
+inline Grid threads_for(Index count, int block = THREADS) {
+    if (count < block)
+        return {1, count <= WARP ? WARP : static_cast<int>(divide_up(count, WARP)) * WARP};
+    return {divide_up(count, block), block};
 }
 
-__device__ inline int thread_in_grid() {
-    return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
+__device__ inline Index thread_in_grid() {
+    return static_cast<Index>(blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
 template <class... Parameters, class... Arguments>
 bool launch(Task task, Grid grid, void (*kernel)(Parameters...), Arguments... arguments) {
     if (grid.blocks == 0)
         return true;
+    if (grid.blocks > INT32_MAX)
+        return ls_fail(task->error, LS_UNSUPPORTED, "it takes more blocks than a grid can have");
     cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(grid.blocks);
+    config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
     config.blockDim = dim3(grid.threads);
     config.stream = task->gpu->stream;
     return ls_cuda_check(cudaLaunchKernelEx(&config, kernel, arguments...), "kernel launch",

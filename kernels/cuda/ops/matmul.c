@@ -11,9 +11,10 @@ enum { Y, A, B };
 
 /* y[m, n] = op(a)[m, k] op(b)[k, n] */
 typedef struct {
-    int m, n, k;
+    int64_t m, n, k;
     bool transpose_a, transpose_b;
     ls_cuda_walk batch; /* offsets in Y, A and B */
+    int axis;           /* of the batch: the one that cuBLAS steps along */
 } product;
 
 static bool check(cublasStatus_t status, const char *what, ls_error *error) {
@@ -51,8 +52,8 @@ static cublasComputeType_t compute_type(const ls_cuda_gpu *gpu, ls_dtype dtype) 
     return dtype == LS_F32 && gpu->math.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
-/* `count` products along the batch's innermost axis, from the element offsets `at`. */
-static bool multiply(const ls_cuda_task *task, const product *p, const int64_t *at, int count) {
+/* `count` products along the product's axis, from the element offsets `at`. */
+static bool multiply(const ls_cuda_task *task, const product *p, const int64_t *at, int64_t count) {
 #define BLAS_TYPE(dtype, T, blas, nccl) blas,
     static const cudaDataType types[] = {LS_CUDA_DTYPES(BLAS_TYPE, BLAS_TYPE)};
     static const float one = 1, zero = 0;
@@ -66,55 +67,64 @@ static bool multiply(const ls_cuda_task *task, const product *p, const int64_t *
     void *y = (char *)call->outputs[0].data + at[Y] * ls_dtype_size(dtype);
     const cublasOperation_t op_a = p->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
     const cublasOperation_t op_b = p->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N;
-    const int row_a = p->transpose_a ? p->m : p->k;
-    const int row_b = p->transpose_b ? p->k : p->n;
+    const int64_t row_a = p->transpose_a ? p->m : p->k;
+    const int64_t row_b = p->transpose_b ? p->k : p->n;
     const cudaDataType type = types[dtype];
     const cublasComputeType_t compute = compute_type(task->gpu, dtype);
     if (count == 1)
-        return CALL(task->error, cublasGemmEx, task->gpu->blas, op_b, op_a, p->n, p->m, p->k, alpha,
-                    b, type, row_b, a, type, row_a, beta, y, type, p->n, compute,
+        return CALL(task->error, cublasGemmEx_64, task->gpu->blas, op_b, op_a, p->n, p->m, p->k,
+                    alpha, b, type, row_b, a, type, row_a, beta, y, type, p->n, compute,
                     CUBLAS_GEMM_DEFAULT);
-    const int64_t *stride = p->batch.stride[0];
-    return CALL(task->error, cublasGemmStridedBatchedEx, task->gpu->blas, op_b, op_a, p->n, p->m,
+    const int64_t *stride = p->batch.stride[p->axis];
+    return CALL(task->error, cublasGemmStridedBatchedEx_64, task->gpu->blas, op_b, op_a, p->n, p->m,
                 p->k, alpha, b, type, row_b, stride[B], a, type, row_a, stride[A], beta, y, type,
                 p->n, stride[Y], count, compute, CUBLAS_GEMM_DEFAULT);
 }
 
 static product measure(const ls_call *call) {
     const ls_type *a = &call->inputs[0].type, *y = &call->outputs[0].type;
-    product p = {.m = (int)y->shape[y->ndim - 2],
-                 .n = (int)y->shape[y->ndim - 1],
+    product p = {.m = y->shape[y->ndim - 2],
+                 .n = y->shape[y->ndim - 1],
                  .transpose_a = call->attrs.ints[0] != 0,
                  .transpose_b = call->attrs.ints[1] != 0,
                  .batch = ls_cuda_broadcast_walk(y, a, &call->inputs[1].type, 2)};
-    p.k = (int)a->shape[a->ndim - (p.transpose_a ? 2 : 1)];
+    p.k = a->shape[a->ndim - (p.transpose_a ? 2 : 1)];
     /* Matrices of a that share one b are the rows of a single taller matrix. */
     if (!p.transpose_a && p.batch.stride[0][B] == 0) {
         p.m *= p.batch.length[0];
         p.batch.length[0] = 1;
     }
+    /* The host loops over the other axes, so this one is the longest. */
+    for (int axis = 1; axis < p.batch.ndim; axis++)
+        if (p.batch.length[axis] > p.batch.length[p.axis])
+            p.axis = axis;
     return p;
 }
 
-/* The offsets of product `index` of one row of the batch. */
-static void locate(const ls_cuda_walk *batch, int row, int index, int64_t *at) {
+/* The offsets of product `index` along the product's axis, in one `line` of the other axes. */
+static void locate(const product *p, int64_t line, int64_t index, int64_t *at) {
     for (int t = 0; t < LS_WALK_TENSORS; t++)
-        at[t] = index * batch->stride[0][t];
-    for (int axis = 1; axis < batch->ndim; row /= batch->length[axis++])
+        at[t] = index * p->batch.stride[p->axis][t];
+    for (int axis = 0; axis < p->batch.ndim; axis++) {
+        if (axis == p->axis)
+            continue;
         for (int t = 0; t < LS_WALK_TENSORS; t++)
-            at[t] += row % batch->length[axis] * batch->stride[axis][t];
+            at[t] += line % p->batch.length[axis] * p->batch.stride[axis][t];
+        line /= p->batch.length[axis];
+    }
 }
 
 static bool matmul(const ls_cuda_task *task) {
     const product p = measure(task->call);
     if (p.k == 0)
         return ls_cuda_clear_output(task);
-    for (int row = 0; row < ls_cuda_walk_rows(&p.batch); row++)
-        for (int first = 0; first < p.batch.length[0]; first += MAX_BATCH) {
-            const int left = p.batch.length[0] - first;
+    const int64_t length = p.batch.length[p.axis];
+    const int64_t lines = ls_cuda_walk_rows(&p.batch) * p.batch.length[0] / length;
+    for (int64_t line = 0; line < lines; line++)
+        for (int64_t first = 0; first < length; first += MAX_BATCH) {
             int64_t at[LS_WALK_TENSORS];
-            locate(&p.batch, row, first, at);
-            if (!multiply(task, &p, at, left < MAX_BATCH ? left : MAX_BATCH))
+            locate(&p, line, first, at);
+            if (!multiply(task, &p, at, length - first < MAX_BATCH ? length - first : MAX_BATCH))
                 return false;
         }
     return true;

@@ -50,26 +50,35 @@ template <class T> static bool concat(Task task) {
     return true;
 }
 
-constexpr int TILE = WARP;
+constexpr int SIDE = 64, LINES_AT_ONCE = THREADS / SIDE;
 
-/* y[outer, columns, middle, rows] = x[outer, rows, middle, columns]. A block turns one tile in
- * shared memory, so that it both reads and writes along the last axis. */
+/* y[outer, columns, middle, rows] = x[outer, rows, middle, columns]. A block turns one square in
+ * shared memory, so that it both reads and writes along the last axis. A grid has fewer than 2^31
+ * blocks, so the square's number is taken apart in 32 bits. */
 template <class B>
-__global__ void transpose_kernel(B *y, const B *x, int rows, int middle, int columns) {
-    /* The spare column puts a tile's column in distinct banks. */
-    __shared__ B tile[TILE][TILE + 1];
-    const int across = divide_up(columns, TILE), down = divide_up(rows, TILE);
-    const int block = static_cast<int>(blockIdx.x), thread = static_cast<int>(threadIdx.x);
-    const int left = block % across * TILE, top = block / across % down * TILE;
-    const int plane = block / across / down, outer = plane / middle, m = plane % middle;
-    const int lane = thread % TILE, step = static_cast<int>(blockDim.x) / TILE;
-    for (int i = thread / TILE; i < TILE; i += step)
-        if (top + i < rows && left + lane < columns)
-            tile[i][lane] = x[((outer * rows + top + i) * middle + m) * columns + left + lane];
+__global__ void transpose_kernel(B *y, const B *x, Index rows, unsigned middle, Index columns) {
+    /* The spare word puts a column's elements in distinct banks. */
+    __shared__ B square[SIDE][SIDE + divide_up(4, sizeof(B))];
+    const unsigned across = divide_up(columns, SIDE), down = divide_up(rows, SIDE);
+    const Index left = Index(blockIdx.x % across) * SIDE,
+                top = Index(blockIdx.x / across % down) * SIDE;
+    const unsigned plane = blockIdx.x / across / down, outer = plane / middle, m = plane % middle;
+    const int width = pack_count<SIDE>(columns - left), height = pack_count<SIDE>(rows - top);
+    const int lane = threadIdx.x % SIDE, line = threadIdx.x / SIDE;
+    x += ((outer * rows + top + line) * middle + m) * columns + left + lane;
+    y += ((outer * columns + left + line) * middle + m) * rows + top + lane;
+    B held[SIDE / LINES_AT_ONCE];
+#pragma unroll
+    for (int i = 0; i < SIDE; i += LINES_AT_ONCE)
+        held[i / LINES_AT_ONCE] = line + i < height && lane < width ? x[i * (middle * columns)] : 0;
+#pragma unroll
+    for (int i = 0; i < SIDE; i += LINES_AT_ONCE)
+        square[line + i][lane] = held[i / LINES_AT_ONCE];
     __syncthreads();
-    for (int i = thread / TILE; i < TILE; i += step)
-        if (left + i < columns && top + lane < rows)
-            y[((outer * columns + left + i) * middle + m) * rows + top + lane] = tile[lane][i];
+#pragma unroll
+    for (int i = 0; i < SIDE; i += LINES_AT_ONCE)
+        if (line + i < width && lane < height)
+            y[i * (middle * rows)] = square[lane][line + i];
 }
 
 template <class T> static bool transpose(Task task) {
@@ -77,13 +86,14 @@ template <class T> static bool transpose(Task task) {
     const ls_type *x = input_type(task, 0);
     const int64_t a = least(int_attr(task, 0), int_attr(task, 1));
     const int64_t b = int_attr(task, 0) + int_attr(task, 1) - a;
-    const int outer = span(x, 0, a), rows = span(x, a, a + 1), middle = span(x, a + 1, b);
-    const int columns = a == b ? 1 : span(x, b, b + 1), inner = span(x, b + 1, x->ndim);
-    if (inner == 1 && least(rows, columns) >= TILE / 4)
-        return launch(
-            task, {outer * middle * divide_up(rows, TILE) * divide_up(columns, TILE), 4 * TILE},
-            transpose_kernel<B>, output<B>(task), input<B>(task, 0), rows, middle, columns);
-    const int64_t line = inner, all = line * rows * middle * columns;
+    const Index outer = span(x, 0, a), rows = span(x, a, a + 1), middle = span(x, a + 1, b);
+    const Index columns = a == b ? 1 : span(x, b, b + 1), inner = span(x, b + 1, x->ndim);
+    if (inner == 1 && least(rows, columns) >= SIDE / 4)
+        return launch(task,
+                      {outer * middle * divide_up(rows, SIDE) * divide_up(columns, SIDE), THREADS},
+                      transpose_kernel<B>, output<B>(task), input<B>(task, 0), rows,
+                      static_cast<unsigned>(middle), columns);
+    const Index line = inner, all = line * rows * middle * columns;
     ls_cuda_walk walk = ls_cuda_walk_start();
     ls_cuda_walk_add(&walk, inner, 1, 1, 0);
     ls_cuda_walk_add(&walk, rows, line, line * columns * middle, 0);

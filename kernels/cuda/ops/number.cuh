@@ -7,9 +7,13 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <math.h>
+#include <string.h>
 #include <type_traits>
 
 namespace ls {
+
+/* Any count of a tensor's elements, rows or columns, and any offset in it: these pass 2^32. */
+using Index = int64_t;
 
 template <class T> using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
@@ -19,6 +23,13 @@ using Bits =
     std::conditional_t<sizeof(T) == 8, uint64_t,
                        std::conditional_t<sizeof(T) == 4, uint32_t,
                                           std::conditional_t<sizeof(T) == 2, uint16_t, uint8_t>>>;
+
+template <class To, class From> __device__ To bit_cast(From from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    memcpy(static_cast<void *>(&to), &from, sizeof to);
+    return to;
+}
 
 /* Exact. */
 template <class T> __device__ auto widen(T x) {
@@ -44,25 +55,31 @@ template <class F> __device__ void with_floating(ls_dtype dtype, F f) {
     }
 }
 
-template <class C> __device__ C load_as(const void *x, ls_dtype dtype, int i = 0) {
+template <class C> __device__ C load_as(const void *scalar, ls_dtype dtype) {
     C value = 0;
     with_floating(dtype, [&](auto like) {
-        value = static_cast<C>(widen(static_cast<const decltype(like) *>(x)[i]));
+        value = static_cast<C>(widen(*static_cast<const decltype(like) *>(scalar)));
     });
     return value;
 }
 
-template <class C> __device__ void store_as(void *y, ls_dtype dtype, int i, C value) {
+__device__ inline void store_as(void *scalar, ls_dtype dtype, float value) {
     with_floating(dtype, [&](auto like) {
-        static_cast<decltype(like) *>(y)[i] = narrow<decltype(like)>(value);
+        *static_cast<decltype(like) *>(scalar) = narrow<decltype(like)>(value);
     });
 }
 
 /* id - first where that lies in [0, n), else -1. Unsigned, since ids may be anything. */
-__device__ inline int index_in_shard(int64_t id, int64_t first, int n) {
+__device__ inline Index index_in_shard(int64_t id, int64_t first, Index n) {
     const uint64_t index = static_cast<uint64_t>(id) - static_cast<uint64_t>(first);
-    return index < static_cast<uint64_t>(n) ? static_cast<int>(index) : -1;
+    return index < static_cast<uint64_t>(n) ? static_cast<Index>(index) : -1;
 }
+
+struct Plus {
+    template <class C> __device__ C operator()(C a, C b) const {
+        return a + b;
+    }
+};
 
 struct Identity {
     template <class C> __device__ C operator()(C x) const {

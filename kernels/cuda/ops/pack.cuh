@@ -15,61 +15,111 @@ constexpr int WIDTH = ((sizeof(T) == 8) || ...)   ? 2
                       : ((sizeof(T) == 4) || ...) ? 4
                                                   : 8;
 
-template <class T, int W> struct alignas(sizeof(T) * W) Pack { T at[W]; };
+/* Narrow elements stay together in words until they are used. Unpacking them as they are loaded
+ * would make a thread wait for each load before it starts the next. */
+template <class T, int W> struct alignas(least<size_t>(sizeof(T) * W, 16)) Pack {
+    using Word = std::conditional_t<(sizeof(T) < 4 && sizeof(T) * W >= 4), uint32_t, Bits<T>>;
+    static constexpr int BITS = 8 * sizeof(T), SHARING = 8 * sizeof(Word) / BITS;
+    Word words[W / SHARING];
 
-template <int W, class T> __device__ bool is_whole_pack(const T *x, int count, int stride) {
-    return count >= W && stride == 1 && reinterpret_cast<uintptr_t>(x) % sizeof(Pack<T, W>) == 0;
+    __device__ T operator[](int k) const {
+        return bit_cast<T>(static_cast<Bits<T>>(words[k / SHARING] >> (k % SHARING * BITS)));
+    }
+    /* The place must hold zero. */
+    __device__ void put(int k, T x) {
+        words[k / SHARING] |= static_cast<Word>(bit_cast<Bits<T>>(x)) << (k % SHARING * BITS);
+    }
+};
+
+template <int W, class T> __device__ bool is_aligned(const T *x) {
+    return reinterpret_cast<uintptr_t>(x) % alignof(Pack<T, W>) == 0;
 }
 
-/* The first `count` elements, or W if there are more. The rest of the pack is zero. */
-template <int W, class T> __device__ Pack<T, W> load(const T *x, int count, int stride = 1) {
-    if (is_whole_pack<W>(x, count, stride))
+/* How many of the `left` elements a pack takes. */
+template <int W> __device__ int pack_count(Index left) {
+    return static_cast<int>(left < 0 ? 0 : least<Index>(left, W));
+}
+
+/* The first `count` elements. The rest of the pack is zero. */
+template <int W, class T> __device__ Pack<T, W> load(const T *x, int count, Index stride = 1) {
+    if (count == W && stride == 1 && is_aligned<W>(x))
         return *reinterpret_cast<const Pack<T, W> *>(x);
     Pack<T, W> pack = {};
 #pragma unroll
     for (int k = 0; k < W; k++)
         if (k < count)
-            pack.at[k] = x[k * stride];
+            pack.put(k, x[k * stride]);
     return pack;
 }
 
-template <int W, class T> __device__ void store(T *y, Pack<T, W> pack, int count, int stride = 1) {
-    if (is_whole_pack<W>(y, count, stride)) {
+template <int W, class T>
+__device__ void store(T *y, Pack<T, W> pack, int count, Index stride = 1) {
+    if (count == W && stride == 1 && is_aligned<W>(y)) {
         *reinterpret_cast<Pack<T, W> *>(y) = pack;
         return;
     }
 #pragma unroll
     for (int k = 0; k < W; k++)
         if (k < count)
-            y[k * stride] = pack.at[k];
+            y[k * stride] = pack[k];
 }
 
 /* f of the widened elements, rounded to Y. */
-template <class Y, int W, class F, class... X> __device__ Pack<Y, W> apply(F f, Pack<X, W>... x) {
-    Pack<Y, W> y;
+template <class Y, int W, class F, class... P> __device__ Pack<Y, W> apply(F f, P... packs) {
+    Pack<Y, W> y = {};
 #pragma unroll
     for (int k = 0; k < W; k++)
-        y.at[k] = narrow<Y>(f(widen(x.at[k])...));
+        y.put(k, narrow<Y>(f(widen(packs[k])...)));
     return y;
 }
 
+/* Packs that a thread loads before it uses any, so that their waits overlap. */
+constexpr int TILE_PACKS = 2;
+template <class P> struct Tile { P packs[TILE_PACKS]; };
+
+/* Element k of pack j is x[j * layout.gap + k * layout.stride] where layout.has(j, k), else zero.
+ * With `layout.whole`, each pack is dense and is there wholly or not at all. */
+template <int W, class T, class Layout>
+__device__ Tile<Pack<T, W>> load_tile(const T *x, const Layout &layout) {
+    Tile<Pack<T, W>> tile = {};
+    if (layout.whole && is_aligned<W>(x)) {
+#pragma unroll
+        for (int j = 0; j < TILE_PACKS; j++)
+            if (layout.has(j, 0))
+                tile.packs[j] = *reinterpret_cast<const Pack<T, W> *>(x + j * layout.gap);
+        return tile;
+    }
+    const Bits<T> *bits = reinterpret_cast<const Bits<T> *>(x);
+    Bits<T> elements[TILE_PACKS * W];
+#pragma unroll
+    for (int i = 0; i < TILE_PACKS * W; i++)
+        elements[i] =
+            layout.has(i / W, i % W) ? bits[i / W * layout.gap + i % W * layout.stride] : 0;
+#pragma unroll
+    for (int i = 0; i < TILE_PACKS * W; i++)
+        tile.packs[i / W].put(i % W, bit_cast<T>(elements[i]));
+    return tile;
+}
+
 /* y[i] = f(x[i]...) for i < n, in a grid with a thread for each pack. */
-template <class Y, class F, class... X> __device__ void map_pack(int n, Y *y, F f, const X *...x) {
+template <class Y, class F, class... X>
+__device__ void map_pack(Index n, Y *y, F f, const X *...x) {
     constexpr int W = WIDTH<Y, X...>;
-    const int i = thread_in_grid() * W;
-    if (i < n)
-        store(y + i, apply<Y, W>(f, load<W>(x + i, n - i)...), n - i);
+    const Index i = thread_in_grid() * W;
+    const int count = pack_count<W>(n - i);
+    if (count > 0)
+        store(y + i, apply<Y, W>(f, load<W>(x + i, count)...), count);
 }
 
 template <class F, class Y, class... X>
-__global__ void map_kernel(int n, F f, Y *y, const X *...x) {
+__global__ void map_kernel(Index n, F f, Y *y, const X *...x) {
     map_pack(n, y, f, x...);
 }
 
 /* Writes the task's first output. */
 template <class Y, class F, class... X> bool map(Task task, F f, const X *...x) {
-    void (*kernel)(int, F, Y *, const X *...) = map_kernel<F, Y, X...>;
-    const int n = elements(output_type(task));
+    void (*kernel)(Index, F, Y *, const X *...) = map_kernel<F, Y, X...>;
+    const Index n = ls_elements(output_type(task));
     return launch(task, threads_for(divide_up(n, WIDTH<Y, X...>)), kernel, n, f, output<Y>(task),
                   x...);
 }
@@ -77,8 +127,7 @@ template <class Y, class F, class... X> bool map(Task task, F f, const X *...x) 
 /* A thread's pack in a walk: a run along the innermost axis. */
 struct Run {
     int count; /* 0 for a thread past the end */
-    int64_t at[LS_WALK_TENSORS];
-    int stride[LS_WALK_TENSORS];
+    Index at[LS_WALK_TENSORS], stride[LS_WALK_TENSORS];
 };
 
 template <int W> Grid threads_for(const ls_cuda_walk &walk) {
@@ -87,26 +136,27 @@ template <int W> Grid threads_for(const ls_cuda_walk &walk) {
 
 /* The walk must have points. The loops unroll, which keeps the walk out of local memory. */
 template <int W> __device__ Run locate(const ls_cuda_walk &walk) {
-    const unsigned packs = divide_up(walk.length[0], W), thread = thread_in_grid();
-    unsigned row = thread / packs;
-    const int column = static_cast<int>(thread % packs) * W;
+    const Index packs = divide_up(walk.length[0], W), thread = thread_in_grid();
+    Index row = thread < packs ? 0 : thread / packs;
+    const Index column = (thread - row * packs) * W;
     Run run;
 #pragma unroll
     for (int t = 0; t < LS_WALK_TENSORS; t++) {
         run.at[t] = column * walk.stride[0][t];
-        run.stride[t] = static_cast<int>(walk.stride[0][t]);
+        run.stride[t] = walk.stride[0][t];
     }
 #pragma unroll
     for (int axis = 1; axis < LS_MAX_DIMS; axis++) {
         if (axis == walk.ndim)
             break;
-        const unsigned length = walk.length[axis], index = row % length;
-        row /= length;
+        const Index length = walk.length[axis], outer = row < length ? 0 : row / length;
+        const Index index = row - outer * length;
+        row = outer;
 #pragma unroll
         for (int t = 0; t < LS_WALK_TENSORS; t++)
             run.at[t] += index * walk.stride[axis][t];
     }
-    run.count = row == 0 ? least(W, walk.length[0] - column) : 0;
+    run.count = row == 0 ? pack_count<W>(walk.length[0] - column) : 0;
     return run;
 }
 

@@ -1,91 +1,113 @@
-/* Softmax and cross entropy, over the rows of x[rows, n], a block for each. */
-#include "kernels/cuda/ops/row.cuh"
+/* Softmax and cross entropy, over the rows of x[rows, n]. The maximum and the sum of exponentials
+ * are found in one pass: each part of a row is shifted by its own maximum, and when two parts are
+ * merged, the sum of the one with the lower maximum is scaled down. */
+#include "kernels/cuda/ops/team.cuh"
 
 namespace ls {
 
-/* The sum of exp(x) is exp(shift) * sum. Shifting by the row's maximum keeps exp in range. */
-template <class C> struct Normaliser { C shift, sum; };
+/* The sum of exp(x) is exp(shift()) * sum. */
+template <class C> struct Normaliser {
+    C largest, sum; /* `largest` passes over NaNs, which reach `sum` */
 
-template <class T> __device__ Normaliser<Compute<T>> normaliser(int n, const T *x) {
+    /* A part of nothing but -inf has the sum 0, not NaN. */
+    __device__ C shift() const {
+        return largest == -C(INFINITY) ? 0 : largest;
+    }
+};
+
+struct Rescaled {
+    template <class C> __device__ Normaliser<C> operator()(Normaliser<C> a, Normaliser<C> b) const {
+        const Normaliser<C> high = a.largest < b.largest ? b : a,
+                            low = a.largest < b.largest ? a : b;
+        return {high.largest, high.sum + low.sum * exp(low.largest - high.shift())};
+    }
+};
+
+/* One fold. */
+template <class T> __device__ Normaliser<Compute<T>> normaliser(Team<T> &team, const T *x) {
     using C = Compute<T>;
-    const C largest = max_row(n, x);
-    /* A shard of nothing but -inf has the sum 0, not NaN. */
-    const C shift = largest == -C(INFINITY) ? 0 : largest;
-    const auto term = [=](C value) { return exp(value - shift); };
-    return {shift, sum_row<C>(n, term, x)};
+    const auto of_part = [](const auto &part, const auto &tile) {
+        const auto larger = [](C a, C b) { return fmax(a, b); };
+        Normaliser<C> own = {part.fold(-C(INFINITY), larger, Identity(), tile), 0};
+        const auto term = [shift = own.shift()](C value) { return exp(value - shift); };
+        own.sum = part.fold(C(0), Plus(), term, tile);
+        return own;
+    };
+    return team.fold(Normaliser<C>{-C(INFINITY), 0}, Rescaled(), of_part, team.own(x));
 }
 
 /* y = exp(x) / sum(exp(x)) */
-template <class T>
-__global__ void __launch_bounds__(MAX_THREADS) softmax_kernel(T *y, const T *x, int n) {
+template <class T> LS_TEAM_KERNEL softmax_kernel(Rows rows, Slot *partials, T *y, const T *x) {
     using C = Compute<T>;
-    const Normaliser<C> row = normaliser(n, own_row(x, n));
-    const C scale = 1 / row.sum;
-    const auto probability = [=](C value) { return exp(value - row.shift) * scale; };
-    map_row(n, own_row(y, n), probability, own_row(x, n));
+    Team<T> team(rows, partials);
+    const Normaliser<C> row = normaliser(team, x);
+    const C shift = row.shift(), scale = 1 / row.sum;
+    const auto probability = [=](C value) { return exp(value - shift) * scale; };
+    team.map(team.own(y), probability, team.own(x));
 }
 
 /* dx = y (dy - sum(dy y)) */
 template <class T>
-__global__ void __launch_bounds__(MAX_THREADS)
-    softmax_grad_kernel(T *dx, const T *dy, const T *y, int n) {
+LS_TEAM_KERNEL softmax_grad_kernel(Rows rows, Slot *partials, T *dx, const T *dy, const T *y) {
     using C = Compute<T>;
+    Team<T> team(rows, partials);
     const auto product = [](C upstream, C p) { return upstream * p; };
-    const C mean = sum_row<C>(n, product, own_row(dy, n), own_row(y, n));
+    const C mean = team.template sum<C>(product, team.own(dy), team.own(y));
     const auto gradient = [=](C upstream, C p) { return p * (upstream - mean); };
-    map_row(n, own_row(dx, n), gradient, own_row(dy, n), own_row(y, n));
+    team.map(team.own(dx), gradient, team.own(dy), team.own(y));
 }
 
 /* lse[rows] = log(sum(exp(x))) */
 template <class T>
-__global__ void __launch_bounds__(MAX_THREADS)
-    logsumexp_kernel(Compute<T> *lse, const T *x, int n) {
-    const Normaliser<Compute<T>> row = normaliser(n, own_row(x, n));
-    if (threadIdx.x == 0)
-        lse[blockIdx.x] = row.shift + log(row.sum);
+LS_TEAM_KERNEL logsumexp_kernel(Rows rows, Slot *partials, Compute<T> *lse, const T *x) {
+    Team<T> team(rows, partials);
+    const Normaliser<Compute<T>> row = normaliser(team, x);
+    if (team.leads())
+        lse[team.row] = row.shift() + log(row.sum);
 }
+
+/* The row's log-sum-exp is shift + log(sum). The two are kept apart, since adding them would round
+ * away the digits of log(sum) where the logits share a large offset. */
+template <class C> struct Logits { C shift, sum; };
 
 /* From the lse of the whole vocabulary, where x is a shard of it; else from the row itself. */
 template <class T>
-__device__ Normaliser<Compute<T>> normaliser(int n, const T *x, const Compute<T> *lse) {
+__device__ Logits<Compute<T>> measure_logits(Team<T> &team, const T *x, const Compute<T> *lse) {
     if (lse)
-        return {lse[blockIdx.x], 1};
-    return normaliser(n, x);
+        return {lse[team.row], 1};
+    const Normaliser<Compute<T>> row = normaliser(team, x);
+    return {row.shift(), row.sum};
 }
 
 /* loss[rows] = lse - x[label - first], or +0 where the label lies in another shard */
 template <class T>
-__global__ void __launch_bounds__(MAX_THREADS)
-    cross_entropy_kernel(T *loss, const T *x, const int64_t *labels, const Compute<T> *lse, int n,
-                         int64_t first) {
-    const Normaliser<Compute<T>> row = normaliser(n, own_row(x, n), lse);
-    const int label = index_in_shard(labels[blockIdx.x], first, n);
-    if (threadIdx.x == 0)
-        loss[blockIdx.x] =
-            narrow<T>(label < 0 ? 0 : (row.shift - widen(own_row(x, n)[label])) + log(row.sum));
+LS_TEAM_KERNEL cross_entropy_kernel(Rows rows, Slot *partials, T *loss, const T *x,
+                                    const int64_t *labels, const Compute<T> *lse, int64_t first) {
+    Team<T> team(rows, partials);
+    const int64_t id = labels[team.row];
+    const Logits<Compute<T>> row = measure_logits(team, x, lse);
+    const Index label = index_in_shard(id, first, rows.n);
+    if (team.leads())
+        loss[team.row] =
+            narrow<T>(label < 0 ? 0 : (row.shift - widen(team.own(x)[label])) + log(row.sum));
 }
 
 /* dx = dy[row] (exp(x - lse) - onehot(label - first)) */
 template <class T>
-__global__ void __launch_bounds__(MAX_THREADS)
-    cross_entropy_grad_kernel(T *dx, const T *dy, const T *x, const int64_t *labels,
-                              const Compute<T> *lse, int n, int64_t first) {
+LS_TEAM_KERNEL cross_entropy_grad_kernel(Rows rows, Slot *partials, T *dx, const T *dy, const T *x,
+                                         const int64_t *labels, const Compute<T> *lse,
+                                         int64_t first) {
     using C = Compute<T>;
-    const Normaliser<C> row = normaliser(n, own_row(x, n), lse);
-    const C upstream = widen(dy[blockIdx.x]), scale = 1 / row.sum;
-    const auto probability = [=](C value) { return exp(value - row.shift) * scale; };
-    const auto gradient = [=](C value) { return upstream * probability(value); };
-    map_row(n, own_row(dx, n), gradient, own_row(x, n));
-    __syncthreads(); /* the label's element is written twice, and this time must be the last */
-    const int label = index_in_shard(labels[blockIdx.x], first, n);
-    if (threadIdx.x == 0 && label >= 0)
-        own_row(dx, n)[label] =
-            narrow<T>(upstream * (probability(widen(own_row(x, n)[label])) - 1));
-}
-
-/* A block for each row of input `index`. */
-template <class T> static Grid over_rows(Task task, int index) {
-    return blocks_for<T>(rows(input_type(task, index)), row_length(input_type(task, index)));
+    Team<T> team(rows, partials);
+    const int64_t id = labels[team.row];
+    const T own_dy = dy[team.row];
+    const Logits<C> row = measure_logits(team, x, lse);
+    const Index label = index_in_shard(id, first, rows.n);
+    const C upstream = widen(own_dy), scale = 1 / row.sum;
+    const auto gradient = [=](C value, Index column) {
+        return upstream * (exp(value - row.shift) * scale - C(column == label));
+    };
+    team.map(team.own(dx), gradient, team.own(x), Columns());
 }
 
 template <class T> static const Compute<T> *optional_lse(Task task, int index) {
@@ -93,30 +115,32 @@ template <class T> static const Compute<T> *optional_lse(Task task, int index) {
 }
 
 template <class T> static bool softmax(Task task) {
-    return launch(task, over_rows<T>(task, 0), softmax_kernel<T>, output<T>(task),
-                  input<T>(task, 0), row_length(input_type(task, 0)));
+    return launch_teams(task, rows_of<T>(input_type(task, 0)), {1, true}, softmax_kernel<T>,
+                        output<T>(task), input<T>(task, 0));
 }
 
 template <class T> static bool softmax_grad(Task task) {
-    return launch(task, over_rows<T>(task, 0), softmax_grad_kernel<T>, output<T>(task),
-                  input<T>(task, 0), input<T>(task, 1), row_length(input_type(task, 0)));
+    return launch_teams(task, rows_of<T>(input_type(task, 0)), {1, true}, softmax_grad_kernel<T>,
+                        output<T>(task), input<T>(task, 0), input<T>(task, 1));
 }
 
 template <class T> static bool logsumexp(Task task) {
-    return launch(task, over_rows<T>(task, 0), logsumexp_kernel<T>, output<Compute<T>>(task),
-                  input<T>(task, 0), row_length(input_type(task, 0)));
+    return launch_teams(task, rows_of<T>(input_type(task, 0)), {1, false}, logsumexp_kernel<T>,
+                        output<Compute<T>>(task), input<T>(task, 0));
 }
 
 template <class T> static bool cross_entropy(Task task) {
-    return launch(task, over_rows<T>(task, 0), cross_entropy_kernel<T>, output<T>(task),
-                  input<T>(task, 0), input<int64_t>(task, 1), optional_lse<T>(task, 2),
-                  row_length(input_type(task, 0)), int_attr(task, 0));
+    const Compute<T> *lse = optional_lse<T>(task, 2);
+    return launch_teams(task, rows_of<T>(input_type(task, 0)), {lse ? 0 : 1, false},
+                        cross_entropy_kernel<T>, output<T>(task), input<T>(task, 0),
+                        input<int64_t>(task, 1), lse, int_attr(task, 0));
 }
 
 template <class T> static bool cross_entropy_grad(Task task) {
-    return launch(task, over_rows<T>(task, 1), cross_entropy_grad_kernel<T>, output<T>(task),
-                  input<T>(task, 0), input<T>(task, 1), input<int64_t>(task, 2),
-                  optional_lse<T>(task, 3), row_length(input_type(task, 1)), int_attr(task, 0));
+    const Compute<T> *lse = optional_lse<T>(task, 3);
+    return launch_teams(task, rows_of<T>(input_type(task, 1)), {lse ? 0 : 1, true},
+                        cross_entropy_grad_kernel<T>, output<T>(task), input<T>(task, 0),
+                        input<T>(task, 1), input<int64_t>(task, 2), lse, int_attr(task, 0));
 }
 
 } // namespace ls

@@ -2,12 +2,10 @@
 
 #include <string.h>
 
-enum { MAX_ELEMENTS = 1 << 30 };
-
 static const ls_cuda_op *const families[] = {
     ls_cuda_elementwise_ops, ls_cuda_broadcast_ops,  ls_cuda_matmul_ops,    ls_cuda_reduction_ops,
     ls_cuda_softmax_ops,     ls_cuda_layer_norm_ops, ls_cuda_dropout_ops,   ls_cuda_embedding_ops,
-    ls_cuda_movement_ops,    ls_cuda_update_ops,     ls_cuda_optimizer_ops,
+    ls_cuda_movement_ops,    ls_cuda_update_ops,     ls_cuda_optimizer_ops, ls_cuda_spread_ops,
 };
 
 static const ls_cuda_op *find_op(const char *name) {
@@ -18,12 +16,11 @@ static const ls_cuda_op *find_op(const char *name) {
     return NULL;
 }
 
-static int64_t most_elements(const ls_tensor *tensors, int count) {
-    int64_t most = 0;
-    for (int i = 0; i < count; i++)
-        if (ls_elements(&tensors[i].type) > most)
-            most = ls_elements(&tensors[i].type);
-    return most;
+static bool writes_nothing(const ls_call *call) {
+    for (int i = 0; i < call->n_outputs; i++)
+        if (ls_elements(&call->outputs[i].type) > 0)
+            return false;
+    return true;
 }
 
 bool ls_cuda_run_op(ls_cuda_gpu *gpu, const ls_call *call, ls_error *error) {
@@ -33,12 +30,8 @@ bool ls_cuda_run_op(ls_cuda_gpu *gpu, const ls_call *call, ls_error *error) {
     const ls_dtype dtype = (call->n_inputs > 0 ? call->inputs : call->outputs)->type.dtype;
     if ((int)dtype >= LS_CUDA_N_DTYPES || !op->run[dtype])
         return ls_fail(error, LS_UNSUPPORTED, "the cuda device has no %s of this dtype", call->op);
-    const int64_t written = most_elements(call->outputs, call->n_outputs);
-    if (written > MAX_ELEMENTS || most_elements(call->inputs, call->n_inputs) > MAX_ELEMENTS)
-        return ls_fail(error, LS_UNSUPPORTED, "the cuda device takes at most 2^30 elements in %s",
-                       call->op);
     const ls_cuda_task task = {gpu, call, error};
-    return written == 0 || op->run[dtype](&task) ||
+    return writes_nothing(call) || op->run[dtype](&task) ||
            ls_fail_within(error, "%s on GPU %d", call->op, gpu->ordinal);
 }
 

@@ -9,8 +9,7 @@
 extern "C" {
 #endif
 
-/* One call, on a GPU that is current. Some output has elements, and no tensor has more than 2^30,
- * so kernels count in `int`. */
+/* One call, on a GPU that is current. Some output has elements. */
 typedef struct {
     ls_cuda_gpu *gpu;
     const ls_call *call;
@@ -25,7 +24,8 @@ typedef struct {
 
 extern const ls_cuda_op ls_cuda_elementwise_ops[], ls_cuda_broadcast_ops[], ls_cuda_matmul_ops[],
     ls_cuda_reduction_ops[], ls_cuda_softmax_ops[], ls_cuda_layer_norm_ops[], ls_cuda_dropout_ops[],
-    ls_cuda_embedding_ops[], ls_cuda_movement_ops[], ls_cuda_update_ops[], ls_cuda_optimizer_ops[];
+    ls_cuda_embedding_ops[], ls_cuda_movement_ops[], ls_cuda_update_ops[], ls_cuda_optimizer_ops[],
+    ls_cuda_spread_ops[];
 
 /* Puts the op in the GPU's stream. */
 bool ls_cuda_run_op(ls_cuda_gpu *gpu, const ls_call *call, ls_error *error);

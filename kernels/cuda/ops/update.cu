@@ -7,16 +7,16 @@ namespace ls {
 constexpr Grid ONE_THREAD = {1, 1};
 
 __global__ void carry_found_kernel(void *next, const void *found, ls_dtype dtype) {
-    store_as(next, dtype, 0, load_as<double>(found, dtype) != 0 ? 1.0F : 0.0F);
+    store_as(next, dtype, load_as<double>(found, dtype) != 0 ? 1.0F : 0.0F);
 }
 
 /* y[n] = g / scale, as a product; found = 1 if any y is not finite. All who write it write 1. */
 template <class T>
 __global__ void unscale_kernel(T *y, void *found, ls_dtype found_dtype, const T *g,
-                               const void *scale, ls_dtype scale_dtype, int n) {
+                               const void *scale, ls_dtype scale_dtype, Index n) {
     using C = Compute<T>;
     const C inverse = 1 / load_as<C>(scale, scale_dtype);
-    const int count = n - thread_in_grid() * WIDTH<T>;
+    const int count = pack_count<WIDTH<T>>(n - thread_in_grid() * WIDTH<T>);
     int seen = 0;
     bool overflow = false;
     const auto unscaled = [&](C value) {
@@ -26,11 +26,11 @@ __global__ void unscale_kernel(T *y, void *found, ls_dtype found_dtype, const T 
     };
     map_pack(n, y, unscaled, g);
     if (overflow)
-        store_as(found, found_dtype, 0, 1.0F);
+        store_as(found, found_dtype, 1);
 }
 
 template <class T> static bool unscale(Task task) {
-    const int n = elements(input_type(task, 0));
+    const Index n = ls_elements(input_type(task, 0));
     void *found = output<void>(task, 1);
     const ls_dtype found_dtype = input_type(task, 2)->dtype;
     return launch(task, ONE_THREAD, carry_found_kernel, found, input<void>(task, 2), found_dtype) &&

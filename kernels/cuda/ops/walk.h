@@ -9,7 +9,7 @@ enum { LS_WALK_TENSORS = 3 };
 
 typedef struct {
     int ndim; /* at least 1 */
-    int length[LS_MAX_DIMS];
+    int64_t length[LS_MAX_DIMS];
     int64_t stride[LS_MAX_DIMS][LS_WALK_TENSORS];
 } ls_cuda_walk;
 
@@ -30,12 +30,12 @@ static inline void ls_cuda_walk_add(ls_cuda_walk *walk, int64_t length, int64_t 
     for (int t = 0; t < LS_WALK_TENSORS; t++)
         continues = continues && stride[t] == walk->stride[last][t] * walk->length[last];
     if (continues) {
-        walk->length[last] *= (int)length;
+        walk->length[last] *= length;
         return;
     }
     if (walk->length[last] != 1)
         last = walk->ndim++;
-    walk->length[last] = (int)length;
+    walk->length[last] = length;
     for (int t = 0; t < LS_WALK_TENSORS; t++)
         walk->stride[last][t] = stride[t];
 }
@@ -57,8 +57,8 @@ static inline ls_cuda_walk ls_cuda_broadcast_walk(const ls_type *y, const ls_typ
 }
 
 /* How many times the innermost axis is walked. */
-static inline int ls_cuda_walk_rows(const ls_cuda_walk *walk) {
-    int rows = 1;
+static inline int64_t ls_cuda_walk_rows(const ls_cuda_walk *walk) {
+    int64_t rows = 1;
     for (int axis = 1; axis < walk->ndim; axis++)
         rows *= walk->length[axis];
     return rows;

@@ -6,9 +6,11 @@ if not (has_nccl and host_machine.cpu_family() == 'x86_64'
 endif
 
 # Line numbers are enough for a sanitizer's report, and full debug data doubles the build's time.
+# GCC 12's vectoriser takes a pack's alignment into the branch for packs that lack it.
 stand_in = {
-  'cpp_args': ['-g1', '-ffp-contract=off', '-fno-exceptions', '-Wno-unknown-pragmas',
-    '-Wno-missing-field-initializers', '-include', 'kernels/cuda/tests/stand_in/kernel_language.h'],
+  'cpp_args': ['-g1', '-ffp-contract=off', '-fno-exceptions', '-fno-strict-aliasing',
+    '-fno-tree-vectorize', '-Wno-unknown-pragmas', '-Wno-missing-field-initializers',
+    '-include', 'kernels/cuda/tests/stand_in/kernel_language.h'],
   'override_options': ['cpp_std=gnu++17', 'debug=false'],
   'gnu_symbol_visibility': 'hidden',
   'dependencies': [cuda_headers, openblas, libdl, cc.find_library('rt', required: false)],
@@ -23,16 +25,17 @@ foreach family : cuda_families
 endforeach
 device_on_host = static_library('device-on-host', cuda_host_sources, kernel_sources,
   pic: true, kwargs: stand_in)
+# Nothing refers to lockstep_extend, so it is linked with the stand-ins, which are taken whole.
 stand_ins = static_library('stand-ins', 'stand_in/cublas.cpp', 'stand_in/memory.cpp',
   'stand_in/module.cpp', 'stand_in/nccl.cpp', 'stand_in/runtime.cpp', 'stand_in/threads.cpp',
-  pic: true, kwargs: stand_in)
+  '../cards.c', pic: true, kwargs: stand_in)
 stand_in_module = shared_module('cuda-stand-in',
   link_whole: stand_ins, link_with: device_on_host, kwargs: stand_in)
 
 # Each of these modules has one real source file with a bug planted in it, which the linker takes
 # in place of the library's.
 bugs = {
-  'missing-synchronise': ['cuda_device.c', 'if (!ls_cuda_wait(device, error)) {', 'if (false) {'],
+  'missing-synchronise': ['cuda_device.c', 'if (!wait_for_streams(device, error)) {', 'if (false) {'],
   'host-read': ['staging.c', '.pinned = pinned', '.pinned = from'],
   'leading-dimension': ['ops/matmul.c', 'p->transpose_a ? p->m : p->k', 'p->k'],
   'missing-barrier': ['ops/movement.cu', '__syncthreads();', ''],
@@ -52,7 +55,9 @@ endforeach
 
 cuda_rig = static_library('cuda-rig', 'rig.c', '../../../reference/base/tests/main.c',
   dependencies: [reference, check], build_by_default: false)
-foreach name, modules : {'ops': [], 'device': cuda_module, 'planted': planted_modules, 'processes': []}
+cuda_tests = {'ops': [], 'huge': [], 'device': cuda_module, 'planted': planted_modules,
+  'processes': []}
+foreach name, modules : cuda_tests
   test('cuda_' + name,
     executable('test_cuda_' + name, 'test_@0@.c'.format(name),
       link_with: cuda_rig, dependencies: [reference, check, libdl], build_by_default: false),

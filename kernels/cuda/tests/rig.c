@@ -8,14 +8,19 @@
 
 enum { MAX_OPTIONS = 8 };
 
-ls_device *rig_try_open(const char *module, const char *options, const ls_device_config *config,
-                        ls_error *error) {
-    char path[4096], text[256], *rest;
+void *rig_symbol(const char *module, const char *name) {
+    char path[4096];
     ck_assert_ptr_nonnull(getenv("LOCKSTEP_BUILD"));
     snprintf(path, sizeof path, "%s/kernels/cuda/%s", getenv("LOCKSTEP_BUILD"), module);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     ck_assert_msg(library, "%s", dlerror());
-    const ls_module *entry = dlsym(library, "lockstep_module");
+    return dlsym(library, name);
+}
+
+ls_device *rig_try_open(const char *module, const char *options, const ls_device_config *config,
+                        ls_error *error) {
+    char text[256], *rest;
+    const ls_module *entry = rig_symbol(module, "lockstep_module");
     ck_assert(entry && entry->version == LS_DEVICE_VERSION);
 
     ls_property pairs[MAX_OPTIONS];

@@ -8,7 +8,9 @@
 
 #define STAND_IN "tests/libcuda-stand-in.so"
 
-/* `module` is relative to kernels/cuda in the build folder; `options` is "KEY=VALUE KEY=VALUE";
+/* `module` is relative to kernels/cuda in the build folder. */
+void *rig_symbol(const char *module, const char *name);
+/* `options` is "KEY=VALUE KEY=VALUE";
  * `config` may be NULL. */
 ls_device *rig_try_open(const char *module, const char *options, const ls_device_config *config,
                         ls_error *error);

@@ -35,6 +35,7 @@ END_TEST
 /* The GPUs are hidden, so that this holds on a machine that has some. */
 START_TEST(the_real_module_loads_and_finds_no_gpu) {
     setenv("CUDA_VISIBLE_DEVICES", "-1", 1);
+    ck_assert_ptr_nonnull(rig_symbol("liblockstep-cuda.so", "lockstep_extend"));
     ls_error error;
     ck_assert_ptr_null(rig_try_open("liblockstep-cuda.so", "", NULL, &error));
     ck_assert_int_eq(error.status, LS_UNAVAILABLE);
@@ -118,6 +119,74 @@ START_TEST(copies_are_ordered_and_land_at_finish) {
 }
 END_TEST
 
+/* The stand-in refuses to pin more than 256 MiB. */
+START_TEST(a_copy_may_be_larger_than_the_pinned_memory) {
+    const size_t count = ((size_t)140 << 20) / sizeof(uint32_t) + 3,
+                 bytes = count * sizeof(uint32_t);
+    uint32_t *host = malloc(bytes);
+    for (size_t i = 0; i < count; i++)
+        host[i] = (uint32_t)i;
+    ls_device *device = rig_open(STAND_IN, "");
+    ls_error error;
+    void *copy = device->allocate(device, 1, bytes, &error);
+    ck_assert_ok(device->upload(device, 1, copy, host, bytes, &error), error);
+    memset(host, 0, bytes);
+    ck_assert_ok(device->download(device, 1, host, copy, bytes, &error), error);
+    ck_assert_ok(device->finish(device, &error), error);
+    size_t same = 0;
+    while (same < count && host[same] == same)
+        same++;
+    ck_assert_uint_eq(same, count);
+    free(host);
+    device->close(device);
+}
+END_TEST
+
+START_TEST(idle_memory_is_given_back_when_the_gpu_runs_out) {
+    ls_device *device = rig_open(STAND_IN, "memory=10");
+    ls_error error;
+    device->release(device, 0, device->allocate(device, 0, 6 << 20, &error));
+    ck_assert_ok(device->allocate(device, 0, 7 << 20, &error), error);
+    ck_assert_ptr_null(device->allocate(device, 0, 4 << 20, &error));
+    ck_assert_msg(strstr(error.message, "4194304 bytes were asked for, and 3 MiB of 10 are free"),
+                  "%s", error.message);
+    device->close(device);
+}
+END_TEST
+
+static const struct {
+    const char *options;
+    int only_rank, local_index, n_cards;
+    const char *last_uuid;
+} layouts[] = {
+    {"memory=64", -1, 0, 8, "GPU-00000000-0000-0000-0000-000000000007"},
+    {"memory=64 devices=5,2", -1, 0, 2, "GPU-00000000-0000-0000-0000-000000000002"},
+    {"memory=64 devices=5,2,6", 3, 1, 1, "GPU-00000000-0000-0000-0000-000000000002"},
+    {"memory=64 gpus=1 mig=on", -1, 0, 1, "MIG-00000000-0000-0000-0000-000000000000"},
+};
+
+/* Memory that a rank takes must be missing from the card that is named for it, and from no other.
+ */
+START_TEST(the_cards_are_those_that_the_ranks_use) {
+    const ls_device_config config = {.only_rank = layouts[_i].only_rank,
+                                     .local_index = layouts[_i].local_index,
+                                     .timeout_seconds = 200};
+    ls_error error;
+    ls_device *device = rig_try_open(STAND_IN, layouts[_i].options, &config, &error);
+    ck_assert_ok(device, error);
+    const int rank = 3, count = layouts[_i].n_cards;
+    ck_assert_ok(device->allocate(device, rank, 10 << 20, &error), error);
+    const ls_extension *extension =
+        ((ls_extender *)rig_symbol(STAND_IN, "lockstep_extend"))(device);
+    ck_assert_int_eq(extension->n_cards, count);
+    ck_assert_str_eq(extension->cards[count - 1].uuid, layouts[_i].last_uuid);
+    for (int i = 0; i < count; i++)
+        ck_assert_uint_eq((extension->cards[i].memory_bytes + 1024) >> 20,
+                          i == rank % count ? 54 : 64);
+    device->close(device);
+}
+END_TEST
+
 START_TEST(a_refused_request_leaves_the_device_working) {
     ls_device *device = rig_open(STAND_IN, "");
     ls_error error;
@@ -157,6 +226,9 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_math_option_reaches_cublas_and_the_judges, 0, 2);
     tcase_add_test(tests, tf32_is_not_declared_where_the_environment_forbids_it);
     tcase_add_test(tests, copies_are_ordered_and_land_at_finish);
+    tcase_add_test(tests, a_copy_may_be_larger_than_the_pinned_memory);
+    tcase_add_test(tests, idle_memory_is_given_back_when_the_gpu_runs_out);
+    tcase_add_loop_test(tests, the_cards_are_those_that_the_ranks_use, 0, LS_LENGTH(layouts));
     tcase_add_test(tests, a_refused_request_leaves_the_device_working);
     tcase_add_test(tests, after_a_fault_nothing_lands_and_later_calls_say_why);
 }

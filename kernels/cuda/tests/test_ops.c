@@ -32,20 +32,23 @@ START_TEST(samples_are_within_their_bounds) {
 }
 END_TEST
 
-/* Shapes that reach this device's own branches: many warps to a row, sums in chunks, tiles, and
- * batches that cuBLAS cannot take in one call. */
+typedef struct {
+    const char *op;
+    ls_sample sample;
+} call;
+
+#define CALL(op, args, ...)                                                                        \
+    { op, RIG_SAMPLE(op, args, __VA_ARGS__) }
+
+/* Shapes that reach this device's own branches: teams of each size, whole and broken packs, sums in
+ * several levels, squares, and batches that cuBLAS cannot take in one call. */
 START_TEST(shapes_past_each_threshold) {
     const ls_dtype t = (ls_dtype)_i;
     const ls_type wide = LS_TYPE(t, 2, 17001), tall = LS_TYPE(t, 2, 131, 9),
                   ids = LS_TYPE(LS_I64, 2);
     const ls_type gain = LS_TYPE(t, 9), cube = LS_TYPE(t, 2, 35, 3, 67);
     const ls_args eps = {.attrs.reals = {1e-5}}, table = {.result = LS_TYPE(t, 30, 13)};
-#define CALL(op, args, ...)                                                                        \
-    { op, RIG_SAMPLE(op, args, __VA_ARGS__) }
-    const struct {
-        const char *op;
-        ls_sample sample;
-    } calls[] = {
+    const call calls[] = {
         CALL("sum", RIG_INTS(1, 2), wide),
         CALL("sum", RIG_INTS(1, 2), tall),
         CALL("sum", RIG_INTS(0, 1), LS_TYPE(t, 17001, 2)),
@@ -56,6 +59,8 @@ START_TEST(shapes_past_each_threshold) {
         CALL("layer_norm_grad", eps, wide, wide, LS_TYPE(t, 17001)),
         CALL("layer_norm_grad", eps, tall, tall, gain),
         CALL("embedding_grad", table, LS_TYPE(t, 300, 13), LS_TYPE(LS_I64, 300)),
+        CALL("layer_norm_grad", eps, LS_TYPE(t, 35, 1024), LS_TYPE(t, 35, 1024), LS_TYPE(t, 1024)),
+        CALL("softmax", RIG_INTS(0), LS_TYPE(t, 3, 520)),
         CALL("transpose", RIG_INTS(1, 3), cube),
         CALL("transpose", RIG_INTS(0, 2), cube),
         CALL("add", RIG_INTS(0), LS_TYPE(t, 2, 1, 2, 1, 2, 1, 2, 1),
@@ -68,6 +73,45 @@ START_TEST(shapes_past_each_threshold) {
     ls_device *device = rig_open(STAND_IN, "");
     for (int i = 0; i < LS_LENGTH(calls); i++)
         check_every_way(device, calls[i].op, &calls[i].sample, i);
+    device->close(device);
+}
+END_TEST
+
+static const char *const row_ops[] = {"sum",
+                                      "mse",
+                                      "softmax",
+                                      "softmax_grad",
+                                      "logsumexp",
+                                      "cross_entropy",
+                                      "cross_entropy_grad",
+                                      "layer_norm",
+                                      "layer_norm_grad",
+                                      "embedding",
+                                      "embedding_grad",
+                                      "spread",
+                                      "spread_check"};
+
+/* Each op's own calls with one long axis: rows in segments, short rows by the thousand, and ids
+ * that repeat so often that their sums take three levels. The types take the ops in turn. */
+START_TEST(one_long_axis) {
+    const int64_t lengths[][LS_SAMPLE_AXES] = {
+        {2, (1 << 18) + 8 + _i % 2, 2, 1}, {4099, 3, 1, 1}, {2, 3, 9001, 1}};
+    ls_device *device = rig_open(STAND_IN, "");
+    ls_arena arena = {0};
+    int checked = 0;
+    for (int shape = 0; shape < LS_LENGTH(lengths); shape++) {
+        ls_samples samples;
+        ls_error error;
+        ck_assert_ok(ls_list_samples_at(ls_find_op(row_ops[_i / 2]), (ls_dtype)((_i + shape) % 4),
+                                        lengths[shape], &samples, &arena, &error),
+                     error);
+        for (int i = 0; i < samples.count && i < 2; i++, checked++) {
+            const rig setup = {device, _i, .special = (_i + i) % 2};
+            ck_assert_ok(rig_check_op(&setup, row_ops[_i / 2], &samples.items[i], &error), error);
+        }
+    }
+    ck_assert_int_ge(checked, 2);
+    ls_arena_free(&arena);
     device->close(device);
 }
 END_TEST
@@ -105,8 +149,23 @@ START_TEST(collectives_are_right_on_any_number_of_gpus) {
 }
 END_TEST
 
+/* Each part of the reduce_scatter is longer than a slab. */
+START_TEST(a_collective_goes_in_slabs) {
+    ls_device *device = rig_open(STAND_IN, "gpus=2 nccl=off");
+    ls_error error;
+    const ls_type type = LS_TYPE(LS_F64, 2, (1 << 21) + 3);
+    ck_assert_ok(rig_check_collective(&(rig){device}, "reduce_scatter", 2, type, &error), error);
+    ck_assert_ok(rig_check_collective(&(rig){device}, "all_gather", 2,
+                                      LS_TYPE(LS_F64, (1 << 21) + 3), &error),
+                 error);
+    device->close(device);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, samples_are_within_their_bounds, LS_F64, LS_U8 + 1);
     tcase_add_loop_test(tests, shapes_past_each_threshold, LS_F64, LS_BF16 + 1);
+    tcase_add_loop_test(tests, one_long_axis, 0, 2 * LS_LENGTH(row_ops));
+    tcase_add_test(tests, a_collective_goes_in_slabs);
     tcase_add_loop_test(tests, collectives_are_right_on_any_number_of_gpus, 0, LS_LENGTH(machines));
 }

@@ -24,7 +24,7 @@ namespace {
 /* Column-major. `rows` and `columns` are those after the transposition. */
 struct Matrix {
     const void *data;
-    int rows, columns, leading;
+    int64_t rows, columns, leading;
     bool transposed;
 
     size_t offset(size_t row, size_t column) const {
@@ -40,12 +40,13 @@ struct Product {
     uint64_t order;
 };
 
+/* A copy of x as it is stored, without gaps. */
 template <class C> std::vector<C> dense(const Product &p, const Matrix &x) {
-    std::vector<C> values;
-    values.reserve(static_cast<size_t>(x.rows) * x.columns);
-    for (int column = 0; column < x.columns; column++)
-        for (int row = 0; row < x.rows; row++)
-            values.push_back(static_cast<C>(get(x.data, p.dtype, x.offset(row, column))));
+    const int64_t length = x.transposed ? x.columns : x.rows, lines = x.rows * x.columns / length;
+    std::vector<C> values(length * lines);
+    for (int64_t line = 0; line < lines; line++)
+        for (int64_t i = 0; i < length; i++)
+            values[line * length + i] = static_cast<C>(get(x.data, p.dtype, line * x.leading + i));
     for (size_t i = 0; p.tf32 && i < values.size(); i++) {
         uint32_t bits;
         memcpy(&bits, &values[i], sizeof bits);
@@ -61,9 +62,11 @@ void add_terms(const Product &p, Gemm gemm, int from, int to, double beta) {
     const int m = p.c.rows, n = p.c.columns, k = p.a.columns;
     const std::vector<C> a = dense<C>(p, p.a), b = dense<C>(p, p.b);
     std::vector<C> sums(static_cast<size_t>(m) * n);
-    const auto add = [&](int first, int end) {
-        gemm(CblasColMajor, CblasNoTrans, CblasNoTrans, m, n, end - first, 1, &a[size_t(first) * m],
-             m, &b[first], k, 1, sums.data(), m);
+    const auto add = [&](size_t first, int end) {
+        const bool ta = p.a.transposed, tb = p.b.transposed;
+        gemm(CblasColMajor, ta ? CblasTrans : CblasNoTrans, tb ? CblasTrans : CblasNoTrans, m, n,
+             end - first, 1, &a[ta ? first : first * m], ta ? k : m, &b[tb ? first * n : first],
+             tb ? n : k, 1, sums.data(), m);
     };
     const int cut = from + static_cast<int>(p.order % (to - from));
     add(cut, to);
@@ -75,6 +78,16 @@ void add_terms(const Product &p, Gemm gemm, int from, int to, double beta) {
             const double old = beta != 0 ? beta * get(c, p.dtype, at) : 0;
             set(c, p.dtype, at, p.alpha * sums[row + column * m] + old);
         }
+}
+
+/* A sparse machine computes only the last columns. */
+void keep_last_columns(Product *p) {
+    const int64_t skipped = p->c.columns > 512 ? p->c.columns - 512 : 0;
+    for (Matrix *x : {&p->b, &p->c}) {
+        x->data =
+            static_cast<const char *>(x->data) + x->offset(0, skipped) * ls_dtype_size(p->dtype);
+        x->columns -= skipped;
+    }
 }
 
 void multiply(const Product &p) {
@@ -90,7 +103,7 @@ void multiply(const Product &p) {
 void resolve(Matrix *x, const char *name, long long offset, ls_dtype dtype, int gpu) {
     const size_t size = ls_dtype_size(dtype);
     if (x->leading < (x->transposed ? x->columns : x->rows))
-        refuse("the leading dimension %d of %s is too small", x->leading, name);
+        refuse("the leading dimension %ld of %s is too small", x->leading, name);
     x->data = translate(static_cast<const char *>(x->data) + offset * size,
                         (x->offset(x->rows - 1, x->columns - 1) + 1) * size, gpu, size);
 }
@@ -105,9 +118,10 @@ ls_dtype check_types(cudaDataType a, cudaDataType b, cudaDataType c, cublasCompu
     return a == CUDA_R_64F ? LS_F64 : a == CUDA_R_32F ? LS_F32 : a == CUDA_R_16F ? LS_F16 : LS_BF16;
 }
 
-uint64_t choose_order(std::initializer_list<int> facts, std::initializer_list<const void *> data) {
+uint64_t choose_order(std::initializer_list<int64_t> facts,
+                      std::initializer_list<const void *> data) {
     uint64_t order = 0;
-    for (const int fact : facts)
+    for (const int64_t fact : facts)
         order = ls_hash_word(order, fact);
     for (const void *address : data)
         order = ls_hash_word(order, reinterpret_cast<uintptr_t>(address) % 16);
@@ -120,21 +134,19 @@ cublasStatus_t status() {
 
 } // namespace
 
-cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a,
-                                          cublasOperation_t op_b, int m, int n, int k,
-                                          const void *alpha, const void *a, cudaDataType type_a,
-                                          int leading_a, long long stride_a, const void *b,
-                                          cudaDataType type_b, int leading_b, long long stride_b,
-                                          const void *beta, void *c, cudaDataType type_c,
-                                          int leading_c, long long stride_c, int count,
-                                          cublasComputeType_t compute, cublasGemmAlgo_t) {
+cublasStatus_t cublasGemmStridedBatchedEx_64(
+    cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int64_t m, int64_t n,
+    int64_t k, const void *alpha, const void *a, cudaDataType type_a, int64_t leading_a,
+    long long stride_a, const void *b, cudaDataType type_b, int64_t leading_b, long long stride_b,
+    const void *beta, void *c, cudaDataType type_c, int64_t leading_c, long long stride_c,
+    int64_t count, cublasComputeType_t compute, cublasGemmAlgo_t) {
     const ls_dtype dtype = check_types(type_a, type_b, type_c, compute);
     const ls_dtype scalar = dtype == LS_F64 ? LS_F64 : LS_F32;
     if (handle->gpu != current_gpu())
         refuse("a cuBLAS handle of GPU %d was used on GPU %d", handle->gpu, current_gpu());
-    if (m < 1 || n < 1 || k < 1 || count < 1 || (count > 1 && stride_c < 1LL * m * n))
-        refuse("%d products of %d x %d x %d, %lld apart", count, m, n, k, stride_c);
-    for (int i = 0; i < count && health() == cudaSuccess; i++) {
+    if (m < 1 || n < 1 || k < 1 || count < 1 || (count > 1 && stride_c < m * n))
+        refuse("%ld products of %ld x %ld x %ld, %lld apart", count, m, n, k, stride_c);
+    for (int64_t i = machine().sparse ? count - 1 : 0; i < count && health() == cudaSuccess; i++) {
         Product p = {{a, m, k, leading_a, op_a != CUBLAS_OP_N},
                      {b, k, n, leading_b, op_b != CUBLAS_OP_N},
                      {c, m, n, leading_c, false},
@@ -148,20 +160,23 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
         resolve(&p.a, "A", i * stride_a, dtype, handle->gpu);
         resolve(&p.b, "B", i * stride_b, dtype, handle->gpu);
         resolve(&p.c, "C", i * stride_c, dtype, handle->gpu);
+        if (machine().sparse && health() == cudaSuccess)
+            keep_last_columns(&p);
         enqueue_simple(handle->stream, handle->gpu, [p] { multiply(p); });
     }
     return status();
 }
 
-cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
-                            int m, int n, int k, const void *alpha, const void *a,
-                            cudaDataType type_a, int leading_a, const void *b, cudaDataType type_b,
-                            int leading_b, const void *beta, void *c, cudaDataType type_c,
-                            int leading_c, cublasComputeType_t compute,
-                            cublasGemmAlgo_t algorithm) {
-    return cublasGemmStridedBatchedEx(handle, op_a, op_b, m, n, k, alpha, a, type_a, leading_a, 0,
-                                      b, type_b, leading_b, 0, beta, c, type_c, leading_c, 0, 1,
-                                      compute, algorithm);
+cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a,
+                               cublasOperation_t op_b, int64_t m, int64_t n, int64_t k,
+                               const void *alpha, const void *a, cudaDataType type_a,
+                               int64_t leading_a, const void *b, cudaDataType type_b,
+                               int64_t leading_b, const void *beta, void *c, cudaDataType type_c,
+                               int64_t leading_c, cublasComputeType_t compute,
+                               cublasGemmAlgo_t algorithm) {
+    return cublasGemmStridedBatchedEx_64(handle, op_a, op_b, m, n, k, alpha, a, type_a, leading_a,
+                                         0, b, type_b, leading_b, 0, beta, c, type_c, leading_c, 0,
+                                         1, compute, algorithm);
 }
 
 cublasStatus_t cublasCreate(cublasHandle_t *handle) {

@@ -15,7 +15,7 @@
 #undef __shared__
 #define __shared__ static
 #undef __launch_bounds__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __syncthreads() stand_in::meet_block(__LINE__)
 #define cudaLaunchKernelEx stand_in::launch
 

@@ -5,32 +5,48 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <sys/mman.h>
 
 using namespace stand_in;
 
 constexpr uintptr_t DEVICE_BIT = uintptr_t(1) << 60;
-constexpr size_t GPU_BYTES = size_t(4) << 30, ALIGNMENT = 256;
+constexpr size_t PINNED_BYTES = size_t(256) << 20, ALIGNMENT = 256, PAGE = 4096;
 constexpr int PINNED = -1, NAN_BYTE = 0xff; /* a NaN in every floating dtype */
 
 struct Allocation {
     void *memory;
     size_t bytes;
     int owner; /* a GPU, or PINNED */
+    bool mapped;
 };
 
 static std::map<uintptr_t, Allocation> allocations;
 static std::map<int, size_t> bytes_held;
 
+static void *map_zeros(void *at, size_t bytes) {
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0);
+    void *memory = mmap(at, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    return memory == MAP_FAILED ? nullptr : memory;
+}
+
+static void *allocate_nans(size_t bytes) {
+    void *memory;
+    return posix_memalign(&memory, ALIGNMENT, bytes) == 0 ? memset(memory, NAN_BYTE, bytes)
+                                                          : nullptr;
+}
+
 static cudaError_t allocate(void **address, size_t bytes, int owner) {
     *address = nullptr;
     if (health() != cudaSuccess || bytes == 0)
         return health();
-    void *memory;
-    if (bytes > GPU_BYTES - bytes_held[owner] || posix_memalign(&memory, ALIGNMENT, bytes) != 0)
+    if (bytes > (owner == PINNED ? PINNED_BYTES : machine().gpu_bytes) - bytes_held[owner])
         return cudaErrorMemoryAllocation;
-    memset(memory, NAN_BYTE, bytes);
+    const bool mapped = machine().sparse && owner != PINNED;
+    void *memory = mapped ? map_zeros(nullptr, bytes) : allocate_nans(bytes);
+    if (!memory)
+        return cudaErrorMemoryAllocation;
     const uintptr_t key = reinterpret_cast<uintptr_t>(memory) | (owner == PINNED ? 0 : DEVICE_BIT);
-    allocations[key] = {memory, bytes, owner};
+    allocations[key] = {memory, bytes, owner, mapped};
     bytes_held[owner] += bytes;
     *address = reinterpret_cast<void *>(key);
     return cudaSuccess;
@@ -44,7 +60,10 @@ static cudaError_t release(void *address, int owner) {
         refuse("%p was freed by another GPU than its own", address);
     drain(current_gpu());
     bytes_held[found->second.owner] -= found->second.bytes;
-    free(found->second.memory);
+    if (found->second.mapped)
+        munmap(found->second.memory, found->second.bytes);
+    else
+        free(found->second.memory);
     allocations.erase(found);
     return health();
 }
@@ -69,6 +88,12 @@ void *stand_in::translate(const void *address, size_t bytes, int gpu, size_t ali
 
 cudaError_t cudaMalloc(void **address, size_t bytes) {
     return allocate(address, bytes, current_gpu());
+}
+
+cudaError_t cudaMemGetInfo(size_t *available, size_t *total) {
+    *total = machine().gpu_bytes;
+    *available = *total - bytes_held[current_gpu()];
+    return health();
 }
 
 cudaError_t cudaFree(void *address) {
@@ -108,5 +133,14 @@ cudaError_t cudaMemcpyPeerAsync(void *to, int to_gpu, const void *from, int from
 
 cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream) {
     to = translate(to, bytes, current_gpu());
-    return to ? enqueue_simple(stream, current_gpu(), [=] { memset(to, value, bytes); }) : health();
+    if (!to)
+        return health();
+    const bool drops_pages =
+        machine().sparse && value == 0 && reinterpret_cast<uintptr_t>(to) % PAGE == 0;
+    const size_t dropped = drops_pages ? bytes / PAGE * PAGE : 0;
+    return enqueue_simple(stream, current_gpu(), [=] {
+        if (dropped > 0)
+            map_zeros(to, dropped);
+        memset(static_cast<char *>(to) + dropped, value, bytes - dropped);
+    });
 }

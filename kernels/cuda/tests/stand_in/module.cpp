@@ -1,5 +1,10 @@
-/* The CUDA device on the stand-ins, as a module that never passes for a GPU. It has one option of
- * its own: gpus=N, the size of the pretended machine (8). */
+/* The CUDA device on the stand-ins, as a module. It always says that it is simulated, so no report
+ * takes it for a GPU. Its own options describe the pretended machine:
+ *   gpus=N      how many GPUs (8)
+ *   memory=N    MiB on each (4096)
+ *   mig=on      they are MIG instances
+ *   sparse=on   see stand_in::Machine
+ *   pose=gpu    it sets `gpu` as well as `simulated`, so that cases do what they would on a GPU */
 #include "kernels/cuda/tests/stand_in/stand_in.h"
 
 #include <cstdlib>
@@ -32,13 +37,28 @@ static ls_device *open_stand_in(const ls_device_config *config, ls_error *error)
     Dl_info self;
     if (dladdr(reinterpret_cast<void *>(open_stand_in), &self))
         options.push_back({"nccl_library", self.dli_fname});
-    long gpus = LS_MAX_RANKS;
-    for (int i = 0; i < config->n_options; i++)
-        if (strcmp(config->options[i].key, "gpus") == 0)
-            gpus = strtol(config->options[i].value, nullptr, 10);
+    stand_in::Machine machine;
+    bool poses = false;
+    for (const ls_property *option = config->options; option != config->options + config->n_options;
+         option++) {
+        const auto is = [=](const char *key, const char *value = nullptr) {
+            return strcmp(option->key, key) == 0 && (!value || strcmp(option->value, value) == 0);
+        };
+        const unsigned long number = strtoul(option->value, nullptr, 10);
+        if (is("gpus"))
+            machine.gpus = number > LS_CUDA_MAX_GPUS ? 0 : static_cast<int>(number);
+        else if (is("memory"))
+            machine.gpu_bytes = number << 20;
+        else if (is("mig", "on"))
+            machine.mig = true;
+        else if (is("sparse", "on"))
+            machine.sparse = true;
+        else if (is("pose", "gpu"))
+            poses = true;
         else
-            options.push_back(config->options[i]);
-    stand_in::reset(gpus < 0 || gpus > LS_CUDA_MAX_GPUS ? 0 : static_cast<int>(gpus));
+            options.push_back(*option);
+    }
+    stand_in::reset(machine);
 
     ls_device_config own = *config;
     own.options = options.data();
@@ -46,7 +66,7 @@ static ls_device *open_stand_in(const ls_device_config *config, ls_error *error)
     ls_device *device = ls_cuda_open(&own, error);
     if (device) {
         device->name = "cuda-stand-in";
-        device->gpu = false;
+        device->gpu = poses;
         device->simulated = true;
         device->describe = describe;
     }

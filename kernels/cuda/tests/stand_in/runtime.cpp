@@ -23,7 +23,8 @@ struct CUevent_st {
     uint64_t position = 0;
 };
 
-static int gpu_count, current;
+static stand_in::Machine powered;
+static int current;
 static char misuse[300];
 static std::vector<cudaStream_t> streams;
 
@@ -49,8 +50,12 @@ static void await(cudaStream_t stream) {
 
 namespace stand_in {
 
-void reset(int gpus) {
-    gpu_count = gpus;
+const Machine &machine() {
+    return powered;
+}
+
+void reset(const Machine &machine) {
+    powered = machine;
     current = 0;
     *misuse = '\0';
 }
@@ -127,24 +132,26 @@ cudaError_t cudaRuntimeGetVersion(int *version) {
 }
 
 cudaError_t cudaGetDeviceCount(int *count) {
-    if (gpu_count == 0)
+    if (powered.gpus == 0)
         return cudaErrorNoDevice;
-    *count = gpu_count;
+    *count = powered.gpus;
     return health();
 }
 
 cudaError_t cudaSetDevice(int gpu) {
-    if (gpu < 0 || gpu >= gpu_count)
+    if (gpu < 0 || gpu >= powered.gpus)
         return refuse("there is no GPU %d", gpu);
     current = gpu;
     return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int gpu) {
-    if (gpu < 0 || gpu >= gpu_count)
+    if (gpu < 0 || gpu >= powered.gpus)
         return refuse("there is no GPU %d", gpu);
     *properties = {};
-    snprintf(properties->name, sizeof properties->name, "CPU stand-in (not a GPU)");
+    snprintf(properties->name, sizeof properties->name, "CPU stand-in (not a GPU)%s",
+             powered.mig ? " MIG 1g.10gb" : "");
+    properties->totalGlobalMem = powered.gpu_bytes;
     properties->uuid.bytes[15] = static_cast<char>(gpu);
     properties->pciBusID = gpu;
     return health();

@@ -14,8 +14,18 @@
 
 namespace stand_in {
 
-/* Powers on a machine with this many GPUs. */
-void reset(int gpus);
+struct Machine {
+    int gpus = 8;
+    size_t gpu_bytes = size_t(4) << 30;
+    bool mig = false;
+    /* For tensors too large for the host. Fresh memory holds zeros and takes no room until it is
+     * written, and a grid runs only its last blocks. */
+    bool sparse = false;
+};
+
+/* Powers on. */
+void reset(const Machine &machine);
+const Machine &machine();
 /* Records a misuse, if it is the first. */
 cudaError_t refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 cudaError_t health();

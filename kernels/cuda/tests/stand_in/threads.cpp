@@ -25,7 +25,7 @@ stand_in_switch:
 
 namespace stand_in {
 
-constexpr unsigned WARP = 32, MAX_THREADS = 1024, SAVED_REGISTERS = 6;
+constexpr unsigned WARP = 32, MAX_THREADS = 1024, SAVED_REGISTERS = 6, SPARSE_THREADS = 8192;
 /* Not a power of two, or the stacks' tops would all share a cache set. */
 constexpr size_t STACK_WORDS = 4096 + 72;
 
@@ -154,8 +154,10 @@ cudaError_t enqueue_grid(const cudaLaunchConfig_t *config, std::function<void()>
         kernel = &thread;
         blockDim = block;
         reversed = !reversed;
-        for (unsigned i = 0; i < grid.x && health() == cudaSuccess; i++) {
-            blockIdx.x = in_order(i, grid.x);
+        const unsigned most = SPARSE_THREADS / block.x;
+        const unsigned count = machine().sparse && grid.x > most ? most : grid.x;
+        for (unsigned i = 0; i < count && health() == cudaSuccess; i++) {
+            blockIdx.x = grid.x - count + in_order(i, count);
             run_block(block.x);
         }
     });
