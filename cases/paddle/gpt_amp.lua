@@ -17,8 +17,9 @@ end
 
 local tags = {"paddle", "parallel", "amp"}
 
+-- Upstream's clip is kept as it is, whether or not a gradient reaches it.
 ls.case("a sharded GPT in f16 follows f32, at upstream's size", {
-  tags = {"paddle", "parallel", "amp", "slow"}, timeout = 3600,
+  tags = {"paddle", "parallel", "amp", "slow"}, timeout = 3600, allow = {"unused"},
 }, function(t)
   check_upstream_job(t, upstream.job(8, 512, 1024, 10))
 end)
@@ -26,7 +27,9 @@ end)
 -- Rounding averages out over the tokens. With 128, upstream's rtol is 7 standard deviations of the
 -- losses' difference (400 seeds on cpu); with half as many it would be 5.
 ls.case("a sharded GPT in f16 follows f32", {tags = tags}, function(t)
-  check_upstream_job(t, upstream.job(4, 32, 32, 2))
+  local job = upstream.job(4, 32, 32, 2)
+  job.clip = {tensor_norm = 0.01} -- no gradient reaches upstream's limit
+  check_upstream_job(t, job)
 end)
 
 ls.case("the custom lists decide which ops run in f16", {tags = tags}, function(t)

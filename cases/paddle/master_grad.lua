@@ -6,11 +6,13 @@ local upstream = require "models.paddle.master_grad"
 
 local tags = {"paddle", "amp", "optimizer"}
 
--- Upstream only builds this program. Here it also runs, and must execute what it holds.
+-- Upstream only builds this program. Here it also runs, with a limit that the gradients reach, and
+-- must execute what it holds.
 ls.case("master gradients move the clip to f32, and nothing else", {
   tags = tags, matrix = {master_grad = {false, true}},
 }, function(t, p)
   local job = upstream.counted_job(p.master_grad)
+  job.clip = {global_norm = 0.01}
   for _, ops in ipairs{t:compile(job), t:train(job)} do
     for op, calls in pairs{matmul = 1, add = 1, dropout = 1, embedding = 0} do
       t:equal(ops:count{op = op, dtype = "f16", phase = "forward"}, calls, op)
@@ -31,9 +33,9 @@ end
 
 -- Upstream also wants the losses to differ without master gradients. That holds for under half of
 -- all seeds: unscaling by a power of two rounds only subnormals, and a clip at 1 never binds. The
--- master weights do always differ.
+-- master weights do always differ. The next case has a clip that binds.
 ls.case("O2 equals O1 only with master gradients", {
-  tags = tags, matrix = {clip = {false, 1}},
+  tags = tags, matrix = {clip = {false, 1}}, allow = {"unused"},
 }, function(t, p)
   local o1, with, without = three_runs(t, 65536, p.clip)
   t:identical(with, o1)

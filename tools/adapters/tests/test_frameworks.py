@@ -28,7 +28,7 @@ RANGE = "amp/gradient_range.lua::"
 CLAIMS = {
     "one_seed": {
         "parallel/data_parallel.lua::each rank draws its own dropout mask[sync=buckets]": (
-            "differ in 0 of 256"
+            "not drawn independently"
         )
     },
     "token_sum": {
