@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { NAMED_INPUTS = 4 };
+enum { NAMED_INPUTS = 4, MOST_SAVED_BYTES = 256 << 20 };
 
 /* "matmul of f16[8, 64] and f16[64, 32]". This and the next return NULL for a lack of memory. */
 static const char *describe_op_call(const ls_op_call *call, ls_arena *arena) {
@@ -50,10 +50,20 @@ static bool add_tensors(ls_op_check *check, ls_archive *archive, const char *sid
     return true;
 }
 
-/* A failure stands even when its evidence cannot be written. The name is unique because a case's
- * runs, and their ranks' processes, share the folder. */
-static void save(ls_op_check *check, const ls_op_call *seen, const ls_finding *site,
-                 const char *attrs) {
+static size_t bytes_of(const ls_tensor *tensors, int count) {
+    size_t bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += ls_bytes(&tensors[i].type);
+    return bytes;
+}
+
+/* The name is unique because a case's runs, and their ranks' processes, share the folder. */
+void ls_save_evidence(ls_op_check *check, const ls_op_call *seen, const ls_tensor *want) {
+    const char *attrs = describe_attrs(seen, &check->arena);
+    if (!check->evidence || !attrs ||
+        bytes_of(seen->inputs, seen->n_inputs) + 2 * bytes_of(seen->outputs, seen->n_outputs) >
+            MOST_SAVED_BYTES)
+        return;
     ls_failure *failure = &check->failure;
     const ls_property metadata[] = {
         {"op", seen->def->name}, {"attributes", attrs}, {"tensor", failure->tensor}};
@@ -69,33 +79,35 @@ static void save(ls_op_check *check, const ls_op_call *seen, const ls_finding *s
                                failure->judge, seen->def->name, seen->ranks[own], number);
     if (path && add_tensors(check, &archive, "input", seen->inputs, seen->n_inputs, &error) &&
         add_tensors(check, &archive, "output", seen->outputs, seen->n_outputs, &error) &&
-        (!site->want || ls_archive_add(&archive, "want", site->want, &check->arena, &error)) &&
+        (!want || ls_archive_add(&archive, "want", want, &check->arena, &error)) &&
         ls_safetensors_write(path, &archive, &error))
         snprintf(failure->saved, sizeof failure->saved, "%s", path);
+}
+
+void ls_blame_call(ls_op_check *check, const ls_op_call *call, const char *problem) {
+    const char *what = describe_op_call(call, &check->arena),
+               *attrs = describe_attrs(call, &check->arena);
+    const char *judge = check->assertion ? check->assertion : ls_judge_name(check->judge);
+    const bool any = attrs && *attrs;
+    check->failure = ls_new_failure(judge, -1, "%s%s%s%s %s", what ? what : call->def->name,
+                                    any ? " (" : "", any ? attrs : "", any ? ")" : "", problem);
+    check->failure.rank = call->ranks[0];
+    snprintf(check->failure.op, sizeof check->failure.op, "%s", call->def->name);
 }
 
 bool ls_blame(ls_op_check *check, const ls_op_call *seen, const ls_finding *site,
               const char *problem) {
     ls_failure *failure = &check->failure;
-    ls_arena *arena = &check->arena;
     if (failure->failed)
         return true;
-    const char *what = describe_op_call(seen, arena), *attrs = describe_attrs(seen, arena);
-    const char *tensor = ls_arena_format(arena, "%s/%d", site->side, site->number);
-    const double *got = site->got ? ls_tensor_doubles(site->got, arena, check->error) : NULL;
-    const double *want = got ? ls_tensor_doubles(site->want, arena, check->error) : NULL;
-    if (!what || !attrs || !tensor || (site->got && !want))
+    const char *tensor = ls_arena_format(&check->arena, "%s/%d", site->side, site->number);
+    if (!tensor)
         return ls_out_of_memory(check->error);
-    const char *judge = check->assertion ? check->assertion : ls_judge_name(check->judge);
-    *failure = ls_new_failure(judge, -1, "%s%s%s%s %s", what, *attrs ? " (" : "", attrs,
-                              *attrs ? ")" : "", problem);
+    ls_blame_call(check, seen, problem);
     failure->rank = ls_rank_of(seen, site->number);
-    snprintf(failure->op, sizeof failure->op, "%s", seen->def->name);
     snprintf(failure->tensor, sizeof failure->tensor, "%s", tensor);
-    if (want)
-        ls_failure_at_element(failure, tensor, &site->got->type, got, want, site->index,
-                              site->bound);
-    if (check->evidence)
-        save(check, seen, site, attrs);
+    if (site->got)
+        ls_failure_in_tensor(failure, tensor, site->got, site->want, site->index, site->bound);
+    ls_save_evidence(check, seen, site->want);
     return true;
 }

@@ -2,11 +2,13 @@
 
 #include "harness/audit/blame.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* A guard keeps the alignment that GPU libraries look for. Those of inputs hold poison, so that a
  * stray read spoils the result; those of outputs do not, so that writing it out is seen. */
 enum { GUARD_BYTES = 256, OUTPUT_GUARD = 0xa5 };
+enum { CHUNK_BYTES = 4 << 20 };
 
 static bool poison_outputs(ls_op_check *check, const ls_op_call *call, const ls_tensor *scratch) {
     for (int i = 0; i < call->n_outputs; i++) {
@@ -20,34 +22,68 @@ static bool poison_outputs(ls_op_check *check, const ls_op_call *call, const ls_
     return true;
 }
 
-static bool check_inputs(ls_op_check *check, const ls_op_call *seen, const ls_tensor *after) {
+/* Whether the device's input still holds the bytes of the host's. It is read back in chunks, so
+ * that a large input needs no second copy. */
+static bool read_back(ls_op_check *check, const ls_op_call *call, int input, const ls_tensor *host,
+                      bool *same) {
+    const size_t bytes = ls_bytes(&host->type), most = bytes < CHUNK_BYTES ? bytes : CHUNK_BYTES;
+    char *chunk = malloc(most + 1);
+    bool ok = chunk || ls_out_of_memory(check->error);
+    *same = true;
+    for (size_t at = 0; ok && *same && at < bytes; at += most) {
+        const size_t length = bytes - at < most ? bytes - at : most;
+        ok = check->device->download(check->device, ls_rank_of(call, input), chunk,
+                                     (char *)call->inputs[input].data + at, length, check->error);
+        ok = ls_settle(check->device, ok, check->error);
+        *same = ok && memcmp(chunk, (char *)host->data + at, length) == 0;
+    }
+    free(chunk);
+    return ok;
+}
+
+static bool check_inputs(ls_op_check *check, const ls_op_call *call, const ls_op_call *seen,
+                         const char *problem) {
     for (int i = 0; i < seen->n_inputs; i++) {
-        const ls_tensor *before = &seen->inputs[i];
-        if (memcmp(before->data, after[i].data, ls_bytes(&before->type)) == 0)
+        const ls_tensor *want = &seen->inputs[i];
+        bool same = true;
+        if (!ls_is_absent(call, i) && !read_back(check, call, i, want, &same))
+            return false;
+        if (same)
             continue;
-        const ls_finding site = {"input", i, &after[i], before,
-                                 ls_first_difference(&after[i], before)};
-        return ls_blame(check, seen, &site, "changed an input, which it may only read");
+        const ls_tensor *all = ls_tensors_like(call->inputs, i + 1, &check->arena, check->error);
+        const bool ok =
+            all && ls_download_tensors(check->device, call, all, call->inputs, i + 1, check->error);
+        if (!ls_settle(check->device, ok, check->error) || !all)
+            return false;
+        const ls_finding site = {"input", i, &all[i], want, ls_first_difference(&all[i], want)};
+        return ls_blame(check, seen, &site, problem);
     }
     return true;
 }
 
+static bool start_call(ls_op_check *check, const ls_op_call *call, const ls_op_call *seen) {
+    return poison_outputs(check, call, seen->outputs) &&
+           ls_run_call(check->device, call, check->error) &&
+           ls_download_tensors(check->device, call, seen->outputs, call->outputs, call->n_outputs,
+                               check->error);
+}
+
+static bool end_call(ls_op_check *check, const ls_op_call *call, const ls_op_call *seen,
+                     bool started) {
+    return ls_settle(check->device, started, check->error) &&
+           check_inputs(check, call, seen, "changed an input, which it may only read");
+}
+
 bool ls_observe(ls_op_check *check, const ls_op_call *call, ls_op_call *seen) {
-    ls_device *device = check->device;
-    ls_error *error = check->error;
-    const int n_inputs = call->n_inputs, n_outputs = call->n_outputs;
-    const ls_tensor *after = ls_tensors_like(call->inputs, n_inputs, &check->arena, error);
     *seen = *call;
-    seen->inputs = ls_tensors_like(call->inputs, n_inputs, &check->arena, error);
-    seen->outputs = ls_tensors_like(call->outputs, n_outputs, &check->arena, error);
-    if (!after || !seen->inputs || !seen->outputs)
+    seen->inputs = ls_tensors_like(call->inputs, call->n_inputs, &check->arena, check->error);
+    seen->outputs = ls_tensors_like(call->outputs, call->n_outputs, &check->arena, check->error);
+    if (!seen->inputs || !seen->outputs)
         return false;
-    const bool ok =
-        ls_download_tensors(device, call, seen->inputs, call->inputs, n_inputs, error) &&
-        poison_outputs(check, call, seen->outputs) && ls_run_call(device, call, error) &&
-        ls_download_tensors(device, call, seen->outputs, call->outputs, n_outputs, error) &&
-        ls_download_tensors(device, call, after, call->inputs, n_inputs, error);
-    return ls_settle(device, ok, error) && check_inputs(check, seen, after);
+    const bool started = ls_download_tensors(check->device, call, seen->inputs, call->inputs,
+                                             call->n_inputs, check->error) &&
+                         start_call(check, call, seen);
+    return end_call(check, call, seen, started);
 }
 
 /* A tensor's place on the device. */
@@ -111,23 +147,13 @@ static bool check_guards(ls_op_check *check, const ls_op_call *seen, const guard
     return true;
 }
 
-/* The device's tensors were read back from it, so they also witness its copies. */
-static bool check_uploads(ls_op_check *check, const ls_op_call *call, const ls_op_call *seen) {
-    for (int i = 0; i < call->n_inputs; i++) {
-        const ls_tensor *got = &seen->inputs[i], *want = &call->inputs[i];
-        if (!ls_is_absent(call, i) && memcmp(got->data, want->data, ls_bytes(&got->type)) != 0)
-            return ls_blame(check, seen,
-                            &(ls_finding){"input", i, got, want, ls_first_difference(got, want)},
-                            "had an input that changed on its way to the device and back");
-    }
-    return true;
-}
-
 bool ls_try_call(ls_op_check *check, const ls_op_call *call, ls_op_call *seen) {
     const int count = call->n_inputs + call->n_outputs;
     guarded *places = LS_NEW(&check->arena, guarded, count);
     ls_tensor *tensors = LS_NEW(&check->arena, ls_tensor, count);
-    if (!places || !tensors)
+    *seen = *call;
+    seen->outputs = ls_tensors_like(call->outputs, call->n_outputs, &check->arena, check->error);
+    if (!places || !tensors || !seen->outputs)
         return ls_out_of_memory(check->error);
     bool ok = true;
     for (int i = 0; ok && i < count; i++) {
@@ -138,7 +164,10 @@ bool ls_try_call(ls_op_check *check, const ls_op_call *call, ls_op_call *seen) {
     ls_op_call placed = *call;
     placed.inputs = tensors;
     placed.outputs = tensors + call->n_inputs;
-    ok = ok && ls_observe(check, &placed, seen) && check_uploads(check, call, seen) &&
+    ok = ok &&
+         check_inputs(check, &placed, seen,
+                      "had an input that changed on its way to the device and back") &&
+         end_call(check, &placed, seen, start_call(check, &placed, seen)) &&
          fetch_guards(check, places, count);
     for (int i = 0; i < count; i++) {
         ok = ok && check_guards(check, seen, &places[i]);
