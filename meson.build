@@ -65,6 +65,7 @@ lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, insta
   build_rpath: openblas_folder, install_rpath: openblas_folder)
 alias_target('program', lockstep, program_modules)
 subdir('harness/report/tests')
+subdir('harness/tests/compatibility')
 subdir('kernels/cuda/tests/cases')
 subdir('tools/benches')
 subdir('tools/jobs')
