@@ -7,7 +7,8 @@ local nn = ls.nn
 
 local DEFAULTS = {
   batch = 2, length = 8, vocabulary = 32, heads = 2, layers = 1,
-  width = 16, -- the feed-forward layers are twice as wide
+  width = 16,
+  inner = false, -- the width of the feed-forward layers, if not twice `width`
 }
 
 local by_columns, by_rows = {bias = false, tp = "column"}, {bias = false, tp = "row"}
@@ -52,10 +53,10 @@ local function attention(m, x, heads, tables)
   return x + nn.linear(m, "out", nn.merge_heads(mixed), x:size(-1), by_rows)
 end
 
-local function swiglu(m, x)
+local function swiglu(m, x, inner)
   local h, width = nn.rms_norm(m, "norm", x), x:size(-1)
-  local gate = nn.silu(nn.linear(m, "gate", h, 2 * width, by_columns))
-  local up = nn.linear(m, "up", h, 2 * width, by_columns)
+  local gate = nn.silu(nn.linear(m, "gate", h, inner, by_columns))
+  local up = nn.linear(m, "up", h, inner, by_columns)
   return x + nn.linear(m, "down", gate * up, width, by_rows)
 end
 
@@ -85,7 +86,8 @@ return function(given)
       {init = ls.normal(0, 1), tp = "row"})
     for index = 0, config.layers - 1 do
       x = m:block("layer" .. index, function()
-        return m:block("mlp", swiglu, m, m:block("attention", attention, m, x, heads, tables))
+        local attended = m:block("attention", attention, m, x, heads, tables)
+        return m:block("mlp", swiglu, m, attended, config.inner or 2 * width)
       end)
     end
     local logits = nn.linear(m, "head", nn.rms_norm(m, "norm", x), vocabulary, by_columns)

@@ -3,13 +3,15 @@
 #include "harness/audit/audit.h"
 #include "harness/audit/observe.h"
 #include "harness/audit/probe.h"
+#include "harness/device/room.h"
+#include "harness/device/target.h"
 #include "reference/number/random.h"
 #include "reference/number/round.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { HALF_VALUES = 1 << 16, NEAR_A_TIE = 3 };
+enum { HALF_VALUES = 1 << 16, NEAR_A_TIE = 3, SURELY_FITS = 256 << 20 };
 
 static int members_of(const ls_op_def *def, const ls_sample *sample) {
     return def->flags & LS_OP_COLLECTIVE ? (int)sample->args.attrs.ints[LS_COLLECTIVE_SIZE] : 0;
@@ -46,18 +48,59 @@ static bool is_on(const ls_kernel_test *test, ls_judge judge) {
     return !(test->skipped & 1U << judge);
 }
 
-static bool require(const ls_kernel_test *test, ls_judge judge) {
+bool ls_require_judge(const ls_kernel_test *test, ls_judge judge) {
     return is_on(test, judge) || ls_fail(test->check.error, LS_UNSUPPORTED,
                                          "the %s judge is turned off", ls_judge_name(judge));
 }
 
-static bool conclude(ls_kernel_test *test, bool ok) {
+bool ls_count_call(ls_kernel_test *test, bool ok) {
     ls_op_check *check = &test->check;
+    if (!ok && check->error->status == LS_UNSUPPORTED) {
+        test->refusal = *check->error;
+        return true;
+    }
     ls_verdict_share(&test->verdict, check->judge,
                      check->judge == LS_JUDGE_AUDIT ? check->share : 0);
     ls_verdict_fail(&test->verdict, &check->failure);
     test->n_calls += ok;
     return ok;
+}
+
+bool ls_end_audit(ls_kernel_test *test, const ls_op_call *call, bool probed) {
+    ls_failure *failure = &test->check.failure;
+    if (!ls_report_inconclusive(&test->check, call, probed, &test->verdict))
+        return false;
+    ls_verdict_fail(&test->verdict, failure);
+    failure->failed &= !failure->inconclusive; /* a later call may still be wrong */
+    return true;
+}
+
+bool ls_end_kernel_test(ls_kernel_test *test, bool ok) {
+    ls_error *error = test->check.error;
+    ls_arena_free(&test->check.arena);
+    ls_arena_free(&test->arena);
+    if (!ok)
+        return error->status == LS_UNSUPPORTED ? false : ls_fail_within(error, "%s", test->name);
+    if (ls_has_failed(test))
+        return true;
+    if (test->refusal.status != LS_OK)
+        return ls_fail(error, LS_UNSUPPORTED, "%s%s", test->refusal.message,
+                       test->n_calls ? "; the calls that it has were right" : "");
+    return test->n_calls > 0 || ls_fail(error, LS_INVALID, "%s has no such inputs in %s",
+                                        test->name, ls_dtype_name(test->dtype));
+}
+
+bool ls_list_kernel(ls_kernel_test *test, const int64_t *lengths, ls_samples *samples) {
+    if (!ls_require_judge(test, LS_JUDGE_AUDIT) ||
+        !ls_list_samples_at(test->def, test->dtype, lengths, samples, &test->arena,
+                            test->check.error))
+        return false;
+    int kept = 0;
+    for (int i = 0; i < samples->count; i++)
+        if (strcmp(ls_name_kernel(test->def, &samples->items[i]).text, test->name) == 0)
+            samples->items[kept++] = samples->items[i];
+    samples->count = kept;
+    return true;
 }
 
 static bool audit(ls_kernel_test *test, const ls_op_call *call) {
@@ -66,21 +109,33 @@ static bool audit(ls_kernel_test *test, const ls_op_call *call) {
     const bool ok = ls_try_call(&test->check, call, &seen) && ls_audit(&test->check, &seen);
     for (int i = 0; ok && i < seen.n_outputs; i++)
         test->digest = ls_hash_tensor(test->digest, &seen.outputs[i]);
-    return conclude(test, ok);
+    return ls_count_call(test, ok);
 }
 
 static bool probe(ls_kernel_test *test, const ls_op_call *call) {
     test->check.judge = LS_JUDGE_PROBE;
     test->seed = ls_hash_word(test->seed, 1);
-    return conclude(test, ls_probe(&test->check, call, test->seed));
+    return ls_count_call(test, ls_probe(&test->check, call, test->seed));
 }
 
-/* The work that a sample stands for, on ranks from 0. It lives in the bench's arena. */
-static bool draw_op_call(ls_kernel_test *test, const ls_op_def *def, const ls_sample *sample,
-                         bool special, ls_op_call *call) {
+/* The host holds each tensor once, and the outputs again if they turn out wrong. */
+static bool has_room(const ls_kernel_test *test, const ls_sample *sample) {
+    const double members = fmax(members_of(test->def, sample), 1);
+    double in = 0, out = 0;
+    for (int i = 0; i < sample->n_inputs; i++)
+        in += members * (double)ls_bytes(&sample->inputs[i].type);
+    for (int i = 0; i < sample->outputs.count; i++)
+        out += members * (double)ls_bytes(&sample->outputs.types[i]);
+    return in + out < SURELY_FITS ||
+           ls_check_room(test->check.device, in + 2 * out, in + out, "the call", test->check.error);
+}
+
+/* The call that a sample stands for, on ranks from 0. It lives in the check's arena. */
+static bool draw_call(ls_kernel_test *test, const ls_sample *sample, ls_drawing drawing,
+                      ls_op_call *call) {
     ls_op_check *check = &test->check;
-    const int members = members_of(def, sample);
-    *call = (ls_op_call){def, sample->args.attrs, members ? members : sample->n_inputs,
+    const int members = members_of(test->def, sample);
+    *call = (ls_op_call){test->def, sample->args.attrs, members ? members : sample->n_inputs,
                          members ? members : sample->outputs.count};
     ls_tensor *inputs = LS_NEW(&check->arena, ls_tensor, call->n_inputs);
     ls_tensor *outputs = LS_NEW(&check->arena, ls_tensor, call->n_outputs);
@@ -91,25 +146,45 @@ static bool draw_op_call(ls_kernel_test *test, const ls_op_def *def, const ls_sa
     for (int member = 0; member == 0 || member < members; member++) {
         call->ranks[member] = member;
         test->seed = ls_hash_word(test->seed, 1);
-        if (!ls_draw_sample(sample, test->seed, special, inputs + member, &check->arena,
+        if (!ls_draw_sample(sample, test->seed, drawing.special, inputs + member, &check->arena,
                             check->error))
             return false;
+    }
+    for (int i = 0; i < call->n_inputs; i++) {
+        const ls_sample_input *input = &sample->inputs[members ? 0 : i];
+        if (drawing.patterned >> i & 1 && ls_takes_pattern(input, drawing.pattern))
+            ls_lay_pattern(input, drawing.pattern, &inputs[i]);
     }
     call->inputs = inputs;
     call->outputs = outputs;
     return true;
 }
 
-static bool try_draws(ls_kernel_test *test, const ls_op_def *def, const ls_sample *sample,
-                      int draws) {
-    bool ok = true;
-    for (int draw = 0; ok && draw < draws && !test->check.failure.failed; draw++) {
-        ls_op_call call;
-        ok = draw_op_call(test, def, sample, draw > 0, &call) && audit(test, &call);
-        if (ok && draw == 0 && is_on(test, LS_JUDGE_PROBE) && ls_can_probe(&call))
-            ok = probe(test, &call);
-        ls_arena_free(&test->check.arena);
+bool ls_try_sample(ls_kernel_test *test, const ls_sample *sample, ls_drawing drawing) {
+    if (ls_has_failed(test))
+        return true;
+    if (!ls_check_dtype_support(test->check.device, sample->outputs.types[0].dtype,
+                                test->check.error))
+        return ls_count_call(test, false);
+    const int audited = test->n_calls;
+    ls_op_call call;
+    bool ok =
+        has_room(test, sample) && draw_call(test, sample, drawing, &call) && audit(test, &call);
+    /* Special values may leave nothing to judge; the ordinary ones must not. */
+    if (ok && test->n_calls > audited && !drawing.special && !drawing.patterned) {
+        const bool probes = is_on(test, LS_JUDGE_PROBE) && ls_can_probe(&call);
+        ok = (!probes || probe(test, &call)) && ls_end_audit(test, &call, probes);
     }
+    ls_arena_free(&test->check.arena);
+    return ok;
+}
+
+bool ls_try_kernel(ls_kernel_test *test, int draws) {
+    ls_samples samples;
+    bool ok = ls_list_kernel(test, NULL, &samples);
+    for (int i = 0; ok && i < samples.count; i++)
+        for (int draw = 0; ok && draw < draws; draw++)
+            ok = ls_try_sample(test, &samples.items[i], (ls_drawing){.special = draw > 0});
     return ok;
 }
 
@@ -131,9 +206,7 @@ static void fill_with_ties(const ls_tensor *input, ls_dtype result) {
 }
 
 /* Each op's scalar samples give each of its settings once. */
-static bool try_all_values(ls_kernel_test *test, const ls_op_def *def, const ls_sample *sample,
-                           int draws) {
-    (void)draws;
+static bool try_all_values(ls_kernel_test *test, const ls_sample *sample) {
     const ls_dtype from = sample->inputs[0].type.dtype, to = sample->outputs.types[0].dtype;
     if (sample->inputs[0].type.ndim > 0 || !ls_is_float(from) ||
         !(ls_is_half(from) || ls_is_half(to)))
@@ -147,67 +220,27 @@ static bool try_all_values(ls_kernel_test *test, const ls_op_def *def, const ls_
             ((uint16_t *)input.data)[bits] = (uint16_t)bits;
     else
         fill_with_ties(&input, to);
-    const bool ok = audit(test, &(ls_op_call){def, sample->args.attrs, 1, 1, &input, &output});
+    const bool ok =
+        audit(test, &(ls_op_call){test->def, sample->args.attrs, 1, 1, &input, &output});
     ls_arena_free(&test->check.arena);
     return ok;
 }
 
-typedef bool sample_trier(ls_kernel_test *test, const ls_op_def *def, const ls_sample *sample,
-                          int draws);
-
-/* A call that the device lacks does not excuse the others, and nor do they make a pass. */
-static bool try_listed(ls_kernel_test *test, const ls_op_def *def, const char *name,
-                       const ls_samples *samples, sample_trier *try_sample, int draws) {
-    ls_error *error = test->check.error, refusal = {LS_OK};
-    for (int i = 0; i < samples->count && !test->check.failure.failed; i++) {
-        if (strcmp(ls_name_kernel(def, &samples->items[i]).text, name) != 0 ||
-            try_sample(test, def, &samples->items[i], draws))
-            continue;
-        if (error->status != LS_UNSUPPORTED)
-            return ls_fail_within(error, "%s", name);
-        refusal = *error;
-    }
-    if (test->check.failure.failed || refusal.status == LS_OK)
-        return true;
-    return ls_fail(error, LS_UNSUPPORTED, "%s%s", refusal.message,
-                   test->n_calls ? "; the calls that it has were right" : "");
-}
-
-static bool try_samples(ls_kernel_test *test, const ls_op_def *def, const char *name,
-                        ls_dtype dtype, sample_trier *try_sample, int draws) {
-    ls_arena arena = {0};
+bool ls_try_every_input(ls_kernel_test *test) {
     ls_samples samples;
-    const bool ok = require(test, LS_JUDGE_AUDIT) &&
-                    ls_list_samples(def, dtype, &samples, &arena, test->check.error) &&
-                    try_listed(test, def, name, &samples, try_sample, draws);
-    ls_arena_free(&arena);
-    return ok && (test->n_calls > 0 ||
-                  ls_fail(test->check.error, LS_INVALID, "%s has no such inputs in %s", name,
-                          ls_dtype_name(dtype)));
+    bool ok = ls_list_kernel(test, NULL, &samples);
+    for (int i = 0; ok && i < samples.count && !ls_has_failed(test); i++)
+        ok = try_all_values(test, &samples.items[i]);
+    return ok;
 }
 
-bool ls_try_kernel(ls_kernel_test *test, const ls_op_def *def, const char *name, ls_dtype dtype,
-                   int draws) {
-    return try_samples(test, def, name, dtype, try_draws, draws);
-}
-
-bool ls_try_every_input(ls_kernel_test *test, const ls_op_def *def, const char *name,
-                        ls_dtype dtype) {
-    return try_samples(test, def, name, dtype, try_all_values, 1);
-}
-
-bool ls_try_probe(ls_kernel_test *test, ls_dtype dtype, const ls_gemm *shape) {
-    const int64_t m = shape->m, n = shape->n, k = shape->k;
-    const ls_tensor tensors[] = {{shape->transpose_a ? LS_TYPE(dtype, k, m) : LS_TYPE(dtype, m, k)},
-                                 {shape->transpose_b ? LS_TYPE(dtype, n, k) : LS_TYPE(dtype, k, n)},
-                                 {LS_TYPE(dtype, m, n)}};
+bool ls_try_probe(ls_kernel_test *test, const ls_gemm *shape) {
+    ls_tensor tensors[3];
+    const ls_op_call call = ls_matmul_call(test->dtype, shape, tensors);
     for (int i = 0; i < LS_LENGTH(tensors); i++)
         if (!ls_check_type(&tensors[i].type, test->check.error))
             return false;
-    const ls_op_call call = {
-        ls_find_op("matmul"), {{shape->transpose_a, shape->transpose_b}}, 2, 1, tensors,
-        tensors + 2};
-    const bool ok = require(test, LS_JUDGE_PROBE) && probe(test, &call);
+    const bool ok = ls_require_judge(test, LS_JUDGE_PROBE) && probe(test, &call);
     ls_arena_free(&test->check.arena);
     return ok;
 }

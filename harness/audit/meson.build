@@ -1,5 +1,6 @@
-harness_sources += files('audit.c', 'blame.c', 'hint.c', 'inspect.c', 'kernel_test.c', 'observe.c',
-  'op_call.c', 'probe.c', 'replay.c')
+harness_sources += files('audit.c', 'blame.c', 'hint.c', 'inspect.c', 'kernel_shapes.c',
+  'kernel_test.c', 'observe.c',
+  'op_call.c', 'probe.c', 'product.c', 'product_data.c', 'replay.c', 'spread.c')
 
 harness_tests += {'name': 'op_judges', 'sources': [test_model,
   files('tests/test_op_judges.c', 'tests/broken_device.c', '../lua/tests/support.c')]}

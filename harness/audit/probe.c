@@ -4,6 +4,7 @@
 #include "harness/audit/observe.h"
 #include "reference/number/random.h"
 #include "reference/number/round.h"
+#include "reference/ops/sample.h"
 
 #include <math.h>
 #include <string.h>
@@ -123,17 +124,32 @@ static bool try_numbers(ls_op_check *check, const ls_op_call *model, const ls_te
     return true;
 }
 
-static bool probe_matmul(ls_op_check *check, const ls_op_call *model, uint64_t seed) {
-    const ls_lines lines[2] = {ls_operand_lines(model, 0), ls_operand_lines(model, 1)};
+ls_op_call ls_matmul_call(ls_dtype dtype, const ls_gemm *shape, ls_tensor tensors[3]) {
+    const int64_t m = shape->m, n = shape->n, k = shape->k;
+    tensors[0] = (ls_tensor){shape->transpose_a ? LS_TYPE(dtype, k, m) : LS_TYPE(dtype, m, k)};
+    tensors[1] = (ls_tensor){shape->transpose_b ? LS_TYPE(dtype, n, k) : LS_TYPE(dtype, k, n)};
+    tensors[2] = (ls_tensor){LS_TYPE(dtype, m, n)};
+    return (ls_op_call){
+        ls_find_op("matmul"), {{shape->transpose_a, shape->transpose_b}}, 2, 1, tensors,
+        tensors + 2};
+}
+
+bool ls_fill_probe(const ls_liberties *liberties, const ls_op_call *matmul, const ls_tensor wide[2],
+                   uint64_t seed, int turn) {
+    const ls_lines lines[2] = {ls_operand_lines(matmul, 0), ls_operand_lines(matmul, 1)};
     recipe recipes[2];
-    const bool swaps = choose_recipes(&check->device->liberties, model->inputs[0].type.dtype,
+    const bool swaps = choose_recipes(liberties, matmul->inputs[0].type.dtype,
                                       fmax((double)lines[0].length, 1), recipes);
+    for (int operand = 0; operand < 2; operand++)
+        fill_operand(&wide[operand], &lines[operand], &recipes[operand ^ turn],
+                     ls_hash_word(seed, (uint64_t)turn * 2 + (uint64_t)operand));
+    return swaps;
+}
+
+static bool probe_matmul(ls_op_check *check, const ls_op_call *model, uint64_t seed) {
     const ls_tensor *wide = widened(check, model->inputs, 2);
-    for (int turn = 0; wide && turn <= swaps; turn++) {
-        for (int operand = 0; operand < 2; operand++) {
-            seed = ls_hash_word(seed, 1);
-            fill_operand(&wide[operand], &lines[operand], &recipes[operand ^ turn], seed);
-        }
+    for (int turn = 0, last = 0; wide && turn <= last; turn++) {
+        last = ls_fill_probe(&check->device->liberties, model, wide, seed, turn);
         if (!try_numbers(check, model, wide))
             return false;
     }

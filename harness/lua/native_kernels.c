@@ -1,12 +1,16 @@
 /* Native functions that try a device's kernels outside any job. */
-#include "harness/audit/kernel_test.h"
+#include "harness/audit/kernel_shapes.h"
+#include "harness/audit/product.h"
+#include "harness/device/room.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
 #include "reference/number/random.h"
 
+#include <math.h>
 #include <string.h>
 
-/* Appends {name, op, dtype, collective, unary} once for each kernel that the samples are calls of.
+/* Appends {name, op, dtype, collective, unary, axes} once for each kernel that the samples are
+ * calls of.
  */
 static void list_forms(lua_State *lua, const ls_op_def *def, ls_dtype dtype,
                        const ls_samples *samples) {
@@ -24,6 +28,10 @@ static void list_forms(lua_State *lua, const ls_op_def *def, ls_dtype dtype,
         ls_set_text(lua, "dtype", ls_dtype_name(dtype));
         ls_set_boolean(lua, "collective", def->flags & LS_OP_COLLECTIVE);
         ls_set_boolean(lua, "unary", unary);
+        int axes[LS_SAMPLE_AXES];
+        ls_kernel_test test = {def, name.text, dtype, .check.error = &(ls_error){0}};
+        ls_set_integer(lua, "axes", ls_find_axes(&test, axes));
+        ls_arena_free(&test.arena);
         lua_rawseti(lua, list, luaL_len(lua, list) + 1);
     }
     lua_pop(lua, 1);
@@ -36,7 +44,7 @@ static int kernels(lua_State *lua) {
     for (int i = 0; i < ls_op_count(); i++) {
         if (ls_op_at(i)->flags & LS_OP_FEATURE) /* a device need not have it */
             continue;
-        for (int dtype = LS_F64; dtype <= LS_U8; dtype++) {
+        for (int dtype = LS_F64; dtype < LS_DTYPES; dtype++) {
             ls_samples samples;
             ls_error error;
             if (!ls_list_samples(ls_op_at(i), (ls_dtype)dtype, &samples, scratch, &error))
@@ -48,26 +56,79 @@ static int kernels(lua_State *lua) {
     return 1;
 }
 
-/* The table on top of the stack has the field `k`, a list, and the rest of an ls_gemm. */
-static bool try_probes(lua_State *lua, ls_kernel_test *test, ls_dtype dtype, const int64_t *ks,
-                       int count) {
-    ls_gemm shape = {.m = ls_get_integer(lua, "m"),
-                     .n = ls_get_integer(lua, "n"),
-                     .transpose_a = ls_get_boolean(lua, "transpose_a"),
-                     .transpose_b = ls_get_boolean(lua, "transpose_b")};
-    for (int i = 0; i < count && !test->verdict.failure.failed; i++) {
-        shape.k = ks[i];
-        if (!ls_try_probe(test, dtype, &shape))
-            return false;
-    }
-    return true;
+/* Each of these makes one kind of kernel test. Its arguments are the fields of the table on top of
+ * the stack, and it raises no Lua error. */
+
+static bool try_listed(lua_State *lua, ls_kernel_test *test) {
+    return ls_try_kernel(test, (int)ls_get_integer(lua, "draws"));
 }
 
-/* try_kernel{call, dtype, source, ...}: true, and a failure or nil. `call` names the method of t,
- * whose arguments are the other fields. */
+static bool try_every_input(lua_State *lua, ls_kernel_test *test) {
+    (void)lua;
+    return ls_try_every_input(test);
+}
+
+static bool try_patterns(lua_State *lua, ls_kernel_test *test) {
+    (void)lua;
+    return ls_try_patterns(test);
+}
+
+static bool try_sweep(lua_State *lua, ls_kernel_test *test) {
+    return ls_try_sweep(test, ls_get_integer(lua, "up_to"), ls_get_integer(lua, "beside"));
+}
+
+static bool try_lengths(lua_State *lua, ls_kernel_test *test) {
+    int64_t lengths[LS_SAMPLE_AXES] = {1, 1, 1, 1};
+    ls_get_integers(lua, "lengths", lengths, LS_SAMPLE_AXES);
+    ls_drawing drawing = {0};
+    if (ls_get_text(lua, "pattern"))
+        drawing = (ls_drawing){.patterned = ~0U,
+                               (ls_pattern)ls_get_choice(lua, "pattern", ls_pattern_names)};
+    return ls_try_lengths(test, lengths, drawing, (int)ls_get_integer(lua, "calls"));
+}
+
+static ls_gemm get_shape(lua_State *lua, int64_t k) {
+    return (ls_gemm){ls_get_integer(lua, "m"), ls_get_integer(lua, "n"), k,
+                     ls_get_boolean(lua, "transpose_a"), ls_get_boolean(lua, "transpose_b")};
+}
+
+static bool try_probes(lua_State *lua, ls_kernel_test *test) {
+    const int count = ls_get_length(lua, "k");
+    int64_t *ks = LS_NEW(&test->arena, int64_t, count);
+    bool ok = ks || ls_out_of_memory(test->check.error);
+    ls_get_integers(lua, "k", ks, ok ? count : 0);
+    for (int i = 0; ok && i < count && !ls_has_failed(test); i++) {
+        const ls_gemm shape = get_shape(lua, ks[i]);
+        ok = ls_try_probe(test, &shape);
+    }
+    return ok;
+}
+
+static bool try_product(lua_State *lua, ls_kernel_test *test) {
+    int64_t exponents[2] = {0};
+    ls_get_integers(lua, "exponents", exponents, 2);
+    ls_product product = {get_shape(lua, ls_get_integer(lua, "k")),
+                          .exponents = {(int)exponents[0], (int)exponents[1]}};
+    while (product.kind < LS_DATA_KINDS &&
+           strcmp(ls_data_kind_name(product.kind), ls_get_text(lua, "numbers")) != 0)
+        product.kind++;
+    product.exact = product.kind == LS_DATA_KINDS;
+    test->seed = ls_hash_word(test->seed, ls_lua_session(lua)->digest); /* fresh for each call */
+    return ls_try_product(test, &product, (int)ls_get_integer(lua, "repeats"));
+}
+
+static const struct {
+    const char *name;
+    bool (*run)(lua_State *lua, ls_kernel_test *test);
+} tests[] = {
+    {"kernel", try_listed},   {"every_input", try_every_input}, {"patterns", try_patterns},
+    {"sweep", try_sweep},     {"kernel_at", try_lengths},       {"probe", try_probes},
+    {"product", try_product},
+};
+
+/* try_kernel{call, name, op, dtype, source, ...}: true, and a failure or nil. `call` names the
+ * method of t, whose arguments are the other fields. */
 static int try_kernel(lua_State *lua) {
-    static const char *const calls[] = {"kernel", "every_input", "probe", NULL};
-    enum { KERNEL, EVERY_INPUT, PROBE };
     ls_session *session = ls_lua_session(lua);
     const ls_case_context *context = session->context;
     ls_error error;
@@ -75,25 +136,21 @@ static int try_kernel(lua_State *lua) {
         ls_error_set(&error, LS_UNSUPPORTED, "this backend has no device whose kernels could run");
         return ls_lua_refuse(lua, &error);
     }
-    ls_arena *scratch = ls_lua_new_arena(lua, true);
     lua_pushvalue(lua, 1);
-    const int call = ls_get_choice(lua, "call", calls), n_ks = ls_get_length(lua, "k");
-    const int draws = (int)ls_get_integer(lua, "draws");
-    const char *name = ls_get_text(lua, "name"), *source = ls_get_text(lua, "source");
-    const ls_op_def *def = ls_find_op(ls_get_text(lua, "op"));
-    int64_t *ks = ls_lua_alloc(lua, scratch, n_ks, sizeof *ks);
-    ls_get_integers(lua, "k", ks, n_ks);
-    ls_dtype dtype = LS_F32;
-    ls_get_dtype(lua, "dtype", &dtype);
-
+    int call = 0;
+    while (strcmp(tests[call].name, ls_get_text(lua, "call")) != 0)
+        call++;
     ls_kernel_test test = {
-        .check = {context->backend->device, context->judging.evidence, .error = &error},
-        .seed = ls_hash_word(ls_hash_text(context->seed, name), dtype),
-        .skipped = context->judging.skipped};
-    const bool ok = call == KERNEL        ? ls_try_kernel(&test, def, name, dtype, draws)
-                    : call == EVERY_INPUT ? ls_try_every_input(&test, def, name, dtype)
-                                          : try_probes(lua, &test, dtype, ks, n_ks);
-    const ls_run_label label = {source, ls_dtype_name(dtype), "kernel", test.digest, -1};
+        .def = ls_find_op(ls_get_text(lua, "op")),
+        .name = ls_get_text(lua, "name"),
+        .skipped = context->judging.skipped,
+        .check = {context->backend->device, context->judging.evidence, .error = &error}};
+    ls_get_dtype(lua, "dtype", &test.dtype);
+    test.seed = ls_hash_word(ls_hash_text(context->seed, test.name), test.dtype);
+    const bool ok = ls_check_dtype_support(test.check.device, test.dtype, &error) &&
+                    ls_end_kernel_test(&test, tests[call].run(lua, &test));
+    const ls_run_label label = {ls_get_text(lua, "source"), ls_dtype_name(test.dtype), "kernel",
+                                test.digest, -1};
     if (!ok || !ls_record_verdict(session, &label, &test.verdict, &error))
         return ls_lua_refuse(lua, &error);
     lua_pushboolean(lua, true);
@@ -101,8 +158,33 @@ static int try_kernel(lua_State *lua) {
     return 2;
 }
 
+/* kernel_words(): the names of the patterns, and those of the kinds of data. */
+static int kernel_words(lua_State *lua) {
+    lua_newtable(lua);
+    for (int pattern = 0; pattern < LS_PATTERNS; pattern++)
+        ls_append_text(lua, ls_pattern_names[pattern]);
+    lua_newtable(lua);
+    for (ls_data_kind kind = 0; kind < LS_DATA_KINDS; kind++)
+        ls_append_text(lua, ls_data_kind_name(kind));
+    return 2;
+}
+
+/* device(): {gpu, simulated, memory, host_memory}. */
+static int device(lua_State *lua) {
+    const ls_device *own = ls_lua_session(lua)->context->backend->device;
+    const ls_room room = ls_find_room(own);
+    lua_newtable(lua);
+    ls_set_boolean(lua, "gpu", own && own->gpu);
+    ls_set_boolean(lua, "simulated", own && own->simulated);
+    ls_set_integer(lua, "memory", (int64_t)fmin(room.device, 0x1p53));
+    ls_set_integer(lua, "host_memory", (int64_t)fmin(room.host, 0x1p53));
+    return 1;
+}
+
 const luaL_Reg ls_lua_kernel_functions[] = {
     {"kernels", kernels},
+    {"kernel_words", kernel_words},
     {"try_kernel", try_kernel},
+    {"device", device},
     {NULL, NULL},
 };

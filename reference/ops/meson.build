@@ -1,7 +1,8 @@
 reference_sources += files(
   'data_kinds.c', 'matmul_audit.c', 'matmul_error.c', 'matmul_tile.c',
   'cross_entropy.c', 'exponentials.c', 'layer_norm_error.c', 'slice.c', 'terms.c',
-  'evaluate.c', 'kernel.c', 'manual.c', 'op.c', 'rules.c', 'sample.c', 'store.c',
+  'evaluate.c', 'kernel.c', 'manual.c', 'op.c', 'rules.c', 'sample.c',
+  'sample_pattern.c', 'sample_values.c', 'store.c',
   'activation.c', 'arithmetic.c', 'collective.c', 'dropout.c', 'embedding.c', 'layer_norm.c',
   'layout.c', 'loss.c', 'marker.c', 'matmul.c', 'optimizer.c', 'reduction.c', 'softmax.c',
   'spread.c', 'unary.c', 'update.c')

@@ -24,6 +24,11 @@ typedef struct {
     double low, high;
 } ls_sample_input;
 
+static inline bool ls_takes_any_value(const ls_sample_input *input) {
+    return ls_is_float(input->type.dtype) && input->domain != LS_DRAW_SETTING &&
+           input->domain != LS_DRAW_WHOLE;
+}
+
 /* A collective's sample is one member's call; args.attrs.ints[LS_COLLECTIVE_SIZE] is the number of
  * members, each of which needs inputs from a seed of its own. */
 typedef struct {

@@ -132,12 +132,21 @@
 ---@class lockstep.Kernel
 ---@field name? string An op, or a form of one: `cast to f16`, `all_reduce on 3 ranks`.
 ---@field op? string As docs/ops.md lists them.
----@field dtypes? ("f32"|"f16"|"bf16"|"f64"|"i64"|"u8")[] The types that it takes.
+---@field dtypes? ("f64"|"f32"|"f16"|"bf16"|"i64"|"u8")[] The types that it takes.
 ---@field collective? boolean Whether it runs on a group of ranks.
+---@field axes? integer How many lengths `t:kernel_at` can set; 0 for an op on scalars.
 ---@field unary? boolean Whether it applies a function of one number to each element.
 
 ---@class lockstep.KernelOptions
 ---@field draws? integer Sets of inputs for each call; all but the first hold special values. Default: 4.
+
+---@class lockstep.SweepOptions
+---@field up_to? integer The last octave starts at or below this. Default: 2097152.
+---@field beside? integer The most that the other axes come to, beside a long one. Default: 4.
+
+---@class lockstep.KernelAtOptions
+---@field pattern? "mask"|"infinity"|"zero"|"minus_zero"|"lowest"|"largest"|"subnormal"|"nan"|"raised"|"lowered"|"loud_end" Special values to lay into the inputs.
+---@field calls? integer The most settings of the op to try; the seed picks them. Default: 1000.
 
 ---@class lockstep.Probe
 ---@field dtype "f64"|"f32"|"f16"|"bf16" Of the operands and the result.
@@ -146,6 +155,23 @@
 ---@field k integer[]|integer Terms in each sum; a list tries each.
 ---@field transpose_a? boolean The left operand is stored as [k, m]. Default: false.
 ---@field transpose_b? boolean The right operand is stored as [n, k]. Default: false.
+
+---@class lockstep.Product
+---@field dtype "f64"|"f32"|"f16"|"bf16" Of the operands and the result.
+---@field m integer Rows of the result.
+---@field n integer Columns of the result.
+---@field k integer Terms in each sum.
+---@field transpose_a? boolean The left operand is stored as [k, m]. Default: false.
+---@field transpose_b? boolean The right operand is stored as [n, k]. Default: false.
+---@field numbers? "exact"|"normal"|"heavy-tailed"|"positive"|"equal"|"one-large"|"halves"|"alternating" `exact` sums have one right result; the others are held to the audit's bound. Default: "exact".
+---@field exponents? integer[] The largest numbers of the two operands are near 2 to these powers, as far as the type allows without overflow or underflow. Default: {0,0}.
+---@field repeats? integer Runs on the same operands, which must give the same bits. Default: 2.
+
+---@class lockstep.Device
+---@field gpu? boolean Whether it is a GPU. A framework never counts as one.
+---@field simulated? boolean Whether a slow model of some hardware does the work.
+---@field memory? integer Bytes that are free on its smallest card, or on the host.
+---@field host_memory? integer Bytes that are free on the host.
 
 ---@class lockstep.LinearOptions
 ---@field bias? boolean Whether there is a bias. Default: true.
@@ -532,7 +558,7 @@ function Test:raises(text, fn) end
 
 --- Audits a kernel on every call that the op table offers for it, and probes it if it is a matmul or a collective.
 ---@param name string
----@param dtype "f32"|"f16"|"bf16"|"f64"|"i64"|"u8"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
 ---@param options? lockstep.KernelOptions
 function Test:kernel(name, dtype, options) end
 
@@ -541,9 +567,35 @@ function Test:kernel(name, dtype, options) end
 ---@param dtype "f64"|"f32"|"f16"|"bf16"
 function Test:every_input(name, dtype) end
 
+--- Audits a kernel on special values as training lays them out: prefixes, blocks and whole rows of infinities, zeros and extremes, NaN payloads, and rows that share a large offset.
+---@param name string
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+function Test:patterns(name, dtype) end
+
+--- Audits a kernel with each of its axes, by itself, at an aligned, a just-past-aligned and an odd length from every octave; then at shapes with several long axes.
+---@param name string
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+---@param options? lockstep.SweepOptions
+function Test:sweep(name, dtype, options) end
+
+--- Audits every element of a kernel at one shape. The lengths are rows and columns for most ops; m, n, k and batches for a matmul; and the table's rows, its width and the number of ids for an embedding.
+---@param name string
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+---@param lengths integer[]
+---@param options? lockstep.KernelAtOptions
+function Test:kernel_at(name, dtype, lengths, options) end
+
 --- A matmul is exact on numbers whose sums are exact in any order.
 ---@param shape lockstep.Probe
 function Test:probe(shape) end
+
+--- Checks every element of a matmul of any size, on the device.
+---@param shape lockstep.Product
+function Test:product(shape) end
+
+--- What the case runs on, for choosing sizes.
+---@return lockstep.Device
+function Test:device() end
 
 --- A judged run. Its tensors are global, and assertions on it cover every step.
 ---@class lockstep.Run

@@ -7,7 +7,8 @@ local text = require "text"
 
 local Test = require("runs").Test
 
-local any_dtype = schema.dtype{"f32", "f16", "bf16", "f64", "i64", "u8"}
+local patterns, data_kinds = native.kernel_words()
+local length = schema.integer(1, 1 << 36)
 
 local forms -- one for each kernel and dtype; made when first needed
 
@@ -20,8 +21,9 @@ api.ls.define{"kernels", "Every kernel in the op table, for making a case of eac
   returns = schema.list(schema.record("Kernel", {
     {"name", schema.name, "An op, or a form of one: `cast to f16`, `all_reduce on 3 ranks`."},
     {"op", schema.name, "As docs/ops.md lists them."},
-    {"dtypes", schema.list(any_dtype), "The types that it takes."},
+    {"dtypes", schema.list(schema.any_dtype), "The types that it takes."},
     {"collective", schema.boolean, "Whether it runs on a group of ranks."},
+    {"axes", schema.integer(), "How many lengths `t:kernel_at` can set; 0 for an op on scalars."},
     {"unary", schema.boolean, "Whether it applies a function of one number to each element."},
   })),
   run = function()
@@ -30,7 +32,7 @@ api.ls.define{"kernels", "Every kernel in the op table, for making a case of eac
       if not by_name[form.name] then
         list[#list + 1] = {
           name = form.name, op = form.op, dtypes = {}, collective = form.collective,
-          unary = form.unary,
+          unary = form.unary, axes = form.axes,
         }
         by_name[form.name] = list[#list]
       end
@@ -50,22 +52,20 @@ local function find(call, name, dtype)
     text.suggest(name, text.sorted_keys(names)))
 end
 
-local function try(request)
-  request.source = native.where()
+local function try(call, name, dtype, request)
+  request.call, request.name, request.dtype = call, name, dtype
+  request.op, request.source = find(call, name, dtype).op, native.where()
   outcome.asserted(select(2, outcome.need(native.try_kernel(request))))
 end
 
 Test.define{"kernel", "Audits a kernel on every call that the op table offers for it, and probes "
     .. "it if it is a matmul or a collective.",
-  takes = {{"name", schema.name}, {"dtype", any_dtype},
+  takes = {{"name", schema.name}, {"dtype", schema.any_dtype},
     {"options", default = {}, schema.record("KernelOptions", {
       {"draws", schema.integer(1, 100000),
         "Sets of inputs for each call; all but the first hold special values.", default = 4},
     })}},
-  run = function(_, name, dtype, options)
-    local op = find("kernel", name, dtype).op
-    try{call = "kernel", name = name, op = op, dtype = dtype, draws = options.draws}
-  end}
+  run = function(_, name, dtype, options) try("kernel", name, dtype, options) end}
 
 Test.define{"every_input", "Audits a unary kernel on every f16 or bf16 value; a cast from a wider "
     .. "type to 16 bits, on every tie and its two neighbours.",
@@ -73,23 +73,79 @@ Test.define{"every_input", "Audits a unary kernel on every f16 or bf16 value; a 
   run = function(_, name, dtype)
     local form = find("every_input", name, dtype)
     if not form.unary then outcome.mistake("t:every_input: %s is not unary", name) end
-    try{call = "every_input", name = name, op = form.op, dtype = dtype}
+    try("every_input", name, dtype, {})
   end}
 
-local length = schema.integer(1, 1 << 28)
+Test.define{"patterns", "Audits a kernel on special values as training lays them out: prefixes, "
+    .. "blocks and whole rows of infinities, zeros and extremes, NaN payloads, and rows that "
+    .. "share a large offset.",
+  takes = {{"name", schema.name}, {"dtype", schema.any_dtype}},
+  run = function(_, name, dtype) try("patterns", name, dtype, {}) end}
 
-Test.define{"probe", "A matmul is exact on numbers whose sums are exact in any order.",
-  takes = {{"shape", schema.record("Probe", {
+Test.define{"sweep", "Audits a kernel with each of its axes, by itself, at an aligned, a "
+    .. "just-past-aligned and an odd length from every octave; then at shapes with several long "
+    .. "axes.",
+  takes = {{"name", schema.name}, {"dtype", schema.any_dtype},
+    {"options", default = {}, schema.record("SweepOptions", {
+      {"up_to", length, "The last octave starts at or below this.", default = 1 << 21},
+      {"beside", length, "The most that the other axes come to, beside a long one.", default = 4},
+    })}},
+  run = function(_, name, dtype, options) try("sweep", name, dtype, options) end}
+
+Test.define{"kernel_at", "Audits every element of a kernel at one shape. The lengths are rows and "
+    .. "columns for most ops; m, n, k and batches for a matmul; and the table's rows, its width "
+    .. "and the number of ids for an embedding.",
+  takes = {{"name", schema.name}, {"dtype", schema.any_dtype},
+    {"lengths", schema.list(length, "a list of one to four lengths", 1, 4)},
+    {"options", default = {}, schema.record("KernelAtOptions", {
+      {"pattern", schema.word(patterns), "Special values to lay into the inputs."},
+      {"calls", schema.integer(1, 1000),
+        "The most settings of the op to try; the seed picks them.", default = 1000},
+    })}},
+  run = function(_, name, dtype, lengths, options)
+    options.lengths = lengths
+    try("kernel_at", name, dtype, options)
+  end}
+
+local function matmul_record(name, k, ...)
+  return schema.record(name, {
     {"dtype", schema.float_dtype, "Of the operands and the result.", required = true},
     {"m", length, "Rows of the result.", required = true},
     {"n", length, "Columns of the result.", required = true},
-    {"k", schema.either(schema.list(length, "a list of one or more lengths", 1), length),
-      "Terms in each sum; a list tries each.", required = true},
+    k,
     {"transpose_a", schema.boolean, "The left operand is stored as [k, m].", default = false},
     {"transpose_b", schema.boolean, "The right operand is stored as [n, k].", default = false},
-  })}},
+    ...
+  })
+end
+
+Test.define{"probe", "A matmul is exact on numbers whose sums are exact in any order.",
+  takes = {{"shape", matmul_record("Probe",
+    {"k", schema.either(schema.list(length, "a list of one or more lengths", 1), length),
+      "Terms in each sum; a list tries each.", required = true})}},
   run = function(_, shape)
-    shape.call, shape.name, shape.op = "probe", "matmul", "matmul"
     shape.k = type(shape.k) == "table" and shape.k or {shape.k}
-    try(shape)
+    try("probe", "matmul", shape.dtype, shape)
   end}
+
+Test.define{"product", "Checks every element of a matmul of any size, on the device.",
+  takes = {{"shape", matmul_record("Product",
+    {"k", length, "Terms in each sum.", required = true},
+    {"numbers", schema.word{"exact", table.unpack(data_kinds)},
+      "`exact` sums have one right result; the others are held to the audit's bound.",
+      default = "exact"},
+    {"exponents", schema.list(schema.integer(-2000, 2000), "two whole numbers", 2, 2),
+      "The largest numbers of the two operands are near 2 to these powers, as far as the type "
+        .. "allows without overflow or underflow.", default = {0, 0}},
+    {"repeats", schema.integer(1, 1000000), "Runs on the same operands, which must give the same "
+      .. "bits.", default = 2})}},
+  run = function(_, shape) try("product", "matmul", shape.dtype, shape) end}
+
+Test.define{"device", "What the case runs on, for choosing sizes.",
+  returns = schema.record("Device", {
+    {"gpu", schema.boolean, "Whether it is a GPU. A framework never counts as one."},
+    {"simulated", schema.boolean, "Whether a slow model of some hardware does the work."},
+    {"memory", schema.integer(), "Bytes that are free on its smallest card, or on the host."},
+    {"host_memory", schema.integer(), "Bytes that are free on the host."},
+  }),
+  run = function() return native.device() end}
