@@ -1,7 +1,6 @@
 /* Compiles each rank by itself, from a copy of the job's graph. Ranks still meet at their
- * collectives in the same order, because the passes decide only from global shapes and from the
- * job, never from the rank's own part. The verifier runs after each pass, so a broken program names
- * its pass. */
+ * collectives in the same order, because the passes decide on a collective only from what its
+ * members have in common. The verifier runs after each pass, so a broken program names its pass. */
 #include "reference/base/glob.h"
 #include "reference/base/limits.h"
 #include "reference/passes/pass.h"

@@ -24,12 +24,12 @@ local function flat_optimizer(optimizer, steps)
   return flat
 end
 
-local function flat_clip(clip)
+local function flatten_clip(clip)
   if (clip.global_norm == nil) == (clip.tensor_norm == nil) then
     outcome.mistake("job.clip needs either global_norm or tensor_norm")
   end
-  local kind = clip.global_norm and "global_norm" or "tensor_norm"
-  return {kind = kind, limit = clip[kind]}
+  clip.kind = clip.global_norm and "global_norm" or "tensor_norm"
+  clip.limit, clip[clip.kind] = clip[clip.kind], nil
 end
 
 --- Whether the glob covers any of a graph's blocks.
@@ -134,8 +134,8 @@ local TRAINING_ONLY = {"optimizer", "clip", "recompute", "overflow", "restart_af
 local function flatten(g, flat, forward_only)
   flat.source, flat.forward_only, flat.leaves = native.where(), forward_only, g.leaves
   flat.optimizer = flat.optimizer and flat_optimizer(flat.optimizer, flat.steps)
-  flat.clip = flat.clip and flat_clip(flat.clip)
   flat.overflows, flat.overflow = flat.overflow and overflow_list(g, flat.overflow), nil
+  if flat.clip then flatten_clip(flat.clip) end
   if flat.amp then flatten_amp(g, flat.amp, forward_only) end
   if flat.recompute then flatten_recompute(g, flat.recompute) end
   if flat.parallel then flat.parallel.has_reduce_dtype = flat.parallel.reduce_dtype ~= nil end
