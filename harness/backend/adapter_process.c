@@ -1,5 +1,6 @@
 #include "harness/backend/adapter_process.h"
 
+#include "harness/backend/spawn.h"
 #include "harness/base/clock.h"
 
 #include <errno.h>
@@ -7,7 +8,6 @@
 #include <ftw.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -30,31 +30,6 @@ void ls_remove_folder(const char *path) {
     nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
-/* posix_spawn, since a process that has started OpenMP or CUDA must not fork. A group of 0 starts a
- * new one. Returns an errno. */
-static int spawn(pid_t *child, const char *const *argv, int input_output, int log, pid_t group) {
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t none, all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    if (posix_spawnattr_init(&attributes) != 0 || posix_spawn_file_actions_init(&actions) != 0)
-        return ENOMEM;
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK |
-                                              POSIX_SPAWN_SETSIGDEF);
-    posix_spawnattr_setpgroup(&attributes, group);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    int problem = ENOMEM;
-    if (posix_spawn_file_actions_adddup2(&actions, input_output, STDIN_FILENO) == 0 &&
-        posix_spawn_file_actions_adddup2(&actions, input_output, STDOUT_FILENO) == 0 &&
-        posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO) == 0)
-        problem = posix_spawnp(child, argv[0], &actions, &attributes, (char *const *)argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return problem;
-}
-
 /* A socket, not a pipe: writing to a dead adapter must not raise SIGPIPE. */
 static bool spawn_connected(pid_t *child, int *our_end, const char *const *argv, int log,
                             pid_t group, ls_error *error) {
@@ -62,12 +37,9 @@ static bool spawn_connected(pid_t *child, int *our_end, const char *const *argv,
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return ls_fail(error, LS_FAILED, "cannot make a socket: %s", strerror(errno));
     *our_end = ends[0];
-    const int problem = spawn(child, argv, ends[1], log, group);
+    *child = ls_spawn(argv, environ, (int[]){ends[1], ends[1], log}, group, error);
     close(ends[1]);
-    if (problem == 0)
-        return true;
-    *child = 0;
-    return ls_fail(error, LS_FAILED, "cannot start %s: %s", argv[0], strerror(problem));
+    return *child > 0;
 }
 
 static bool make_folder(ls_adapter_process *process, ls_error *error) {

@@ -1,7 +1,7 @@
 #include "harness/backend/device_backend.h"
 
+#include "harness/backend/borrower.h"
 #include "harness/base/json.h"
-#include "harness/device/borrower.h"
 #include "harness/device/devices.h"
 
 #include <stdlib.h>

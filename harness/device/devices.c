@@ -96,26 +96,18 @@ static const struct {
     {"reference", ls_open_reference_device},
 };
 
-static bool names_module(const char *name) {
-    return ls_glob_matches("*.so", name);
-}
-
 bool ls_names_device(const char *name) {
     for (int index = 0; index < LS_LENGTH(plain_devices); index++)
         if (strcmp(plain_devices[index].name, name) == 0)
             return true;
-    return ls_after_prefix(name, "sim:") || names_module(name);
+    return ls_after_prefix(name, "sim:") || ls_glob_matches("*.so", name);
 }
 
 ls_device *ls_open_device(const char *name, const ls_device_config *config, ls_error *error) {
     for (int index = 0; index < LS_LENGTH(plain_devices); index++)
         if (strcmp(plain_devices[index].name, name) == 0)
             return plain_devices[index].open(config, error);
-    if (names_module(name))
-        return ls_open_module_file(name, config, error);
-    const char *gpu = ls_after_prefix(name, "sim:");
-    if (gpu)
-        return ls_open_simulated_device(gpu, config, error);
-    ls_error_set(error, LS_INVALID, "'%s' names no device", name);
-    return NULL;
+    const char *gpu = ls_glob_matches("*.so", name) ? NULL : ls_after_prefix(name, "sim:");
+    return gpu ? ls_open_simulated_device(gpu, config, error)
+               : ls_open_module_file(name, config, error);
 }

@@ -1,4 +1,4 @@
-harness_sources += files('borrower.c', 'devices.c', 'module_file.c', 'room.c', 'target.c')
+harness_sources += files('devices.c', 'module_file.c', 'room.c', 'target.c')
 harness_dependencies += dependency('libmd')
 
 # An installed program finds its modules and helpers by a relative path, so the prefix can move.

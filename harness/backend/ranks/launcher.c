@@ -1,6 +1,7 @@
 #include "harness/backend/ranks/launcher.h"
 
 #include "harness/backend/ranks/protocol.h"
+#include "harness/backend/spawn.h"
 #include "harness/base/clock.h"
 #include "harness/base/location.h"
 
@@ -8,7 +9,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -57,25 +57,6 @@ static const char *make_script(const char *launcher, int n_ranks, ls_arena *aren
     return script ? ls_arena_format(arena, "%s%s \"$@\"", script, launcher) : NULL;
 }
 
-/* Returns 0 or an errno. */
-static int spawn(pid_t *process, const char *const *argv, char **variables, int output) {
-    posix_spawn_file_actions_t files;
-    posix_spawnattr_t attributes;
-    int cause = posix_spawn_file_actions_init(&files);
-    if (cause)
-        return cause;
-    cause = posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    for (int stream = STDOUT_FILENO; !cause && stream <= STDERR_FILENO; stream++)
-        cause = posix_spawn_file_actions_adddup2(&files, output, stream);
-    if (!cause && !(cause = posix_spawnattr_init(&attributes))) {
-        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-        cause = posix_spawn(process, argv[0], &files, &attributes, (char **)argv, variables);
-        posix_spawnattr_destroy(&attributes);
-    }
-    posix_spawn_file_actions_destroy(&files);
-    return cause;
-}
-
 bool ls_start_launcher(ls_launcher *launcher, const char *command, int n_ranks, const char *address,
                        ls_error *error) {
     char program[PATH_MAX];
@@ -89,16 +70,14 @@ bool ls_start_launcher(ls_launcher *launcher, const char *command, int n_ranks, 
     const char *const argv[] = {"/bin/sh",       "-c",     script,  "sh", program,
                                 LS_RANK_COMMAND, "--call", address, NULL};
     char **variables = make_environment(&arena);
-    pid_t process = 0;
-    const int cause = script && variables ? spawn(&process, argv, variables, output[1]) : ENOMEM;
+    *launcher = (ls_launcher){.output = output[0]};
+    if ((script && variables) || ls_out_of_memory(error))
+        launcher->process = ls_spawn(argv, variables, (int[]){-1, output[1], output[1]}, 0, error);
     ls_arena_free(&arena);
     close(output[1]);
-    if (cause) {
+    if (!launcher->process)
         close(output[0]);
-        return ls_fail(error, LS_FAILED, "cannot start the launcher: %s", strerror(cause));
-    }
-    *launcher = (ls_launcher){process, output[0]};
-    return true;
+    return launcher->process > 0;
 }
 
 /* The leader is reaped last, so until then its id names this group and no other. */

@@ -1,8 +1,8 @@
 #include "harness/backend/ranks/team.h"
 
+#include "harness/backend/borrower.h"
 #include "harness/backend/crash.h"
 #include "harness/base/clock.h"
-#include "harness/device/borrower.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* A device whose missing ops run on the CPU, so that a module with few ops can run whole jobs. */
-#ifndef LS_DEVICE_BORROWER_H
-#define LS_DEVICE_BORROWER_H
+#ifndef LS_BACKEND_BORROWER_H
+#define LS_BACKEND_BORROWER_H
 
 #include "harness/device/target.h"
 #include "reference/run/forwarder.h"
