@@ -12,7 +12,6 @@ static void describe_arithmetic(ls_kernel *kernel, const ls_evaluation *evaluati
     if (evaluation->liberties)
         kernel->liberties = *evaluation->liberties;
     kernel->salt = ls_hash_text(ls_hash_word(0, evaluation->variant), kernel->def->name);
-    kernel->overflows = evaluation->variant % 8 == 7;
     if (kernel->mode == LS_PERTURBED && kernel->liberties.flushes_subnormals &&
         evaluation->variant % 4 == 2)
         kernel->flush = LS_FLUSH_ALL;

@@ -9,9 +9,8 @@ typedef enum {
     LS_NEAREST,
     /* Writes outputs that a correct device could have given: adds noise of the size of the op's
      * usual arithmetic error, then rounds stochastically. Both are hashed from the exact value's
-     * bits, the op and `variant`, so equal values round alike on every rank. In every eighth
-     * variant, a result whose intermediates may overflow is infinite. Given the liberty, every
-     * fourth flushes subnormals. */
+     * bits, the op and `variant`, so equal values round alike on every rank. Given the liberty,
+     * every fourth variant flushes subnormals. */
     LS_PERTURBED,
     /* Reads the outputs, which a device wrote, and holds each element against the op's bound. */
     LS_AUDIT,

@@ -27,8 +27,7 @@ struct ls_kernel {
     const ls_attrs *attrs;
     ls_mode mode;
     ls_liberties liberties;
-    uint64_t salt;  /* of the op and the variant */
-    bool overflows; /* LS_PERTURBED: every intermediate that may overflow does */
+    uint64_t salt; /* of the op and the variant */
 
     bool wants_slack;
     ls_dtype compute;      /* the type of a device's arithmetic */

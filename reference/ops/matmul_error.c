@@ -103,7 +103,6 @@ void ls_usual_product_error(const ls_product_tile *tile, double *a, double *b, d
         value = isinf(value) ? y[i] : value;
         slack[i] = relative * sqrt(value * value + (counts_terms ? slack[i] : 0));
         y[i] = value * kept;
-        /* The noise keeps its size: LS_UNBOUNDED would switch it off. */
         if ((has_sizes && ls_overflows(kernel, sizes[i] * taken.headroom)) ||
             (taken.tf32 && isinf(value)))
             slack[i] = ls_may_overflow(slack[i]);

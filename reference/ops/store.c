@@ -57,24 +57,12 @@ LS_VECTORISED static void perturb_tile(uint64_t salt, ls_dtype dtype, int64_t co
     }
 }
 
-/* A negative slack tells of an intermediate that may overflow, though no result shows its size. */
-LS_VECTORISED static double peak_within(const double *slack, int64_t count) {
-    int64_t overflows = 0, unbounded = 0;
-#pragma omp simd reduction(| : overflows, unbounded)
-    for (int64_t i = 0; i < count; i++) {
-        overflows |= slack[i] < 0;
-        unbounded |= slack[i] == LS_UNBOUNDED;
-    }
-    return unbounded ? INFINITY : (double)overflows;
-}
-
-static void overflow_within(ls_task *task, int64_t count, const double *slack, double *values) {
-    const double peak = peak_within(slack, count);
-    task->tally.peak = fmax(task->tally.peak, peak);
-    task->tally.may_overflow |= peak > 0;
-    for (int64_t i = 0; peak > 0 && task->kernel->overflows && i < count; i++)
-        if (slack[i] < 0 && isfinite(values[i]))
-            values[i] = copysign(INFINITY, values[i]);
+LS_VECTORISED static bool any_is_negative(const double *slack, int64_t count) {
+    int64_t found = 0;
+#pragma omp simd reduction(| : found)
+    for (int64_t i = 0; i < count; i++)
+        found |= slack[i] < 0;
+    return found;
 }
 
 static void flush_tile(ls_dtype dtype, int64_t count, double *values) {
@@ -212,8 +200,7 @@ void ls_store(ls_task *task, int output, int64_t first, int64_t count, const dou
         if (kernel->mode == LS_PERTURBED) {
             perturb_tile(kernel->salt, dtype, length, part, part_slack, perturbed);
             part = perturbed;
-            if (slack)
-                overflow_within(task, length, part_slack, perturbed);
+            task->tally.may_overflow |= slack && any_is_negative(part_slack, length);
             if (kernel->flush == LS_FLUSH_ALL)
                 flush_tile(dtype, length, perturbed);
         }
