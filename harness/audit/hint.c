@@ -10,6 +10,7 @@
 enum {
     LARGEST_BLOCK = 32, /* of terms that a tensor core adds before it rounds */
     FEW_SPLITS = 8,
+    ENOUGH_FOR_A_FACTOR = 3, /* elements that share it */
 };
 
 typedef struct {
@@ -115,6 +116,48 @@ static const char *find_matmul_liberty(hint_search *self) {
     return NULL;
 }
 
+/* The factor by which elements [first, first + count) are wrong, or NaN if no one factor explains
+ * most of their error, both in total and element by element. */
+static double common_factor(const ls_finding *site, int64_t first, int64_t count) {
+    double along = 0, squares = 0, misfit = 0;
+    for (int64_t i = first; i < first + count; i++) {
+        const double got = ls_tensor_get(site->got, i), want = ls_tensor_get(site->want, i);
+        along += isfinite(want) ? got * want : 0;
+        squares += isfinite(want) ? want * want : 0;
+    }
+    const double factor = along / squares, tolerance = fabs(factor - 1) / 2;
+    int64_t non_zero = 0, fitting = 0;
+    for (int64_t i = first; i < first + count; i++) {
+        const double got = ls_tensor_get(site->got, i), want = ls_tensor_get(site->want, i);
+        const double rest = isfinite(want) ? got - factor * want : 0;
+        misfit += rest * rest;
+        non_zero += isfinite(want) && want != 0;
+        fitting += isfinite(want) && fabs(rest) < tolerance * fabs(want);
+    }
+    const bool fits = non_zero >= ENOUGH_FOR_A_FACTOR && 4 * fitting >= 3 * non_zero &&
+                      misfit <= tolerance * tolerance * squares;
+    return fits ? factor : NAN;
+}
+
+static void find_factor(const ls_finding *site, char *hint, size_t size) {
+    const ls_type *type = &site->got->type;
+    if (!ls_is_float(type->dtype) || type->ndim == 0)
+        return;
+    const int64_t n = type->shape[type->ndim - 1], row = site->index / n;
+    const double of_all = common_factor(site, 0, ls_elements(type));
+    const double factor = isnan(of_all) ? common_factor(site, row * n, n) : of_all;
+    if (isnan(factor))
+        return;
+    char where[32] = "the whole tensor";
+    if (isnan(of_all))
+        snprintf(where, sizeof where, "row %lld", (long long)row);
+    const int digits = 3 + (int)fmax(0, -floor(log10(fabs(factor - 1))));
+    if (factor == 0)
+        snprintf(hint, size, "%s is zero", where);
+    else
+        snprintf(hint, size, "%s is wrong by a constant factor of %.*g", where, digits, factor);
+}
+
 static const char *find_pattern(hint_search *self) {
     if (is_poison(self->site->got, self->site->index))
         return "the element was never written: it still holds the poison that was put there";
@@ -138,6 +181,9 @@ bool ls_blame_output(ls_op_check *check, const ls_op_call *seen, const ls_findin
     ls_error ignored;
     hint_search self = {{check->device, NULL, check->judge, .error = &ignored}, seen, site};
     const char *hint = find_pattern(&self);
-    snprintf(check->failure.hint, sizeof check->failure.hint, "%s", hint ? hint : "");
+    if (hint)
+        snprintf(check->failure.hint, sizeof check->failure.hint, "%s", hint);
+    else
+        find_factor(site, check->failure.hint, sizeof check->failure.hint);
     return true;
 }

@@ -6,3 +6,4 @@ harness_tests += {'name': 'op_judges', 'sources': [test_model,
   files('tests/test_op_judges.c', 'tests/broken_device.c', '../lua/tests/support.c')]}
 harness_tests += {'name': 'peers',
   'sources': [test_model, files('tests/test_peers.c', 'tests/broken_device.c')]}
+harness_tests += {'name': 'audit_reports', 'sources': files('tests/test_audit_reports.c') + op_trials}

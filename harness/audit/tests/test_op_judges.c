@@ -79,7 +79,7 @@ START_TEST(a_sound_device_passes) {
 }
 END_TEST
 
-/* A long sum hides the defect in the audit's bound, and leaves it to the probe. */
+/* A long sum may hide the defect in the audit's bound, so there the probe must find it alone. */
 static const struct {
     defect defect;
     const char *op;
@@ -108,8 +108,10 @@ static const struct {
 };
 
 START_TEST(a_defect_is_named) {
-    const ls_verdict verdict = judge(open_broken_device(defects[_i].defect, defects[_i].op),
-                                     layer(defects[_i].dtype, defects[_i].k, 1), (ls_judging){0});
+    const unsigned skipped = strcmp(defects[_i].judge, "probe") == 0 ? 1U << LS_JUDGE_AUDIT : 0;
+    const ls_verdict verdict =
+        judge(open_broken_device(defects[_i].defect, defects[_i].op),
+              layer(defects[_i].dtype, defects[_i].k, 1), (ls_judging){skipped});
     const ls_failure *failure = &verdict.failure;
     assert_blamed(failure, defects[_i].judge, defects[_i].op, defects[_i].hint);
     ck_assert_int_eq(failure->step, 1);
