@@ -3,82 +3,31 @@
 import argparse
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
-LOCKSTEP = ROOT / "build/lockstep"
-DRIVERS = ROOT / "build/tools/benches"
-CORES = len(os.sched_getaffinity(0))
+from measure import (
+    CORES,
+    DRIVERS,
+    GIB,
+    HERE,
+    LOCKSTEP,
+    ROOT,
+    Figure,
+    Finished,
+    UnmeasurableError,
+    run,
+    run_cases,
+)
+from sizes import burn, gpu, large, memory
+
 THREAD_COUNTS = (1, 2) if CORES > 1 else (1,)
-GIB = 1 << 30
 PADDLE_FAMILIES = ("custom_backward", "master_grad", "recompute", "sharded_amp")
-
-
-class UnmeasurableError(Exception):
-    """A row cannot be measured here."""
-
-
-@dataclass(frozen=True)
-class Figure:
-    what: str
-    value: float
-    detail: str
-    least: float | None = None
-    most: float | None = None
-
-    @property
-    def missed(self) -> bool:
-        too_low = self.least is not None and not self.value >= self.least
-        return too_low or (self.most is not None and not self.value <= self.most)
-
-    def __str__(self) -> str:
-        target = f">= {self.least:g}" if self.least else f"<= {self.most:g}" if self.most else ""
-        verdict = "MISSED" if self.missed else "met" if target else ""
-        return f"  {self.what:<46}{self.value:7.2f} {target:<8}{verdict:<7} {self.detail}"
-
-
-@dataclass(frozen=True)
-class Finished:
-    output: str
-    seconds: float
-    peak_bytes: int  # of its largest process
-
-
-def run(*command: str | Path, threads: int | None = None, statuses: range = range(1)) -> Finished:
-    """Without `threads`, the program chooses as it does for a user."""
-    environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
-    if threads:
-        environment |= {f"{name}_NUM_THREADS": str(threads) for name in ("OMP", "MKL", "OPENBLAS")}
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        began = time.perf_counter()
-        try:
-            child = subprocess.Popen(command, stdout=output, stderr=errors, env=environment)
-        except OSError as error:
-            raise UnmeasurableError(error) from error
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - began
-        child.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        if child.returncode not in statuses:
-            last_words = (output.read() + errors.read()).strip().rpartition("\n")[2]
-            raise UnmeasurableError(f"{command[0]} gave status {child.returncode}: {last_words}")
-        return Finished(output.read(), seconds, usage.ru_maxrss * 1024)
-
-
-def run_cases(*arguments: str | Path, statuses: range = range(1)) -> tuple[Finished, Any]:
-    with tempfile.TemporaryDirectory() as out:
-        finished = run(LOCKSTEP, "run", *arguments, "--out", out, statuses=statuses)
-        return finished, json.loads(Path(out, "report.json").read_text())["cases"]
 
 
 def on(threads: int) -> str:
@@ -108,7 +57,9 @@ def data() -> Iterator[Figure]:
     for kind in ("relu", "one-hot", "integers", "cancelling"):
         pairs = zip(matmul_times(kind, threads), plain, strict=True)
         ratio, dtype = max((t["exact"] / usual["exact"], t["dtype"]) for t, usual in pairs)
-        yield Figure(f"{kind}, {on(threads)}", ratio, dtype, most=None if kind == "cancelling" else 3)
+        yield Figure(
+            f"{kind}, {on(threads)}", ratio, dtype, most=None if kind == "cancelling" else 3
+        )
 
 
 @dataclass(frozen=True)
@@ -175,7 +126,7 @@ def cpu() -> Iterator[Figure]:
 def paddle() -> Iterator[Figure]:
     """The four small Paddle families, whole process, all judges on: torch's time over cpu's"""
     files = [ROOT / f"cases/paddle/{family}.lua" for family in PADDLE_FAMILIES]
-    _, results = run_cases(*files, "--backend", "torch", statuses=range(2))
+    results = run_cases(*files, "--backend", "torch", statuses=range(2))[1]["cases"]
     ran = [case for case in results if case["status"] != "unsupported"]
     chosen = [word for case in ran for word in ("--id", case["id"])]
     theirs, _ = run_cases(*files, *chosen, "--backend", "torch", statuses=range(2))
@@ -187,24 +138,38 @@ def paddle() -> Iterator[Figure]:
 def scaling() -> Iterator[Figure]:
     """Ten times the work over the usual size, whole process, all judges on"""
     for axis in ("steps", "cases", "layers", "width"):
-        usual, large = (
+        usual, tenfold = (
             run_cases(HERE / "scaling.lua", "--filter", f"{axis} x{times}.", "--backend", "cpu")[0]
             for times in (1, 10)
         )
-        detail = f"{usual.seconds:.2f} s, {large.seconds:.2f} s"
-        yield Figure(f"{axis}: time", large.seconds / usual.seconds, detail, most=12)
-        detail = f"{usual.peak_bytes >> 20} MiB, {large.peak_bytes >> 20} MiB"
-        yield Figure(f"{axis}: memory", large.peak_bytes / usual.peak_bytes, detail, most=10)
+        detail = f"{usual.seconds:.2f} s, {tenfold.seconds:.2f} s"
+        yield Figure(f"{axis}: time", tenfold.seconds / usual.seconds, detail, most=12)
+        detail = f"{usual.peak_bytes >> 20} MiB, {tenfold.peak_bytes >> 20} MiB"
+        yield Figure(f"{axis}: memory", tenfold.peak_bytes / usual.peak_bytes, detail, most=10)
 
 
 def suite() -> Iterator[Figure]:
     """The default suite on cpu, on every core"""
-    finished, results = run_cases("--backend", "cpu")
-    yield Figure("seconds", finished.seconds, f"{len(results)} cases", most=15)
+    finished, report = run_cases("--backend", "cpu")
+    yield Figure("seconds", finished.seconds, f"{len(report['cases'])} cases", most=15)
 
 
 ROWS: dict[str, Callable[[], Iterator[Figure]]] = {
-    row.__name__: row for row in (matmul, data, reference, threads, cpu, paddle, scaling, suite)
+    row.__name__: row
+    for row in (
+        matmul,
+        data,
+        reference,
+        threads,
+        cpu,
+        paddle,
+        scaling,
+        suite,
+        large,
+        burn,
+        memory,
+        gpu,
+    )
 }
 
 
@@ -224,8 +189,8 @@ def main() -> int:
         epilog="\n".join(f"{name:<10} {row.__doc__}" for name, row in ROWS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("rows", nargs="*", metavar="ROW", help="default: all of them")
-    names = parser.parse_args().rows or list(ROWS)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="default: all of them but gpu")
+    names = parser.parse_args().rows or [name for name in ROWS if name != "gpu"]
     for name in set(names) - set(ROWS):
         parser.error(f"there is no row '{name}'; the rows are {', '.join(ROWS)}")
 

@@ -1,3 +1,3 @@
-foreach name : ['time_matmul', 'time_steps']
+foreach name : ['time_blas', 'time_matmul', 'time_steps']
   executable(name, name + '.c', dependencies: harness, build_rpath: openblas_folder)
 endforeach

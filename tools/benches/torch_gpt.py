@@ -64,7 +64,9 @@ def expect_close(what: str, got: Tensors, want: Tensors) -> None:
 
 def main(path: str, precision: str) -> None:
     dtype = {"f32": torch.float32, "f64": torch.float64}[precision]
-    saved = {name: x.to(dtype) if x.is_floating_point() else x for name, x in load_file(path).items()}
+    saved = {
+        name: x.to(dtype) if x.is_floating_point() else x for name, x in load_file(path).items()
+    }
     first = under(saved, "0/weight/")
     weights = {name: x.clone().requires_grad_() for name, x in first.items()}
     optimizer = torch.optim.Adam(weights.values(), LEARNING_RATE)
