@@ -96,6 +96,40 @@ static bool run_staged(const ls_cpu_op *op, const ls_call *call, ls_dtype comput
     return !stage.out_of_memory || ls_out_of_memory(error);
 }
 
+static bool is_optimizer(const char *op) {
+    return strcmp(op, "sgd") == 0 || strcmp(op, "momentum") == 0 || strcmp(op, "adam") == 0 ||
+           strcmp(op, "adamw") == 0;
+}
+
+/* An optimizer's tensors are scalars or have the weight's shape, and each element is updated by
+ * itself. So it takes a slice at a time, and the f32 copies of a large 16-bit weight stay small. */
+static bool run_in_slices(const ls_cpu_op *op, const ls_call *call, ls_dtype compute,
+                          ls_error *error) {
+    enum { SLICE = 1 << 20 };
+    const int64_t count = ls_elements(&call->inputs[0].type);
+    if (count <= SLICE)
+        return run_staged(op, call, compute, NULL, error);
+    ls_tensor tensors[2 * LS_CPU_OPERANDS];
+    ls_call slice = *call;
+    slice.inputs = tensors;
+    slice.outputs = tensors + call->n_inputs;
+    bool ok = true;
+    for (int64_t first = 0; ok && first < count; first += SLICE) {
+        for (int i = 0; i < call->n_inputs + call->n_outputs; i++) {
+            const ls_tensor *whole =
+                i < call->n_inputs ? &call->inputs[i] : &call->outputs[i - call->n_inputs];
+            const ls_dtype dtype = whole->type.dtype;
+            tensors[i] = *whole;
+            if (ls_elements(&whole->type) == count)
+                tensors[i] =
+                    (ls_tensor){{dtype, 1, {count - first < SLICE ? count - first : SLICE}},
+                                (char *)whole->data + (size_t)first * ls_dtype_size(dtype)};
+        }
+        ok = run_staged(op, &slice, compute, NULL, error);
+    }
+    return ok;
+}
+
 static bool check_dtypes(const cpu_device *cpu, const ls_tensor *tensors, int count,
                          ls_error *error) {
     for (int index = 0; cpu->core && cpu->core->tf32_block == 0 && index < count; index++)
@@ -126,6 +160,9 @@ static bool run(ls_device *device, int rank, const ls_call *call, ls_error *erro
     const ls_cpu_op *op = find_op(call->op, compute);
     if (!op)
         return ls_fail(error, LS_UNSUPPORTED, "%s has no op %s", cpu->name, call->op);
+
+    if (is_optimizer(call->op))
+        return run_in_slices(op, call, compute, error);
 
     const ls_core_mode mode = {cpu->core, dtype,
                                dtype == LS_F16 && device->liberties.half_accumulator};
