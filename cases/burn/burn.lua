@@ -21,7 +21,9 @@ local function any_product(t, dtype, numbers)
   local device = t:device()
   local unit = device.gpu and 1024 or 256
   local lengths = {}
-  for axis = 1, 3 do lengths[axis] = unit * math.random(7, 14) + 8 * math.random(0, 1) end
+  for axis, least in ipairs{6, 6, 14} do -- checking costs a pass over m by n, which a long k hides
+    lengths[axis] = unit * math.random(least, 2 * least - 2) + 8 * math.random(0, 1)
+  end
   local m, n, k = sizes.product(t, dtype, lengths, 2 ^ 36)
   local work = device.simulated and 0 or device.gpu and 2 ^ 48 or 2 ^ 35
   if device.gpu and sizes.bytes[dtype] > 2 then work = work / (dtype == "f32" and 16 or 64) end
