@@ -37,6 +37,7 @@ typedef struct {
     double *in_blocks; /* the sum of the blocks' sizes */
     double *partial;   /* the size of the partial sums, for the slope */
     double *typical;   /* the slack that holds on average, or else `slack` */
+    float *room;       /* for ls_add_sizes_and_squares */
 } tile_sums;
 
 enum { SHORT_ARRAYS = 3, LONG_ARRAYS = 7 + BLOCKS };
@@ -56,8 +57,10 @@ static tile_sums lay_out(const ls_task *task, int64_t item) {
     double *next = sums.b + panel * shape->n;
     double **arrays[] = {&sums.y,         &sums.sizes,   &sums.slack,   &sums.squares,
                          &sums.in_blocks, &sums.partial, &sums.typical, &sums.blocks};
-    for (int i = 0; i < (is_long(task->kernel, shape->k) ? LS_LENGTH(arrays) : SHORT_ARRAYS); i++)
+    const bool has_blocks = is_long(task->kernel, shape->k);
+    for (int i = 0; i < (has_blocks ? LS_LENGTH(arrays) : SHORT_ARRAYS); i++)
         *arrays[i] = next + i * sums.count;
+    sums.room = has_blocks ? (float *)(next + LONG_ARRAYS * sums.count) : NULL;
     return sums;
 }
 
@@ -75,12 +78,11 @@ static void add_terms(const tile_sums *sums, ls_term_range terms, double *sum, b
             continue;
         ls_take_sizes(&sums->tile, sums->a, in_a);
         ls_take_sizes(&sums->tile, sums->b, in_b);
-        ls_dgemm(&shape, sums->a, sums->b, panel.first > 0, sums->sizes);
-        if (!sums->squares)
-            continue;
-        ls_take_squares(sums->a, in_a);
-        ls_take_squares(sums->b, in_b);
-        ls_dgemm(&shape, sums->a, sums->b, panel.first > 0, sums->squares);
+        if (sums->squares)
+            ls_add_sizes_and_squares(&shape, sums->a, sums->b, sums->room, sums->sizes,
+                                     sums->squares);
+        else
+            ls_dgemm(&shape, sums->a, sums->b, done > 0, sums->sizes);
     }
 }
 
@@ -121,6 +123,8 @@ LS_VECTORISED static void walk_blocks(const tile_sums *sums, int64_t first, int6
 
 static void add_contiguous_blocks(const tile_sums *sums) {
     const int64_t k = sums->tile.shape.k;
+    for (int64_t i = 0; i < sums->count; i++)
+        sums->sizes[i] = sums->squares[i] = 0;
     for (int block = 0; block < BLOCKS; block++) {
         const int64_t first = k * block / BLOCKS, end = k * (block + 1) / BLOCKS;
         add_terms(sums, (ls_term_range){first, 1, end - first}, sums->blocks + block * sums->count,
@@ -248,7 +252,8 @@ bool ls_audit_product(ls_kernel *kernel, ls_product *product, ls_error *error) {
     const int64_t side = has_blocks ? LONG_SIDE : SHORT_SIDE;
     ls_cut_product(product, side, side);
     const int64_t rows = product->tile_rows, columns = product->tile_columns;
-    const int64_t scratch = (rows + columns) * ls_block_length(product->shape.k, 0, PANEL) +
-                            rows * columns * (has_blocks ? LONG_ARRAYS : SHORT_ARRAYS);
+    const int64_t panel = (rows + columns) * ls_block_length(product->shape.k, 0, PANEL);
+    const int64_t scratch = has_blocks ? 2 * panel + (LONG_ARRAYS + 1) * rows * columns
+                                       : panel + SHORT_ARRAYS * rows * columns;
     return ls_run_product(kernel, product, audit_tile, scratch, error);
 }

@@ -16,6 +16,10 @@ ls_matmul_liberties ls_liberties_of_tile(const ls_product_tile *tile);
 /* Replaces factors by the sizes that bound their part in the error. */
 void ls_take_sizes(const ls_product_tile *tile, double *x, int64_t count);
 void ls_take_squares(double *x, int64_t count);
+/* Adds a * b to `sizes`, and the product of their squares to `squares`. a and b hold sizes, and are
+ * overwritten; k is in [1, 1024]. `room` is for the elements of both and of a result. */
+void ls_add_sizes_and_squares(const ls_gemm *shape, double *a, double *b, float *room,
+                              double *sizes, double *squares);
 /* The slack of a result y whose terms' sizes add up to `sizes`, with overflow allowed for. */
 double ls_unless_product_overflows(const ls_kernel *kernel, const ls_matmul_liberties *taken,
                                    double slack, double y, double sizes);

@@ -1,5 +1,5 @@
 reference_sources += files(
-  'data_kinds.c', 'matmul_audit.c', 'matmul_error.c', 'matmul_tile.c',
+  'data_kinds.c', 'matmul_audit.c', 'matmul_error.c', 'matmul_sizes.c', 'matmul_tile.c',
   'cross_entropy.c', 'exponentials.c', 'layer_norm_error.c', 'slice.c', 'terms.c',
   'evaluate.c', 'kernel.c', 'manual.c', 'op.c', 'rules.c', 'sample.c',
   'sample_pattern.c', 'sample_values.c', 'store.c',

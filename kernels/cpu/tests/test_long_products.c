@@ -209,6 +209,29 @@ START_TEST(tiles_meet_and_the_range_is_the_audits) {
 }
 END_TEST
 
+/* Rows are scaled by powers of two, together or far apart; their bounds must scale alike. */
+START_TEST(a_long_bound_follows_the_scale_of_its_row) {
+    static const int exponents[][2] = {{0, 0}, {-90, -90}, {90, 90}, {25, -25}, {60, -60}};
+    enum { K = 4096 };
+    double first_width = 0;
+    for (int i = 0; i < LS_LENGTH(exponents); i++) {
+        ls_arena arena = {0};
+        const trial call = new_product((product){LS_F32, LS_DATA_NORMAL, 2, 1, K}, &arena);
+        for (int j = 0; j < 2 * K; j++)
+            ls_tensor_set(call.inputs, j,
+                          ldexp(ls_tensor_get(call.inputs, j), exponents[i][j / K]));
+        evaluate(&call, LS_NEAREST, NULL, 0);
+        ls_tensor_set(call.outputs, 1, ldexp(1, exponents[i][1]) + ls_tensor_get(call.outputs, 1));
+        const ls_evaluation audit = evaluate(&call, LS_AUDIT, &(ls_liberties){0}, 0);
+        ck_assert_int_eq(audit.n_wrong, 1);
+        const double width = ldexp(audit.first.bound, -exponents[i][1]);
+        first_width = i == 0 ? width : first_width;
+        ck_assert_double_eq_tol(width / first_width, 1, 1e-3);
+        ls_arena_free(&arena);
+    }
+}
+END_TEST
+
 START_TEST(a_partial_sum_that_may_overflow_is_told_to_the_envelope) {
     ls_arena arena = {0};
     const trial call = new_product((product){LS_F16, LS_DATA_EQUAL, 1, 1, 32}, &arena);
@@ -227,5 +250,6 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, two_percent_fails_in_bf16, 0, 5);
     tcase_add_loop_test(tests, a_bound_that_rivals_the_result_is_counted, 0, LS_LENGTH(sharpness));
     tcase_add_loop_test(tests, tiles_meet_and_the_range_is_the_audits, 0, 16);
+    tcase_add_test(tests, a_long_bound_follows_the_scale_of_its_row);
     tcase_add_test(tests, a_partial_sum_that_may_overflow_is_told_to_the_envelope);
 }
