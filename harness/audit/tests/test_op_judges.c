@@ -111,7 +111,7 @@ START_TEST(a_defect_is_named) {
     const unsigned skipped = strcmp(defects[_i].judge, "probe") == 0 ? 1U << LS_JUDGE_AUDIT : 0;
     const ls_verdict verdict =
         judge(open_broken_device(defects[_i].defect, defects[_i].op),
-              layer(defects[_i].dtype, defects[_i].k, 1), (ls_judging){skipped});
+              layer(defects[_i].dtype, defects[_i].k, 1), (ls_judging){.skipped = skipped});
     const ls_failure *failure = &verdict.failure;
     assert_blamed(failure, defects[_i].judge, defects[_i].op, defects[_i].hint);
     ck_assert_int_eq(failure->step, 1);
