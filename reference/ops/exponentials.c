@@ -49,7 +49,8 @@ double ls_finite_shift(const double *x, int64_t n) {
  * averages to less than log(n); a sum kept under a running maximum is rescaled by a second exp. */
 double ls_exp_sum_error(const ls_kernel *kernel, int64_t n) {
     return 2 * kernel->function_error +
-           ls_roundings(kernel, 2 * ls_additions(kernel, (double)n) + 4);
+           fmax(ls_roundings(kernel, 2 * ls_additions(kernel, (double)n) + 4),
+                ls_drift(kernel, (double)n));
 }
 
 double ls_log_sum_slack(const ls_kernel *kernel, const ls_exponentials *row, int64_t n) {

@@ -7,17 +7,21 @@ void ls_bound_moments(const ls_kernel *kernel, ls_moments *row, const ls_terms *
                       double eps) {
     double n = x->count, total = variance + eps;
     row->mean_slack = ls_sum_slack(kernel, x, 4) / n + kernel->underflow;
+    double of_squares =
+        fmax(ls_roundings(kernel, ls_additions(kernel, n) + 5), ls_drift(kernel, n));
     double slack = row->mean_slack * (row->mean_slack + 2 * sqrt(variance)) +
-                   ls_roundings(kernel, ls_additions(kernel, n) + 5) * variance +
-                   (n + 2) * kernel->underflow;
+                   of_squares * variance + (n + 2) * kernel->underflow;
     /* Beyond a half, all that is known is that the scale lies in [0, 1 / sqrt(eps)]. */
     double moved = slack < total / 2 ? slack / total : sqrt(total / eps);
     row->scale_error = moved + kernel->function_error + ls_roundings(kernel, 4);
     row->reach = ls_reach(row->scale * (1 + row->scale_error)) *
                  ls_reach(sqrt(n * variance) + row->mean_slack);
     bool is_finite = isfinite(x->sum) || isinf(x->sizes);
-    row->unbounded =
-        is_finite && (ls_overflows(kernel, 4 * x->squares) || !isfinite(row->scale_error));
+    /* The audit sees this in the underflow of the slack, which the envelope's noise leaves out. */
+    bool may_vanish =
+        kernel->mode == LS_PERTURBED && total < n * ls_smallest_normal(kernel->compute);
+    row->unbounded = is_finite && (ls_overflows(kernel, 4 * x->squares) || may_vanish ||
+                                   !isfinite(row->scale_error));
     /* A constant row merely cancels. */
     row->inconclusive = kernel->mode == LS_AUDIT && !row->unbounded && variance > 0 &&
                         ls_rivals(ls_normalised_slack(kernel, row, 1), 1, 0);

@@ -1,6 +1,8 @@
 /* What a device's liberties do to a matrix product, and the error that it usually makes. */
 #include "reference/ops/matmul_error.h"
 
+#include "reference/ops/terms.h"
+
 enum { MAX_SPLITS = 32 }; /* roundings that half_split_k is allowed in the worst case */
 
 ls_matmul_liberties ls_liberties_of_tile(const ls_product_tile *tile) {
@@ -75,8 +77,9 @@ static bool may_overflow(const ls_product_tile *tile, const ls_matmul_liberties 
     return true;
 }
 
-/* Rounding errors walk at random. A tensor core also drops up to half a unit of the running sum
- * with each term, and cutting both operands to TF32 loses up to 2^-10 on average. */
+/* Rounding errors walk at random, or drift where terms are alike (see ls_drift). A tensor core also
+ * drops up to half a unit of the running sum with each term, and cutting both operands to TF32
+ * loses up to 2^-10 on average. */
 void ls_usual_product_error(const ls_product_tile *tile, double *a, double *b, double *y,
                             double *slack) {
     const ls_kernel *kernel = tile->kernel;
@@ -96,12 +99,17 @@ void ls_usual_product_error(const ls_product_tile *tile, double *a, double *b, d
     const double relative = ls_roundings(kernel, k) + (taken.tf32 ? 0x1p-10 : 0) +
                             ls_roundings_of(kernel, taken.half_roundings, ls_unit_roundoff(dtype));
     const double drift = (taken.truncates ? k * kernel->unit / 2 : 0) + (taken.tf32 ? 0x1p-10 : 0);
+    const double of_like_term =
+        (kernel->unit + taken.half_roundings / fmax(k, 1) * ls_unit_roundoff(dtype)) / 6;
     const double kept = 1 - fmin(drift, 1) * ((double)(kernel->salt >> 11) * 0x1p-53);
     for (int64_t i = 0; i < shape->m * shape->n; i++) {
         /* BLAS's last bits vary with its threads, and must not reach the hash. */
         double value = dtype == LS_F64 ? y[i] : (float)y[i];
         value = isinf(value) ? y[i] : value;
-        slack[i] = relative * sqrt(value * value + (counts_terms ? slack[i] : 0));
+        const double squares = counts_terms ? slack[i] : 0;
+        const double walk = relative * sqrt(value * value + squares);
+        const double of_likeness = of_like_term * ls_like_terms(value, squares) * fabs(value);
+        slack[i] = of_likeness > walk ? of_likeness : walk;
         y[i] = value * kept;
         if ((has_sizes && ls_overflows(kernel, sizes[i] * taken.headroom)) ||
             (taken.tf32 && isinf(value)))

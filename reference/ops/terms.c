@@ -116,7 +116,8 @@ double ls_sum_error(const ls_kernel *kernel, const ls_terms *terms, int rounding
     const double depth = ls_additions(kernel, terms->count);
     const double error = ls_roundings(kernel, depth + roundings);
     if (kernel->mode != LS_AUDIT) /* partial sums walk at random about a line to the total */
-        return error * sqrt(terms->sum * terms->sum + terms->squares);
+        return fmax(error * sqrt(terms->sum * terms->sum + terms->squares),
+                    ls_drift(kernel, ls_like_terms(terms->sum, terms->squares)) * fabs(terms->sum));
     if (!terms->has_trend)
         return error * terms->sizes;
     return error * reach_of_chains(terms, depth) + ls_roundings(kernel, roundings) * terms->sizes;

@@ -33,6 +33,17 @@ static inline double ls_additions(const ls_kernel *kernel, double count) {
                                                                  : fmax(count - 1, 0);
 }
 
+/* LS_PERTURBED: the relative error of a sum of `count` terms that are alike. They round alike, so
+ * the sum drifts, by up to a third of a unit for each term of a chain. */
+static inline double ls_drift(const ls_kernel *kernel, double count) {
+    return kernel->mode == LS_PERTURBED ? fmin(count, LS_LONGEST_CHAIN) * kernel->unit / 6 : 0;
+}
+
+/* How many equal terms would have this sum and these squares: about 1 where signs are random. */
+static inline double ls_like_terms(double sum, double squares) {
+    return squares > 0 && isfinite(sum * sum) ? sum * sum / squares : 0;
+}
+
 /* Empties `terms`, for all or part of a sum of `total` terms. */
 static inline void ls_start_terms(const ls_kernel *kernel, ls_terms *terms, int64_t total) {
     if (total > LS_LONGEST_CHAIN && kernel->mode == LS_AUDIT && kernel->compute != LS_F64) {

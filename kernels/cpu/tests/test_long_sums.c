@@ -228,6 +228,38 @@ START_TEST(a_long_sum_is_correctly_rounded) {
 }
 END_TEST
 
+/* The envelope allows three times the largest error of its references. */
+START_TEST(the_references_drift_as_a_chain_of_like_terms_does) {
+    ls_arena arena = {0};
+    enum { N = 2000 };
+    const trial sum = new_sum(LS_DATA_EQUAL, N, _i, &arena);
+    const trial dot = TRIAL(&arena, "matmul", NO_ARGS, {LS_TYPE(LS_F32, 1, N)},
+                            {LS_TYPE(LS_F32, N, 1), LS_DRAW_BETWEEN, 1, 1});
+    const float *x = memcpy(dot.inputs[0].data, sum.inputs[0].data, N * sizeof *x);
+    const double exact = N * (double)x[0];
+    for (int op = 0; op < 2; op++) {
+        const trial *call = op ? &dot : &sum;
+        double largest = 0;
+        for (uint64_t variant = 1; variant < 64; variant++) {
+            evaluate(call, LS_PERTURBED, &plain, variant);
+            largest = fmax(largest, fabs(ls_tensor_get(call->outputs, 0) - exact));
+        }
+        ck_assert_double_le(fabs(add_in_order(&orders[0], x, N) - exact), 3 * largest);
+    }
+    ls_arena_free(&arena);
+}
+END_TEST
+
+START_TEST(a_variance_that_may_vanish_is_told_to_the_envelope) {
+    ls_arena arena = {0};
+    const ls_sample_input x = {LS_TYPE(LS_F32, 8), LS_DRAW_BETWEEN, 0, 1e-32}, gain = {x.type};
+    const trial call =
+        TRIAL(&arena, "layer_norm", ((ls_args){.attrs.reals = {_i * 1e-5}}), x, gain, gain);
+    ck_assert_int_eq(evaluate(&call, LS_PERTURBED, &plain, 1).may_overflow, _i == 0);
+    ls_arena_free(&arena);
+}
+END_TEST
+
 static trial new_offset_rows(const char *op, double offset, ls_arena *arena) {
     const ls_sample_input x = {LS_TYPE(LS_F32, 4, 33), LS_DRAW_BETWEEN, offset, offset + 4};
     const ls_sample_input dy = {LS_TYPE(LS_F32, 4), LS_DRAW_BETWEEN, 1, 2},
@@ -275,6 +307,8 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_small_scale_error_fails_in_every_reduction, 0,
                         LS_LENGTH(reductions));
     tcase_add_loop_test(tests, a_long_sum_is_correctly_rounded, 0, 3);
+    tcase_add_loop_test(tests, the_references_drift_as_a_chain_of_like_terms_does, 0, 16);
+    tcase_add_loop_test(tests, a_variance_that_may_vanish_is_told_to_the_envelope, 0, 2);
     tcase_add_loop_test(tests, a_shared_offset_widens_no_bound, 0, 3);
     tcase_add_loop_test(tests, a_layer_norm_that_f32_cannot_centre_is_inconclusive, 0, 2);
 }
