@@ -1,4 +1,4 @@
-harness_sources += files('changes.c', 'plant.c', 'spoiled_device.c')
+harness_sources += files('changes.c', 'plant.c')
 harness_tests += {'name': 'faults', 'runs_program': true,
   'sources': files('tests/test_faults.c', '../runner/tests/scratch.c')}
 harness_tests += {'name': 'fault_tensors', 'runs_program': true,

@@ -7,70 +7,41 @@
 
 #include <string.h>
 
-struct ls_fault {
-    const char *path, *library;
-    void (*body)(ls_fault *fault, void *data);
-    void *data;
-
-    lua_State *lua;
-    ls_arena arena;
-    ls_names wrapped;
-    json_t *description;
-};
-
 /* Pushes a function of fault.lua. */
 static void push_function(lua_State *lua, const char *name) {
     ls_lua_require(lua, "fault");
     lua_getfield(lua, -1, name);
 }
 
-static int load_and_use(lua_State *lua) {
+static int load_in_lua(lua_State *lua) {
     ls_fault *fault = lua_touserdata(lua, 1);
     push_function(lua, "load");
     lua_pushstring(lua, fault->path);
     lua_pushstring(lua, fault->library);
     lua_pushliteral(lua, LS_FAULT_STATE);
     lua_call(lua, 3, 1);
-    if (lua_isnil(lua, -1)) {
-        fault->body(NULL, fault->data);
+    fault->description = json_null();
+    if (lua_isnil(lua, -1))
         return 0;
-    }
-    fault->lua = lua;
     fault->wrapped = ls_copy_names(lua, "wrapped", &fault->arena);
     const ls_names tags = ls_copy_names(lua, "tags", &fault->arena);
     const char *title = ls_get_text(lua, "title"), *source = ls_get_text(lua, "source");
     fault->description =
         json_pack("{s:o, s:o, s:o}", "title", ls_json_text(title), "source",
                   source ? ls_json_text(source) : json_null(), "tags", ls_names_json(&tags));
-    if (!fault->description)
-        return luaL_error(lua, "out of memory");
-    fault->body(fault, fault->data);
-    return 0;
+    return fault->description ? 0 : luaL_error(lua, "out of memory");
 }
 
-bool ls_with_fault(const char *path, const char *library, void (*body)(ls_fault *fault, void *data),
-                   void *data, ls_error *error) {
-    ls_fault fault = {path, library, body, data};
-    const bool ok = ls_with_lua(&(ls_session){0}, load_and_use, &fault, error);
-    json_decref(fault.description);
-    ls_arena_free(&fault.arena);
-    return ok;
+bool ls_load_fault(ls_fault *fault, ls_error *error) {
+    fault->lua = ls_open_lua(&fault->session, error);
+    return fault->lua && ls_call_lua(fault->lua, load_in_lua, fault, error);
 }
 
-json_t *ls_fault_description(const ls_fault *fault) {
-    return fault->description;
-}
-
-static bool call_protected(const ls_fault *fault, lua_CFunction function, void *data,
-                           ls_error *error) {
-    lua_State *lua = fault->lua;
-    lua_pushcfunction(lua, function);
-    lua_pushlightuserdata(lua, data);
-    if (lua_pcall(lua, 1, 0, 0) == LUA_OK)
-        return true;
-    ls_error_set(error, LS_INVALID, "%s", lua_tostring(lua, -1));
-    lua_pop(lua, 1);
-    return false;
+void ls_close_fault(ls_fault *fault) {
+    if (fault->lua)
+        lua_close(fault->lua);
+    json_decref(fault->description);
+    ls_arena_free(&fault->arena);
 }
 
 typedef struct {
@@ -117,7 +88,7 @@ static bool rewrite_program(ls_fault *fault, rewriting task, ls_program *program
     if (!program)
         return true;
     task.edit = (ls_lua_edit){program, program->n_values};
-    if (!call_protected(fault, rewrite_in_lua, &task, error))
+    if (!ls_call_lua(fault->lua, rewrite_in_lua, &task, error))
         return false;
     *edited |= task.edit.edited;
     return !task.edit.edited ||
@@ -135,10 +106,6 @@ bool ls_rewrite_plan(ls_fault *fault, const ls_job *job, ls_plan *plan, bool *ed
                              error))
             return false;
     return true;
-}
-
-bool ls_fault_wraps(const ls_fault *fault, const char *op) {
-    return ls_names_contain(&fault->wrapped, op);
 }
 
 typedef struct {
@@ -193,7 +160,7 @@ static int spoil_in_lua(lua_State *lua) {
 bool ls_spoil_call(ls_fault *fault, int step, const ls_op_call *call, const ls_tensor *stale,
                    bool *changed, ls_error *error) {
     enum { BYTES_PER_ELEMENT = 128, MOST_GARBAGE = 64 << 20 };
-    ls_session *session = ls_lua_session(fault->lua);
+    ls_session *session = &fault->session;
     size_t extra = 0;
     for (int i = 0; i < call->n_inputs; i++)
         extra += BYTES_PER_ELEMENT * (size_t)ls_elements(&call->inputs[i].type);
@@ -201,7 +168,7 @@ bool ls_spoil_call(ls_fault *fault, int step, const ls_op_call *call, const ls_t
         extra += BYTES_PER_ELEMENT * (size_t)ls_elements(&call->outputs[i].type);
     session->extra = extra > session->extra ? extra : session->extra;
     const bool ok =
-        call_protected(fault, spoil_in_lua, &(spoiling){step, call, stale, changed}, error);
+        ls_call_lua(fault->lua, spoil_in_lua, &(spoiling){step, call, stale, changed}, error);
     if (session->bytes > MOST_GARBAGE)
         lua_gc(fault->lua, LUA_GCCOLLECT);
     return ok;

@@ -88,23 +88,33 @@ static int open_libraries(lua_State *lua) {
     return 0;
 }
 
-bool ls_with_lua(ls_session *session, lua_CFunction body, void *data, ls_error *error) {
-    lua_State *lua = lua_newstate(allocate, session);
-    if (!lua)
-        return ls_out_of_memory(error);
-    lua_pushcfunction(lua, open_libraries);
-    int status = lua_pcall(lua, 0, 0, 0);
-    if (status == LUA_OK) {
-        lua_pushcfunction(lua, body);
-        lua_pushlightuserdata(lua, data);
-        status = lua_pcall(lua, 1, 0, 0);
-    }
+bool ls_call_lua(lua_State *lua, lua_CFunction body, void *data, ls_error *error) {
+    lua_pushcfunction(lua, body);
+    lua_pushlightuserdata(lua, data);
+    const int status = lua_pcall(lua, 1, 0, 0);
     if (status == LUA_ERRMEM)
         ls_error_set(error, LS_INVALID, "out of memory: a case's Lua data may take at most %d MiB",
                      LS_LUA_MEMORY >> 20);
     else if (status != LUA_OK)
         ls_error_set(error, LS_INVALID, "%s",
                      lua_type(lua, -1) == LUA_TSTRING ? lua_tostring(lua, -1) : "error in Lua");
-    lua_close(lua);
+    lua_settop(lua, 0);
     return status == LUA_OK;
+}
+
+lua_State *ls_open_lua(ls_session *session, ls_error *error) {
+    lua_State *lua = lua_newstate(allocate, session);
+    if (lua ? ls_call_lua(lua, open_libraries, NULL, error) : ls_out_of_memory(error))
+        return lua;
+    if (lua)
+        lua_close(lua);
+    return NULL;
+}
+
+bool ls_with_lua(ls_session *session, lua_CFunction body, void *data, ls_error *error) {
+    lua_State *lua = ls_open_lua(session, error);
+    const bool ok = lua && ls_call_lua(lua, body, data, error);
+    if (lua)
+        lua_close(lua);
+    return ok;
 }

@@ -23,8 +23,11 @@ typedef struct {
     size_t extra;    /* that it may hold beyond LS_LUA_MEMORY */
 } ls_session;
 
-/* Calls `body` with `data` as a light userdata, in a new state that is closed afterwards. What the
- * body raises becomes an LS_INVALID error. */
+/* A new state, for the caller to lua_close; or NULL. The session must outlive it. */
+lua_State *ls_open_lua(ls_session *session, ls_error *error);
+/* Calls `body` with `data` as a light userdata. What it raises becomes an LS_INVALID error. */
+bool ls_call_lua(lua_State *lua, lua_CFunction body, void *data, ls_error *error);
+/* The same in a new state, which is closed afterwards. */
 bool ls_with_lua(ls_session *session, lua_CFunction body, void *data, ls_error *error);
 ls_session *ls_lua_session(lua_State *lua);
 /* Pushes a module of language/. */

@@ -1,5 +1,6 @@
 -- What a fault's `ops` are given: one call of a device's op, with copies of its tensors.
 local api = require "api"
+local graph = require "graph"
 local native = require "native"
 local operand = require "fault_operand"
 local outcome = require "outcome"
@@ -19,9 +20,7 @@ operand.equip(Tensor, function(_, kind, inputs, args)
 end)
 
 local function count_of(x)
-  local count = 1
-  for _, length in ipairs(x.shape) do count = count * length end
-  return count
+  return math.tointeger(graph.elements(x.shape))
 end
 
 -- A list costs 16 bytes for each element, so on a large tensor a fault should ask for a stretch.
