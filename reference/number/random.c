@@ -6,15 +6,11 @@
 
 enum { BLOCK_WORDS = 4, HASH_LANES = 16 };
 
-LS_INLINE philox4x32_ctr_t philox_block(uint64_t key, uint64_t stream, uint64_t block) {
+LS_INLINE void draw_block(uint32_t *words, uint64_t key, uint64_t stream, uint64_t index) {
     const philox4x32_key_t halves = {{(uint32_t)key, (uint32_t)(key >> 32)}};
     const philox4x32_ctr_t counter = {
-        {(uint32_t)block, (uint32_t)(block >> 32), (uint32_t)stream, (uint32_t)(stream >> 32)}};
-    return philox4x32_R(10, counter, halves);
-}
-
-LS_INLINE void draw_block(uint32_t *words, uint64_t key, uint64_t stream, uint64_t index) {
-    const philox4x32_ctr_t block = philox_block(key, stream, index);
+        {(uint32_t)index, (uint32_t)(index >> 32), (uint32_t)stream, (uint32_t)(stream >> 32)}};
+    const philox4x32_ctr_t block = philox4x32_R(10, counter, halves);
     words[0] = block.v[0];
     words[1] = block.v[1];
     words[2] = block.v[2];
@@ -36,9 +32,10 @@ void ls_random_words(uint32_t *words, uint64_t key, uint64_t stream, int64_t fir
             draw_whole_blocks(words + done, key, stream, block, whole);
             done += whole * BLOCK_WORDS;
         } else {
-            const philox4x32_ctr_t part = philox_block(key, stream, block);
+            uint32_t part[BLOCK_WORDS];
+            draw_block(part, key, stream, block);
             for (uint64_t word = position % BLOCK_WORDS; word < BLOCK_WORDS && done < count; word++)
-                words[done++] = part.v[word];
+                words[done++] = part[word];
         }
     }
 }

@@ -90,100 +90,63 @@ LS_INLINE double with_one_nan(double x) {
     return ls_from_bits(ls_select(is_nan(x), LS_NAN_BITS, ls_bits(x)));
 }
 
-LS_VECTORISED static void decode_narrow_floats(double *to, const void *from, ls_dtype dtype,
-                                               int64_t count) {
-    const ls_format format = ls_format_of(dtype);
-    const float *singles = from;
-    const uint16_t *halves = from;
-    const uint8_t *bytes = from;
-    if (dtype == LS_F32) {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            to[i] = singles[i];
-    } else if (dtype == LS_BF16) { /* the top half of an f32 */
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            to[i] = float_from_bits((uint32_t)halves[i] << 16);
-    } else if (ls_dtype_size(dtype) == 2) {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            to[i] = narrow_value(format, 16, halves[i]);
-    } else {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            to[i] = narrow_value(format, 8, bytes[i]);
-    }
+/* round_to_integer without branches. Adding 2^52 leaves the nearest integer in the low bits. */
+LS_INLINE uint8_t mask_code(double x) {
+    const int64_t bits = ls_bits(x), most = ls_bits(UINT8_MAX);
+    const int64_t size = ls_select((bits < 0) | (bits > LS_EXPONENT_MASK), 0, bits);
+    return (uint8_t)ls_bits(ls_from_bits(ls_select(size > most, most, size)) + 0x1p52);
 }
 
-LS_VECTORISED static void decode_masks(double *to, const uint8_t *from, int64_t count) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++)
-        to[i] = from[i];
+/* Sets element i of `to`, an array of `to_type`, to `value`, for each i below `count`. */
+#define CONVERT(to_type, value)                                                                    \
+    _Pragma("omp simd") for (int64_t i = 0; i < count; i++)((to_type *)to)[i] = (to_type)(value)
+
+LS_VECTORISED static void decode_elements(double *to, const void *from, ls_dtype dtype,
+                                          int64_t count) {
+    const ls_format format = ls_format_of(dtype);
+    const uint16_t *halves = from;
+    const uint8_t *bytes = from;
+    if (dtype == LS_F32)
+        CONVERT(double, ((const float *)from)[i]);
+    else if (dtype == LS_I64)
+        CONVERT(double, ((const int64_t *)from)[i]);
+    else if (dtype == LS_U8)
+        CONVERT(double, bytes[i]);
+    else if (dtype == LS_BF16) /* the top half of an f32 */
+        CONVERT(double, float_from_bits((uint32_t)halves[i] << 16));
+    else if (ls_dtype_size(dtype) == 2)
+        CONVERT(double, narrow_value(format, 16, halves[i]));
+    else
+        CONVERT(double, narrow_value(format, 8, bytes[i]));
 }
 
 void ls_decode(double *to, const void *from, ls_dtype dtype, int64_t count) {
-    if (count <= 0)
-        return;
-    if (dtype == LS_F64)
+    if (dtype != LS_F64)
+        decode_elements(to, from, dtype, count);
+    else if (count > 0)
         memmove(to, from, (size_t)count * sizeof *to);
-    else if (dtype == LS_U8)
-        decode_masks(to, from, count);
-    else if (dtype == LS_I64)
-        for (int64_t i = 0; i < count; i++)
-            to[i] = (double)((const int64_t *)from)[i];
-    else
-        decode_narrow_floats(to, from, dtype, count);
 }
 
-LS_VECTORISED static void encode_narrow_floats(void *to, ls_dtype dtype, const double *from,
-                                               int64_t count) {
+LS_VECTORISED static void encode_elements(void *to, ls_dtype dtype, const double *from,
+                                          int64_t count) {
     const ls_format format = ls_format_of(dtype);
-    if (ls_dtype_size(dtype) == 2) {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            ((uint16_t *)to)[i] = (uint16_t)narrow_code(format, 16, from[i]);
-    } else {
-#pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            ((uint8_t *)to)[i] = (uint8_t)narrow_code(format, 8, from[i]);
-    }
-}
-
-LS_VECTORISED static void encode_singles(float *to, const double *from, int64_t count) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++)
-        to[i] = (float)with_one_nan(from[i]);
-}
-
-LS_VECTORISED static void encode_doubles(double *to, const double *from, int64_t count) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++)
-        to[i] = with_one_nan(from[i]);
-}
-
-/* round_to_integer without branches. Adding 2^52 leaves the nearest integer in the low bits. */
-LS_VECTORISED static void encode_masks(uint8_t *to, const double *from, int64_t count) {
-    const int64_t most = ls_bits(UINT8_MAX);
-#pragma omp simd
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t bits = ls_bits(from[i]);
-        const int64_t size = ls_select((bits < 0) | (bits > LS_EXPONENT_MASK), 0, bits);
-        to[i] = (uint8_t)ls_bits(ls_from_bits(ls_select(size > most, most, size)) + 0x1p52);
-    }
+    if (dtype == LS_F64)
+        CONVERT(double, with_one_nan(from[i]));
+    else if (dtype == LS_F32)
+        CONVERT(float, with_one_nan(from[i]));
+    else if (dtype == LS_U8)
+        CONVERT(uint8_t, mask_code(from[i]));
+    else if (ls_dtype_size(dtype) == 2)
+        CONVERT(uint16_t, narrow_code(format, 16, from[i]));
+    else
+        CONVERT(uint8_t, narrow_code(format, 8, from[i]));
 }
 
 void ls_encode(void *to, ls_dtype dtype, const double *from, int64_t count) {
-    if (dtype == LS_F64)
-        encode_doubles(to, from, count);
-    else if (dtype == LS_F32)
-        encode_singles(to, from, count);
-    else if (dtype == LS_U8)
-        encode_masks(to, from, count);
-    else if (dtype == LS_I64)
-        for (int64_t i = 0; i < count; i++)
-            ((int64_t *)to)[i] = (int64_t)round_to_integer(dtype, from[i]);
-    else
-        encode_narrow_floats(to, dtype, from, count);
+    if (dtype != LS_I64)
+        encode_elements(to, dtype, from, count);
+    for (int64_t i = 0; dtype == LS_I64 && i < count; i++)
+        ((int64_t *)to)[i] = (int64_t)round_to_integer(dtype, from[i]);
 }
 
 void ls_copy_nans(void *to, ls_dtype to_dtype, const void *from, ls_dtype from_dtype,

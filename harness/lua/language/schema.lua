@@ -64,8 +64,13 @@ function schema.word(words)
   end)
 end
 
---- One of some element types, in any of the frameworks' spellings.
-function schema.dtype(names)
+--- One of the element types for whose {name, floating, half} `wanted` holds, in any of the
+--- frameworks' spellings.
+function schema.dtype_that(wanted)
+  local names = {}
+  for _, dtype in ipairs(native.dtypes()) do
+    if wanted(dtype) then names[#names + 1] = dtype.name end
+  end
   local kind = schema.word(names)
   local check = kind.check
   function kind.check(value, path)
@@ -155,15 +160,6 @@ function schema.record(name, fields)
   record.name, record.fields = name, fields
   table.insert(schema.records, record)
   return record
-end
-
---- One of the element types for whose {name, floating, half} `wanted` holds.
-function schema.dtype_that(wanted)
-  local names = {}
-  for _, dtype in ipairs(native.dtypes()) do
-    if wanted(dtype) then names[#names + 1] = dtype.name end
-  end
-  return schema.dtype(names)
 end
 
 --- A kind that is described as `kind`, but leaves the checking to whoever takes the value.
