@@ -109,7 +109,7 @@ END_TEST
 START_TEST(bucket_faults_see_past_the_casts_of_reduce_dtype) {
     write_cases("a.lua", "ls.case('one', function(t) t:check(t:train{model = require 'models.mlp'{"
                          "widths = {4, 4, 4, 4, 4}}, parallel = {dp = 2, sync = 'buckets', "
-                         "bucket_bytes = 96, reduce_dtype = 'bf16'}}, 'no run') end)");
+                         "bucket_bytes = 96, reduce_dtype = 'bf16'}}:peak_bytes() > 0) end)");
     assert_contains(
         shell(0, FAULTS "a.lua --fault dp-bucket-order-mismatch --fault dp-bucket-reuse-race"),
         "2 of 2 faults caught, 2 located");
