@@ -23,6 +23,20 @@ static int64_t draw_below(ls_kernel_test *test, int64_t limit) {
     return (int64_t)(test->seed % (uint64_t)limit);
 }
 
+/* Bits: the inputs that hold the op's rows, and its ids. An infinite gain or upstream gradient
+ * would leave nothing to see in the rows. */
+static unsigned main_inputs(const ls_sample *sample) {
+    int64_t most = 0;
+    for (int i = 0; i < sample->n_inputs; i++)
+        if (ls_elements(&sample->inputs[i].type) > most)
+            most = ls_elements(&sample->inputs[i].type);
+    unsigned inputs = ALL_INPUTS;
+    for (int i = 0; i < sample->n_inputs; i++)
+        if (ls_takes_any_value(&sample->inputs[i]) && ls_elements(&sample->inputs[i].type) < most)
+            inputs &= ~(1U << i);
+    return inputs;
+}
+
 static bool try_some(ls_kernel_test *test, const int64_t *lengths, ls_drawing drawing, int most,
                      const ls_sample **last) {
     ls_samples samples;
@@ -31,6 +45,8 @@ static bool try_some(ls_kernel_test *test, const int64_t *lengths, ls_drawing dr
     const int64_t first = ok && samples.count > 0 ? draw_below(test, samples.count) : 0;
     for (int i = 0; ok && i < samples.count && i < most; i++) {
         const ls_sample *sample = &samples.items[(first + i) % samples.count];
+        if (drawing.patterned && drawing.pattern != LS_PATTERN_LOUD_END)
+            drawing.patterned = main_inputs(sample);
         ok = ls_try_sample(test, sample, drawing);
         if (last)
             *last = sample;
@@ -64,8 +80,9 @@ static bool try_pattern(ls_kernel_test *test, const ls_sample *sample, ls_patter
         ok = ls_try_sample(test, sample, (ls_drawing){.patterned = 1U << i, pattern});
     }
     const bool several = takers > 1 || (takers > 0 && test->def->flags & LS_OP_COLLECTIVE);
-    return ok && (!several ||
-                  ls_try_sample(test, sample, (ls_drawing){.patterned = ALL_INPUTS, pattern}));
+    return ok &&
+           (!several ||
+            ls_try_sample(test, sample, (ls_drawing){.patterned = main_inputs(sample), pattern}));
 }
 
 bool ls_try_patterns(ls_kernel_test *test) {

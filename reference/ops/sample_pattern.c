@@ -17,8 +17,8 @@ const char *const ls_pattern_names[LS_PATTERNS + 1] = {
 bool ls_takes_pattern(const ls_sample_input *input, ls_pattern pattern) {
     if (input->type.ndim == 0 || ls_elements(&input->type) == 0)
         return false;
-    if (pattern == LS_PATTERN_LOUD_END)
-        return input->domain == LS_DRAW_WHOLE || ls_takes_any_value(input);
+    if (input->domain == LS_DRAW_WHOLE)
+        return pattern == LS_PATTERN_MASK || pattern == LS_PATTERN_LOUD_END;
     const bool negative = pattern == LS_PATTERN_MASK || pattern == LS_PATTERN_MINUS_ZERO ||
                           pattern == LS_PATTERN_LOWEST || pattern == LS_PATTERN_LOWERED;
     return ls_takes_any_value(input) && !(negative && input->domain == LS_DRAW_SIZE);
@@ -84,10 +84,6 @@ static double offset_of(ls_dtype dtype, int64_t row) {
 static void make_end_loud(const ls_sample_input *input, const ls_tensor *tensor) {
     const ls_type *type = &tensor->type;
     const int64_t count = ls_elements(type);
-    if (input->domain == LS_DRAW_WHOLE) {
-        ls_tensor_set(tensor, count - 1, input->high);
-        return;
-    }
     int axis = 0;
     for (int other = 1; other < type->ndim; other++)
         axis = type->shape[other] >= type->shape[axis] ? other : axis;
@@ -101,6 +97,11 @@ static void make_end_loud(const ls_sample_input *input, const ls_tensor *tensor)
 }
 
 void ls_lay_pattern(const ls_sample_input *input, ls_pattern pattern, const ls_tensor *tensor) {
+    if (input->domain == LS_DRAW_WHOLE) {
+        ls_tensor_set(tensor, pattern == LS_PATTERN_MASK ? 0 : ls_elements(&tensor->type) - 1,
+                      input->high);
+        return;
+    }
     if (pattern == LS_PATTERN_LOUD_END) {
         make_end_loud(input, tensor);
         return;

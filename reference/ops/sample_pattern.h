@@ -10,7 +10,7 @@ enum { LS_PATTERN_ROWS = 6 };
 
 typedef enum {
     /* One value fills a prefix, a suffix, a block or the whole of a row, up to a tile's edge. */
-    LS_PATTERN_MASK, /* -inf */
+    LS_PATTERN_MASK, /* -inf; the first label lies beyond its row's mask */
     LS_PATTERN_INFINITY,
     LS_PATTERN_ZERO,
     LS_PATTERN_MINUS_ZERO,
