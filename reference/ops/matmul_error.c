@@ -54,7 +54,8 @@ void ls_take_squares(double *x, int64_t count) {
 
 double ls_unless_product_overflows(const ls_kernel *kernel, const ls_matmul_liberties *taken,
                                    double slack, double y, double sizes) {
-    const double reach = (sizes + slack) * taken->headroom;
+    /* Infinite sizes can leave the slack NaN, which fmax drops. */
+    const double reach = (sizes + fmax(slack, 0)) * taken->headroom;
     if (taken->truncates && ls_overflows(kernel, reach))
         return LS_UNBOUNDED; /* toward zero, an overflow may stop at a number */
     if (taken->tf32 && isinf(y))

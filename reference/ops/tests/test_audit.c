@@ -215,6 +215,17 @@ START_TEST(an_overflow_in_the_reference_is_not_held_against_a_device) {
 }
 END_TEST
 
+START_TEST(nor_is_a_product_that_overflows_in_the_reference) {
+    ls_arena arena = {0};
+    trial call = TRIAL(&arena, "matmul", NO_ARGS, {LS_TYPE(LS_F64, 1, 2)}, {LS_TYPE(LS_F64, 2, 1)});
+    set_all(&call.inputs[0], (double[]){-1e308, INFINITY});
+    set_all(&call.inputs[1], (double[]){4, 1});
+    ls_tensor_set(call.outputs, 0, INFINITY); /* which fused products give, in one order */
+    ck_assert_int_eq(count_wrong(&call, plain), 0);
+    ls_arena_free(&arena);
+}
+END_TEST
+
 START_TEST(half_precision_sums_need_their_liberty) {
     ls_arena arena = {0};
     trial call = TRIAL(&arena, "matmul", NO_ARGS, {LS_TYPE(LS_F16, 1, 3)}, {LS_TYPE(LS_F16, 3, 1)});
@@ -296,6 +307,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, single_f32_results_are_judged, 0, LS_LENGTH(verdicts));
     tcase_add_loop_test(tests, an_overflow_in_the_reference_is_not_held_against_a_device, 0,
                         LS_LENGTH(overflows));
+    tcase_add_test(tests, nor_is_a_product_that_overflows_in_the_reference);
     tcase_add_test(tests, half_precision_sums_need_their_liberty);
     tcase_add_loop_test(tests, a_near_formula_is_caught, 0, LS_LENGTH(mistakes));
     tcase_add_test(tests, members_of_an_all_reduce_must_agree);
