@@ -3,6 +3,7 @@
 #include "harness/backend/ranks/protocol.h"
 #include "harness/runner/command.h"
 #include "harness/runner/protocol.h"
+#include "harness/runner/run_record.h"
 #include "harness/runner/signals.h"
 
 #include <fcntl.h>
@@ -48,6 +49,9 @@ static int dispatch(int argc, char **argv) {
         if (strcmp(argv[1], command->name) == 0) {
             ls_invocation invocation = {.command = command, .argc = argc, .argv = argv};
             const int status = command->main(&invocation);
+            if (invocation.stale && invocation.error.status != LS_OK)
+                ls_report_refusal(&invocation);
+            json_decref(invocation.flags);
             ls_arena_free(&invocation.arena);
             return status;
         }

@@ -6,6 +6,8 @@
 /* Makes a folder and those above it, as far as they are missing. */
 bool ls_make_folder(const char *folder, ls_error *error);
 
+/* Copies a folder, to a place that does not exist yet, without links and special files. */
+bool ls_copy_tree(const char *from, const char *to, ls_error *error);
 /* Removes a file, or a folder with all in it, as far as it can. Links are not followed. */
 void ls_remove_tree(const char *path);
 /* Holds a folder against other writers until the descriptor is closed; -1, with errno, is a

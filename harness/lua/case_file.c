@@ -13,7 +13,7 @@
 /* Which ls.case call, and which point of its matrix. */
 typedef struct {
     int definition, point;
-    const char *source;
+    const char *source, *signature;
 } case_place;
 
 struct ls_case_file {
@@ -83,7 +83,8 @@ static int list_in_lua(lua_State *lua) {
         lua_rawgeti(lua, -1, i + 1);
         file->places[i] = (case_place){.definition = (int)ls_get_integer(lua, "definition"),
                                        .point = (int)ls_get_integer(lua, "point"),
-                                       .source = ls_copy_text(lua, "source", &file->arena)};
+                                       .source = ls_copy_text(lua, "source", &file->arena),
+                                       .signature = ls_copy_text(lua, "signature", &file->arena)};
         if (!add_case(lua, file->cases))
             return luaL_error(lua, "out of memory");
         lua_pop(lua, 1);
@@ -132,6 +133,21 @@ json_t *ls_list_cases(const ls_case_file *file) {
     return json_deep_copy(file->cases);
 }
 
+static int list_assertions(lua_State *lua) {
+    json_t *names = lua_touserdata(lua, 1);
+    ls_lua_require(lua, "main");
+    lua_getfield(lua, -1, "assertions");
+    lua_call(lua, 0, 1);
+    for (int i = 0; i < ls_get_length(lua, "names"); i++)
+        if (json_array_append_new(names, text_item(lua, "names", i)) != 0)
+            return luaL_error(lua, "out of memory");
+    return 0;
+}
+
+bool ls_add_assertion_names(json_t *names, ls_error *error) {
+    return ls_with_lua(&(ls_session){0}, list_assertions, names, error);
+}
+
 typedef struct {
     const ls_case_file *file;
     const case_place *place;
@@ -163,6 +179,7 @@ static int run_in_lua(lua_State *lua) {
     ls_set_integer(lua, "definition", run->place->definition);
     ls_set_integer(lua, "point", run->place->point);
     ls_set_text(lua, "source", run->place->source);
+    ls_set_text(lua, "signature", run->place->signature);
     lua_call(lua, 2, 1);
     snprintf(run->status, sizeof run->status, "%s", ls_get_text(lua, "status"));
     snprintf(run->case_source, sizeof run->case_source, "%s", ls_get_text(lua, "case_source"));

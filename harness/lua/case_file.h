@@ -16,6 +16,9 @@ void ls_close_case_file(ls_case_file *file);
  * {id, name, source, tags: [], matrix: {key: text}, timeout: seconds or null}. */
 json_t *ls_list_cases(const ls_case_file *file);
 
+/* Appends to an array what a failure's `judge` may be, besides the name of a judge. */
+bool ls_add_assertion_names(json_t *names, ls_error *error);
+
 typedef struct {
     ls_backend *backend;
     uint64_t seed;

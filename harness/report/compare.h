@@ -12,10 +12,12 @@ json_t *ls_merge_reports(const json_t *reports, ls_error *error);
 typedef enum {
     LS_CHANGED_ENVIRONMENT,
     LS_NEW_FAILURES,
+    LS_CHANGED_FAILURES, /* it failed before, or was expected to, but in another way */
     LS_LOST_COVERAGE,
     LS_SHRINKING_MARGINS,
     LS_CHANGED_BITS,
     LS_UNCOMPARED_BITS, /* of cases that ran with another seed */
+    LS_NO_BASELINE,     /* of interest only where bits were to be compared */
     LS_STILL_FAILING,
     LS_FIXED,
     LS_GAINED_COVERAGE,

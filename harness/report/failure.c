@@ -3,6 +3,7 @@
 #include "harness/report/record.h"
 #include "harness/report/text.h"
 
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -102,7 +103,7 @@ static void print_borrowed(FILE *out, const json_t *ops) {
     }
 }
 
-void ls_print_failure(FILE *out, const json_t *result) {
+void ls_print_failure(FILE *out, const json_t *result, const char *folder) {
     const json_t *failure = json_object_get(result, "failure");
     const char *source = ls_text_at(failure, "source");
     const char *case_source = ls_text_at(failure, "case_source");
@@ -123,7 +124,10 @@ void ls_print_failure(FILE *out, const json_t *result) {
     if (!*case_source && !*source)
         case_source = ls_text_at(result, "source");
     print_row(out, "case", strcmp(case_source, source) != 0 ? case_source : "");
-    print_row(out, "saved", ls_text_at(failure, "saved"));
+    const char *saved = ls_text_at(failure, "saved");
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder ? folder : "", saved);
+    print_row(out, "saved", folder && *saved ? path : saved);
     print_row(out, "job", ls_text_at(failure, "job"));
     print_row(out, "rerun", *rerun ? rerun : ls_text_at(result, "rerun"));
 }
@@ -134,7 +138,7 @@ char *ls_failure_text(const json_t *result) {
     FILE *out = open_memstream(&text, &length);
     if (!out)
         return NULL;
-    ls_print_failure(out, result);
+    ls_print_failure(out, result, NULL);
     const bool written = !ferror(out);
     if (fclose(out) == 0 && written)
         return text;

@@ -2,7 +2,7 @@
 #ifndef LS_REPORT_FORMATS_H
 #define LS_REPORT_FORMATS_H
 
-#include "harness/report/record.h"
+#include "harness/report/request.h"
 #include "harness/report/text.h"
 
 /* `overview` is ls_overview(record). False means that memory ran out; the caller checks the stream

@@ -15,15 +15,9 @@ typedef struct {
 } suite;
 
 static outcome outcome_of(const json_t *record, const json_t *result) {
-    if (ls_result_passed(result))
-        return PASSED;
     if (!ls_counts_against(record, result))
-        return SKIPPED;
+        return ls_result_passed(result) ? PASSED : SKIPPED;
     return ls_status_is(result, "error") || ls_status_is(result, "timeout") ? ERROR : FAILURE;
-}
-
-static bool holds_part(const suite *in, const json_t *part) {
-    return strcmp(ls_part_label(part), ls_text_at(in->tested, "label")) == 0;
 }
 
 static void print_attribute(FILE *out, const char *name, const char *value) {
@@ -86,10 +80,8 @@ static bool print_case(const suite *in, const json_t *result) {
 }
 
 static bool print_properties(const suite *in) {
-    size_t first = 0;
-    while (!holds_part(in, ls_part(in->record, first)))
-        first++;
-    json_t *environment = ls_environment(ls_part(in->record, first)), *value = NULL;
+    json_t *environment = ls_environment(ls_part(json_object_get(in->tested, "run"), 0)),
+           *value = NULL;
     if (!environment)
         return false;
     const char *key = NULL;
@@ -106,16 +98,13 @@ static bool print_properties(const suite *in) {
 }
 
 static bool print_suite(const suite *in) {
-    const json_t *cases = json_object_get(in->record, "cases");
-    size_t counts[OUTCOMES] = {0}, tests = 0;
+    const json_t *cases = json_object_get(json_object_get(in->tested, "run"), "cases");
+    const size_t tests = json_array_size(cases);
+    size_t counts[OUTCOMES] = {0};
     double seconds = 0;
-    for (size_t i = 0; i < json_array_size(cases); i++) {
-        const json_t *result = json_array_get(cases, i);
-        if (holds_part(in, ls_part_of(in->record, result))) {
-            counts[outcome_of(in->record, result)]++;
-            tests++;
-            seconds += ls_seconds_of(result);
-        }
+    for (size_t i = 0; i < tests; i++) {
+        counts[outcome_of(in->record, json_array_get(cases, i))]++;
+        seconds += ls_seconds_of(json_array_get(cases, i));
     }
     fputs("  <testsuite name=\"", in->out);
     ls_print_markup(in->out, ls_text_at(in->tested, "label"));
@@ -126,8 +115,7 @@ static bool print_suite(const suite *in) {
         seconds);
     bool ok = print_properties(in);
     for (size_t i = 0; ok && i < json_array_size(cases); i++)
-        if (holds_part(in, ls_part_of(in->record, json_array_get(cases, i))))
-            ok = print_case(in, json_array_get(cases, i));
+        ok = print_case(in, json_array_get(cases, i));
     fputs("  </testsuite>\n", in->out);
     return ok;
 }
@@ -157,7 +145,9 @@ bool ls_format_junit(FILE *out, const json_t *record, const json_t *overview) {
         print_void_run(out, "The run is incomplete: some cases have no result.");
     else if (ls_count_cards(record, "ecc_uncorrected") > 0)
         print_void_run(out, "A card had uncorrected ECC errors.");
-    else if (ls_has_idle_backend(record))
+    else if (ls_a_fault_escaped(record))
+        print_void_run(out, "A planted fault escaped.");
+    else if (ls_flag_at(overview, "idle"))
         print_void_run(out, "A backend ran no case.");
     fputs("</testsuites>\n", out);
     return true;

@@ -1,5 +1,6 @@
-harness_sources += files('diff.c', 'failure.c', 'html.c', 'json.c', 'junit.c', 'markdown.c',
-  'merge.c', 'overview.c', 'read.c', 'record.c', 'remarks.c', 'schema.c', 'text.c', 'write.c')
+harness_sources += files('caveats.c', 'diff.c', 'diff_parts.c', 'evidence.c', 'failure.c', 'html.c',
+  'json.c', 'junit.c', 'markdown.c', 'merge.c', 'overview.c', 'read.c', 'record.c', 'request.c',
+  'same_failure.c', 'schema.c', 'text.c', 'write.c')
 harness_tests += {'name': 'report', 'sources': files('tests/test_report.c')}
 
 foreach name, inputs : {

@@ -2,7 +2,6 @@
  */
 #include "harness/base/exit_status.h"
 #include "harness/report/record.h"
-#include "harness/verdict/verdict.h"
 #include "reference/base/glob.h"
 
 #include <string.h>
@@ -70,10 +69,6 @@ static hardware hardware_of(const json_t *record,
     return used;
 }
 
-static bool is_one_shard(const json_t *record) {
-    return ls_integer_at(json_object_get(record, "shard"), "count") > 1;
-}
-
 static json_t *verdict(const char *tone, const char *title, hardware used) {
     const char *where =
         used.gpu && used.cpu ? " with and without a GPU"
@@ -85,7 +80,7 @@ static json_t *verdict(const char *tone, const char *title, hardware used) {
     return json_pack("{ss ss+}", "tone", tone, "title", title, where);
 }
 
-static json_t *decide(const json_t *record) {
+static json_t *decide(const json_t *record, bool idle) {
     const hardware failures = hardware_of(record, failed), none = {0};
     const hardware passes = hardware_of(record, passed);
     const json_int_t known = ls_count_status(record, "xfail");
@@ -97,97 +92,24 @@ static json_t *decide(const json_t *record) {
     if (ls_report_status(record) == LS_EXIT_MISTAKE ||
         ls_count_cards(record, "ecc_uncorrected") > 0)
         return verdict("fail", "Failed", none);
+    if (ls_a_fault_escaped(record))
+        return verdict("fail", "A planted fault escaped", none);
     if (ls_count_status(record, "inconclusive") > 0)
         return verdict("void", "Inconclusive", none);
     if (!ls_flag_at(record, "complete"))
         return verdict("void", "Incomplete", none);
     if (!passes.gpu && !passes.cpu)
         return verdict("void", known > 0 ? "Nothing passed" : "Nothing ran", none);
-    if (known > 0 || ls_count_status(record, "unsupported") > 0 || ls_has_idle_backend(record) ||
+    if (known > 0 || ls_count_status(record, "unsupported") > 0 || idle ||
         ls_count_having(record, "on_cpu") > 0)
         return verdict("partial", "Passed in part", passes);
-    if (is_one_shard(record))
+    if (ls_integer_at(json_object_get(record, "shard"), "count") > 1)
         return verdict("partial", "One shard passed", passes);
     return verdict(passes.cpu ? "cpu" : "gpu", "Passed", passes);
 }
 
-static bool was_cut_short(const json_t *record) {
-    for (size_t i = 0; i < ls_count_parts(record); i++)
-        if (!ls_flag_at(ls_part(record, i), "complete"))
-            return true;
-    return false;
-}
-
 static bool add(json_t *array, json_t *item) {
     return json_array_append_new(array, item) == 0;
-}
-
-/* The judges that had jobs to look at and took none: turned off, or impossible on the backend. */
-static phrase list_idle_judges(const json_t *record) {
-    const json_t *cases = json_object_get(record, "cases");
-    phrase names = {""};
-    size_t used = 0;
-    for (int judge = 0; judge < LS_JUDGES; judge++) {
-        const char *name = ls_judge_name((ls_judge)judge);
-        bool listed = false, ran = false;
-        for (size_t i = 0; i < json_array_size(cases) && !ran; i++) {
-            const json_t *result = json_array_get(cases, i);
-            const json_t *run = json_array_get(json_object_get(result, "runs"), 0);
-            listed = listed || json_object_get(json_object_get(run, "judges"), name);
-            ran = ls_largest_share(result, name) >= 0;
-        }
-        if (listed && !ran)
-            used += (size_t)snprintf(names.text + used, sizeof names.text - used, "%s%s",
-                                     used ? ", " : "", name);
-    }
-    return names;
-}
-
-static bool a_fault_escaped(const json_t *record) {
-    const json_t *faults = json_object_get(record, "faults");
-    for (size_t i = 0; i < json_array_size(faults); i++)
-        if (json_array_size(json_object_get(json_array_get(faults, i), "caught_by")) == 0)
-            return true;
-    return false;
-}
-
-static bool has_planted_fault(const json_t *record) {
-    for (size_t i = 0; i < ls_count_parts(record); i++)
-        if (*ls_text_at(json_object_get(ls_part(record, i), "backend"), "planted_fault"))
-            return true;
-    return false;
-}
-
-static bool add_caveats(json_t *caveats, const json_t *record) {
-    const json_t *shard = json_object_get(record, "shard");
-    json_t *remarks = ls_remarks(record);
-    bool ok = json_array_extend(caveats, remarks) == 0;
-    json_decref(remarks);
-    if (was_cut_short(record))
-        ok = ok && add(caveats, json_string("The run was cut short: some cases have no result."));
-    if (json_array_size(json_object_get(record, "missing")) > 0)
-        ok = ok && add(caveats, json_string("Shards are missing: their cases have no result."));
-    if (ls_has_many_labels(record) && ls_has_idle_backend(record))
-        ok = ok && add(caveats, json_string("One of the backends ran no case."));
-    if (is_one_shard(record))
-        ok = ok && add(caveats, json_sprintf("This is only shard %lld of %lld.",
-                                             (long long)ls_integer_at(shard, "index"),
-                                             (long long)ls_integer_at(shard, "count")));
-    if (ls_count_status(record, "unsupported") > 0)
-        ok = ok && add(caveats, json_string(ls_flag_at(record, "strict")
-                                                ? "Unsupported cases count as failures (--strict)."
-                                                : "Unsupported cases were not tested."));
-    if (ls_count_status(record, "inconclusive") > 0)
-        ok = ok && add(caveats, json_string("An inconclusive case is not known to be wrong, but "
-                                            "its bounds were too wide to pass it."));
-    if (has_planted_fault(record))
-        ok = ok && add(caveats, json_string("A fault was planted: failures are its doing."));
-    if (a_fault_escaped(record))
-        ok = ok && add(caveats, json_string("Not every planted fault was caught."));
-    const phrase idle = list_idle_judges(record);
-    if (*idle.text)
-        ok = ok && add(caveats, json_sprintf("Judges that ran on no case: %s.", idle.text));
-    return ok;
 }
 
 /* The backend's properties that say what was really at work: which cards, which versions, and
@@ -225,35 +147,38 @@ static bool add_notes(json_t *notes, const json_t *part) {
     return true;
 }
 
-static const char *describe_hardware(const json_t *record, const json_t *part) {
+static const char *describe_hardware(const json_t *run) {
+    const json_t *part = ls_part(run, 0);
     if (!ls_ran_on_gpu(part))
         return is_simulated(part) ? "a simulation: no GPU, no NCCL" : "no GPU, no NCCL";
-    if (ls_exercised_nccl(record, ls_part_label(part)))
+    if (ls_exercised_nccl(run))
         return "a real GPU, with NCCL";
     const bool reports_nccl = *ls_text_at(json_object_get(part, "backend"), "nccl");
     return reports_nccl ? "a real GPU, but no NCCL" : "a real GPU";
 }
 
-static bool add_tested(json_t *tested, const json_t *record, const json_t *first) {
-    const char *text = describe_hardware(record, first);
-    json_t *entry = json_pack("{ss sb ss s[]}", "label", ls_part_label(first), "gpu",
-                              ls_ran_on_gpu(first), "text", text, "notes");
+static bool add_tested(json_t *tested, const char *label, const json_t *run) {
+    json_t *entry =
+        json_pack("{ss sb ss s[] sO}", "label", label, "gpu", ls_ran_on_gpu(ls_part(run, 0)),
+                  "text", describe_hardware(run), "notes", "run", run);
     bool ok = add(tested, entry);
-    for (size_t i = 0; ok && i < ls_count_parts(record); i++)
-        if (strcmp(ls_part_label(ls_part(record, i)), ls_part_label(first)) == 0)
-            ok = add_notes(json_object_get(entry, "notes"), ls_part(record, i));
+    for (size_t i = 0; ok && i < ls_count_parts(run); i++)
+        ok = add_notes(json_object_get(entry, "notes"), ls_part(run, i));
     return ok;
 }
 
 json_t *ls_overview(const json_t *record) {
-    json_t *overview = decide(record);
+    json_t *runs = ls_group_by_label(record), *run = NULL;
+    const bool idle = ls_has_idle_backend(runs);
+    json_t *overview = decide(record, idle);
     json_t *more =
-        json_pack("{ss s[] s[]}", "counts", count_cases(record).text, "tested", "caveats");
-    bool ok = json_object_update_new(overview, more) == 0 &&
-              add_caveats(json_object_get(overview, "caveats"), record);
-    for (size_t i = 0; ok && i < ls_count_parts(record); i++)
-        if (ls_is_first_of_label(record, i))
-            ok = add_tested(json_object_get(overview, "tested"), record, ls_part(record, i));
+        json_pack("{ss sb s[]}", "counts", count_cases(record).text, "idle", idle, "tested");
+    bool ok = json_object_update_new(overview, more) == 0 && runs &&
+              json_object_set_new(overview, "caveats", ls_caveats(record, idle)) == 0;
+    const char *label = NULL;
+    json_object_foreach(runs, label, run)
+        ok = ok && add_tested(json_object_get(overview, "tested"), label, run);
+    json_decref(runs);
     if (ok)
         return overview;
     json_decref(overview);

@@ -1,5 +1,6 @@
 /* Reading reports back. */
-#include "harness/report/record.h"
+#include "harness/report/evidence.h"
+#include "harness/report/request.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -60,6 +61,18 @@ static bool join(char path[PATH_MAX], const char *folder, const char *name, ls_e
            ls_fail(error, LS_INVALID, "the path of %s is too long", name);
 }
 
+/* lockstep 0.1.0 wrote paths from the folder in which it ran. */
+static bool shorten_evidence_paths(const json_t *record) {
+    const json_t *cases = json_object_get(record, "cases");
+    for (size_t i = 0; i < json_array_size(cases); i++) {
+        json_t *failure = json_object_get(json_array_get(cases, i), "failure");
+        const char *inside = ls_within_report(ls_text_at(failure, "saved"));
+        if (inside && json_object_set_new(failure, "saved", json_string(inside)) != 0)
+            return false;
+    }
+    return true;
+}
+
 json_t *ls_read_report(const char *path, ls_error *error) {
     char inside[PATH_MAX];
     struct stat kind;
@@ -73,6 +86,8 @@ json_t *ls_read_report(const char *path, ls_error *error) {
         return NULL;
     if (!ls_check_report(record, error))
         ls_error_prefix(error, "%s is not a lockstep report", path);
+    else if (!ls_hold_against_request(record) || !shorten_evidence_paths(record))
+        (void)ls_out_of_memory(error);
     else if (ls_summarize(record, error))
         return record;
     json_decref(record);
@@ -82,6 +97,10 @@ json_t *ls_read_report(const char *path, ls_error *error) {
 bool ls_attach_faults(json_t *record, const char *folder, ls_error *error) {
     char path[PATH_MAX];
     struct stat kind;
+    /* A faults.json that lies beside the report of another command is left from an earlier run. */
+    const char *command = json_string_value(json_array_get(json_object_get(record, "command"), 1));
+    if (json_object_get(record, "parts") || (command && strcmp(command, "faults") != 0))
+        return true;
     if (!join(path, folder, "faults.json", error))
         return false;
     if (stat(path, &kind) != 0 && errno == ENOENT)

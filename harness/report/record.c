@@ -2,9 +2,9 @@
 
 #include "harness/base/exit_status.h"
 #include "harness/base/json.h"
+#include "reference/base/glob.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 double ls_seconds_of(const json_t *object) {
@@ -30,11 +30,28 @@ const char *ls_part_label(const json_t *part) {
     return *label ? label : ls_text_at(json_object_get(part, "backend"), "name");
 }
 
-bool ls_is_first_of_label(const json_t *record, size_t index) {
-    for (size_t i = 0; i < index; i++)
-        if (strcmp(ls_part_label(ls_part(record, i)), ls_part_label(ls_part(record, index))) == 0)
-            return false;
-    return true;
+static bool add_to_run(json_t *runs, const json_t *part, const char *list, const json_t *item) {
+    const char *label = ls_part_label(part);
+    if (!json_object_get(runs, label) &&
+        json_object_set_new(runs, label, json_pack("{s:[], s:[]}", "parts", "cases")) != 0)
+        return false;
+    return json_array_append(json_object_get(json_object_get(runs, label), list), (json_t *)item) ==
+           0;
+}
+
+json_t *ls_group_by_label(const json_t *record) {
+    const json_t *cases = json_object_get(record, "cases");
+    json_t *runs = json_object();
+    bool ok = runs;
+    for (size_t i = 0; ok && i < ls_count_parts(record); i++)
+        ok = add_to_run(runs, ls_part(record, i), "parts", ls_part(record, i));
+    for (size_t i = 0; ok && i < json_array_size(cases); i++)
+        ok = add_to_run(runs, ls_part_of(record, json_array_get(cases, i)), "cases",
+                        json_array_get(cases, i));
+    if (ok)
+        return runs;
+    json_decref(runs);
+    return NULL;
 }
 
 bool ls_has_many_labels(const json_t *record) {
@@ -49,48 +66,12 @@ bool ls_ran_on_gpu(const json_t *part) {
     return ls_flag_at(backend, "gpu") && !ls_flag_at(backend, "simulated");
 }
 
-bool ls_exercised_nccl(const json_t *record, const char *label) {
-    for (size_t i = 0; i < ls_count_parts(record); i++) {
-        const json_t *part = ls_part(record, i);
-        const char *use = ls_text_at(json_object_get(part, "backend"), "nccl");
-        if (strcmp(ls_part_label(part), label) == 0 && strstr(use, "exercised") == use)
+bool ls_exercised_nccl(const json_t *run) {
+    for (size_t i = 0; i < ls_count_parts(run); i++)
+        if (ls_after_prefix(ls_text_at(json_object_get(ls_part(run, i), "backend"), "nccl"),
+                            "exercised"))
             return true;
-    }
     return false;
-}
-
-static bool flatten(json_t *flat, const char *name, json_t *value) {
-    if (!value)
-        return true;
-    if (json_is_string(value))
-        return json_object_set(flat, name, value) == 0;
-    if (!json_is_object(value)) {
-        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-        const bool ok = text && json_object_set_new(flat, name, json_string(text)) == 0;
-        free(text);
-        return ok;
-    }
-    const char *key = NULL;
-    json_t *member = NULL;
-    json_object_foreach(value, key, member) {
-        json_t *path = json_sprintf("%s.%s", name, key);
-        const bool ok = path && flatten(flat, json_string_value(path), member);
-        json_decref(path);
-        if (!ok)
-            return false;
-    }
-    return true;
-}
-
-json_t *ls_environment(const json_t *part) {
-    static const char *const keys[] = {"backend", "host", "lockstep"};
-    json_t *flat = json_object();
-    for (int i = 0; flat && i < LS_LENGTH(keys); i++)
-        if (!flatten(flat, keys[i], json_object_get(part, keys[i]))) {
-            json_decref(flat);
-            flat = NULL;
-        }
-    return flat;
 }
 
 const char *ls_status_of(const json_t *result) {
@@ -108,9 +89,13 @@ bool ls_result_passed(const json_t *result) {
 }
 
 bool ls_result_failed(const json_t *result, bool strict) {
-    if (ls_status_is(result, "unsupported"))
-        return strict;
+    if (ls_status_is(result, "unsupported") || ls_status_is(result, "xpass"))
+        return strict && !ls_flag_at(result, "allowed");
     return !ls_result_passed(result) && !ls_status_is(result, "xfail");
+}
+
+bool ls_is_broken_file(const json_t *result) {
+    return ls_flag_at(result, "mistake") && !strstr(ls_text_at(result, "id"), "::");
 }
 
 bool ls_counts_against(const json_t *record, const json_t *result) {
@@ -179,22 +164,13 @@ bool ls_summarize(json_t *record, ls_error *error) {
     return json_object_set_new(record, "summary", summary) == 0 || ls_out_of_memory(error);
 }
 
-static bool label_ran(const json_t *record, const char *label) {
-    const json_t *cases = json_object_get(record, "cases");
-    for (size_t i = 0; i < json_array_size(cases); i++) {
-        const json_t *result = json_array_get(cases, i);
-        if (!ls_status_is(result, "unsupported") &&
-            strcmp(ls_part_label(ls_part_of(record, result)), label) == 0)
+bool ls_has_idle_backend(json_t *runs) {
+    for (void *at = json_object_iter(runs); at; at = json_object_iter_next(runs, at)) {
+        const json_t *run = json_object_iter_value(at);
+        if ((size_t)ls_count_status(run, "unsupported") ==
+            json_array_size(json_object_get(run, "cases")))
             return true;
     }
-    return false;
-}
-
-bool ls_has_idle_backend(const json_t *record) {
-    for (size_t i = 0; i < ls_count_parts(record); i++)
-        if (ls_is_first_of_label(record, i) &&
-            !label_ran(record, ls_part_label(ls_part(record, i))))
-            return true;
     return false;
 }
 
@@ -209,15 +185,27 @@ size_t ls_count_cards(const json_t *record, const char *key) {
     return count;
 }
 
+bool ls_a_fault_escaped(const json_t *record) {
+    const json_t *faults = json_object_get(record, "faults");
+    for (size_t i = 0; i < json_array_size(faults); i++)
+        if (json_array_size(json_object_get(json_array_get(faults, i), "caught_by")) == 0)
+            return true;
+    return false;
+}
+
 int ls_report_status(const json_t *record) {
     const json_t *cases = json_object_get(record, "cases");
-    bool failed = !ls_flag_at(record, "complete") || ls_count_cards(record, "ecc_uncorrected") > 0;
+    bool failed = !ls_flag_at(record, "complete") ||
+                  ls_count_cards(record, "ecc_uncorrected") > 0 || ls_a_fault_escaped(record);
     for (size_t i = 0; i < json_array_size(cases); i++) {
         if (ls_flag_at(json_array_get(cases, i), "mistake"))
             return LS_EXIT_MISTAKE;
         failed = failed || ls_counts_against(record, json_array_get(cases, i));
     }
-    if (failed)
-        return LS_EXIT_FAILED;
-    return ls_has_idle_backend(record) ? LS_EXIT_UNAVAILABLE : LS_EXIT_PASSED;
+    json_t *runs = failed ? NULL : ls_group_by_label(record);
+    const int status = !runs                       ? LS_EXIT_FAILED
+                       : ls_has_idle_backend(runs) ? LS_EXIT_UNAVAILABLE
+                                                   : LS_EXIT_PASSED;
+    json_decref(runs);
+    return status;
 }

@@ -15,21 +15,22 @@ const json_t *ls_part(const json_t *record, size_t index);
 const json_t *ls_part_of(const json_t *record, const json_t *result);
 /* The shards of one run share a label. */
 const char *ls_part_label(const json_t *part);
-/* Whether no earlier part has the label of this one. */
-bool ls_is_first_of_label(const json_t *record, size_t index);
+/* A new object that has, for each label in order, its run: {parts, cases}. NULL when out of memory.
+ */
+json_t *ls_group_by_label(const json_t *record);
 bool ls_has_many_labels(const json_t *record);
 /* A simulation is no GPU, whatever else the backend says of itself. */
 bool ls_ran_on_gpu(const json_t *part);
-/* Whether the `nccl` property of any backend with this label starts with "exercised". */
-bool ls_exercised_nccl(const json_t *record, const char *label);
-/* A new flat object of texts, such as "backend.name" and "host.cpu". NULL when out of memory. */
-json_t *ls_environment(const json_t *part);
+/* Whether the `nccl` property of any of a run's backends starts with "exercised". */
+bool ls_exercised_nccl(const json_t *run);
 
 /* The status as people see it. An inconclusive result is stored as a `fail` whose failure says so,
  * and counted among those in the summary, so that no reader of schema 1 can take it for a pass. */
 const char *ls_status_of(const json_t *result);
 bool ls_status_is(const json_t *result, const char *status);
 bool ls_result_passed(const json_t *result); /* pass or xpass */
+/* Whether it stands for a whole file, which did not load. */
+bool ls_is_broken_file(const json_t *result);
 bool ls_counts_against(const json_t *record, const json_t *result);
 /* The largest share of its bound that a judge used in a case; -1 if it never ran. A run that the
  * case wanted rejected counts as 0. */
@@ -39,20 +40,24 @@ json_int_t ls_count_status(const json_t *record, const char *status);
 size_t ls_count_having(const json_t *record, const char *key); /* the results with that key */
 size_t ls_count_cards(const json_t *record,
                       const char *key); /* those where that count is above 0 */
+bool ls_a_fault_escaped(const json_t *record);
 bool ls_has_many_seeds(const json_t *record);
-/* Whether no case ran at all under one of the labels. */
-bool ls_has_idle_backend(const json_t *record);
+/* Whether no case ran at all in one of the runs of ls_group_by_label. */
+bool ls_has_idle_backend(json_t *runs);
 
 /* What a reader must see first, as a new object; NULL when out of memory.
  *   tone     fail, void (incomplete, or nothing ran), partial, cpu, or gpu for a whole GPU pass
  *   title    such as "Passed without a GPU"; counts, such as "3 failed, 120 passed"
- *   tested   one {label, gpu, text, notes: []} for each label; only `text` is our own wording
+ *   tested   one {label, gpu, text, notes: [], run} for each label; only `text` is our own wording
+ *   idle     whether some backend ran no case
  *   caveats  sentences, all our own wording */
 json_t *ls_overview(const json_t *record);
 
 /* A new array of sentences, in our own wording, on what the counts of statuses do not show: a
  * burn's totals, the health of the cards, and work that the device did not do. */
 json_t *ls_remarks(const json_t *record);
+/* Those, and the rest of the overview's caveats. */
+json_t *ls_caveats(const json_t *record, bool idle);
 
 /* Holds a value against one of the schema's definitions, such as "faults"; NULL is the record. */
 bool ls_check_definition(const json_t *json, const char *definition, ls_error *error);

@@ -2,7 +2,6 @@
 
 #include "harness/base/json.h"
 #include "harness/runner/ask.h"
-#include "harness/runner/quote.h"
 #include "reference/number/random.h"
 
 #include <stdio.h>
@@ -15,19 +14,7 @@ typedef struct {
     ls_agenda *agenda;
     ls_found_files files;
     json_t *first_files; /* from each id seen to the index of its file */
-    int chosen;          /* in all shards */
 } agenda_maker;
-
-ls_flag_table ls_query_flags(ls_case_query *query) {
-    return (ls_flag_table){{
-        {"filter", "TEXT", "Only cases whose id contains the text; may be repeated",
-         .words = &query->filters},
-        {"tags", "LIST", "Only cases with one of these tags", .list = &query->tags},
-        {"id", "ID", "Only the case with exactly this id; may be repeated", .words = &query->ids},
-        {"all", NULL, "Include the cases tagged slow or large", .on = &query->all},
-        {"shard", "I/N", "Only the Ith of N equal parts, counting from 1", .text = &query->shard},
-    }};
-}
 
 static bool read_shard(const char *text, ls_agenda *agenda, ls_error *error) {
     char *end = NULL;
@@ -55,67 +42,6 @@ static bool add_mistake(ls_agenda *agenda, const ls_found_file *file, const char
     return mistake ? ls_add_task(agenda, &task, error) : ls_out_of_memory(error);
 }
 
-static bool has_tag(const json_t *listing, const ls_names *tags) {
-    const json_t *own = json_object_get(listing, "tags");
-    for (size_t i = 0; i < json_array_size(own); i++)
-        if (ls_names_contain(tags, json_string_value(json_array_get(own, i))))
-            return true;
-    return false;
-}
-
-/* Ids are compared as they are printed, so that what a user copies from a log finds its case. */
-static bool find_id(const char *id, const ls_names *texts, bool whole, bool *found) {
-    ls_arena arena = {0};
-    *found = texts->count == 0;
-    const char *printed = *found ? id : ls_printed_text(&arena, id), *text = "";
-    for (int i = 0; printed && text && !*found && i < texts->count; i++) {
-        text = ls_printed_text(&arena, texts->items[i]);
-        *found = text && (whole ? strcmp(printed, text) == 0 : strstr(printed, text) != NULL);
-    }
-    ls_arena_free(&arena);
-    return printed && text;
-}
-
-bool ls_is_tagged(const ls_case_task *task, const char *tag) {
-    return has_tag(task->listing, &(ls_names){&tag, 1});
-}
-
-bool ls_is_heavy(const ls_case_task *task) {
-    return ls_is_tagged(task, "large") || ls_is_tagged(task, "burn");
-}
-
-static bool wants_heavy(const ls_case_query *query, const ls_case_task *task) {
-    return query->ids.count || task->file->named ||
-           (ls_is_tagged(task, "burn") && ls_names_contain(&query->tags, "burn")) ||
-           (ls_is_tagged(task, "large") &&
-            (query->all || ls_names_contain(&query->tags, "large") || query->large));
-}
-
-static bool consider(agenda_maker *maker, const ls_case_query *query, const ls_case_task *task,
-                     ls_error *error) {
-    ls_agenda *agenda = maker->agenda;
-    bool named = false, filtered = false;
-    if (!find_id(task->id, &query->ids, true, &named) ||
-        !find_id(task->id, &query->filters, false, &filtered))
-        return ls_out_of_memory(error);
-    if (!named || !filtered || (query->tags.count && !has_tag(task->listing, &query->tags)))
-        return true;
-    if (ls_is_heavy(task) && !wants_heavy(query, task)) {
-        agenda->heavy_left_out++;
-        return true;
-    }
-    if (ls_is_tagged(task, "slow") && !query->all && !query->ids.count &&
-        !ls_names_contain(&query->tags, "slow")) {
-        agenda->slow_left_out++;
-        return true;
-    }
-    const int position = maker->chosen++;
-    agenda->selection = ls_hash_text(agenda->selection, task->id);
-    if (agenda->shard_count && position % agenda->shard_count != agenda->shard_index - 1)
-        return true;
-    return ls_add_task(agenda, task, error);
-}
-
 static bool add_duplicate(agenda_maker *maker, const ls_found_file *file, const json_t *listing,
                           const json_t *first, ls_error *error) {
     const ls_found_file *other = &maker->files.items[json_integer_value(first)];
@@ -126,7 +52,7 @@ static bool add_duplicate(agenda_maker *maker, const ls_found_file *file, const 
     return add_mistake(maker->agenda, file, mistake, error);
 }
 
-static bool add_file(agenda_maker *maker, const ls_case_query *query, int number, ls_error *error) {
+static bool add_file(agenda_maker *maker, int number, ls_error *error) {
     ls_agenda *agenda = maker->agenda;
     const ls_found_file *file = &maker->files.items[number];
     const json_t *reply = json_array_get(agenda->listings, (size_t)number);
@@ -148,29 +74,61 @@ static bool add_file(agenda_maker *maker, const ls_case_query *query, int number
     }
     for (int i = 0; i < (int)json_array_size(cases); i++) {
         json_t *listing = json_array_get(cases, (size_t)i);
-        const ls_case_task task = {file, ls_text_at(listing, "id"), .listing = listing, .index = i};
-        if (!consider(maker, query, &task, error))
+        const ls_case_task task = {file, ls_text_at(listing, "id"), .listing = listing, .index = i,
+                                   .content = json_object_get(reply, "content")};
+        if (!ls_add_task(agenda, &task, error))
             return false;
     }
     return true;
 }
 
-/* A misspelt id among several would otherwise go unnoticed. */
-static bool check_ids(const agenda_maker *maker, const ls_names *ids, ls_error *error) {
-    for (int i = 0; i < maker->agenda->count; i++)
-        if (maker->agenda->tasks[i].mistake)
+bool ls_has_mistake(const ls_agenda *agenda) {
+    for (int i = 0; i < agenda->n_listed; i++)
+        if (agenda->listed[i].mistake)
             return true;
-    for (int i = 0; i < ids->count; i++) {
-        bool found = false;
-        for (void *at = json_object_iter(maker->first_files); at && !found;
-             at = json_object_iter_next(maker->first_files, at))
-            if (!find_id(json_object_iter_key(at), &(ls_names){ids->items + i, 1}, true, &found))
-                return ls_out_of_memory(error);
-        if (!found)
-            return ls_fail(error, LS_INVALID, "no case has the id '%s'; see `lockstep list`",
-                           ids->items[i]);
+    return false;
+}
+
+/* Counts in *chosen the cases of all shards. Naming a file asks for its heavy cases. */
+static bool choose_from_listed(ls_agenda *agenda, ls_chooser *chooser, bool heavy, int *chosen,
+                               ls_error *error) {
+    agenda->tasks = NULL;
+    agenda->count = agenda->slow_left_out = agenda->heavy_left_out = 0;
+    for (int i = 0; i < agenda->n_listed; i++) {
+        const ls_case_task *task = &agenda->listed[i];
+        ls_choice choice = LS_CHOSEN;
+        if (!task->mistake &&
+            !ls_choose(chooser, task->listing, heavy || task->file->named, &choice))
+            return ls_out_of_memory(error);
+        agenda->slow_left_out += choice == LS_TOO_SLOW;
+        agenda->heavy_left_out += choice == LS_TOO_HEAVY;
+        if (choice != LS_CHOSEN)
+            continue;
+        const bool ours = task->mistake || !agenda->shard_count ||
+                          *chosen % agenda->shard_count == agenda->shard_index - 1;
+        if (!task->mistake) {
+            ++*chosen;
+            agenda->selection = ls_hash_text(agenda->selection, task->id);
+        }
+        if (ours && !ls_add_task(agenda, task, error))
+            return false;
     }
     return true;
+}
+
+/* A query that reaches only heavy cases asks for them. One that reaches none at all is no mistake,
+ * but a run in which nothing ran. A file with a mistake may hide what a flag names. */
+static bool choose(ls_agenda *agenda, const ls_case_query *query, ls_error *error) {
+    ls_chooser chooser;
+    int chosen = 0;
+    agenda->listed = agenda->tasks;
+    agenda->n_listed = agenda->count;
+    if (!ls_start_choosing(&chooser, &agenda->arena, query, error) ||
+        !choose_from_listed(agenda, &chooser, false, &chosen, error) ||
+        (!chosen && agenda->heavy_left_out && !ls_has_mistake(agenda) &&
+         !choose_from_listed(agenda, &chooser, true, &chosen, error)))
+        return false;
+    return ls_has_mistake(agenda) || ls_check_terms(&chooser, chosen > 0, error);
 }
 
 bool ls_make_agenda(const ls_case_query *query, const ls_run_settings *settings, ls_agenda *agenda,
@@ -183,8 +141,8 @@ bool ls_make_agenda(const ls_case_query *query, const ls_run_settings *settings,
     agenda->listings = ok ? ls_ask_about_files(settings, LS_ASK_LIST, &maker.files, error) : NULL;
     ok = agenda->listings;
     for (int i = 0; ok && i < maker.files.count; i++)
-        ok = add_file(&maker, query, i, error);
-    ok = ok && check_ids(&maker, &query->ids, error);
+        ok = add_file(&maker, i, error);
+    ok = ok && choose(agenda, query, error);
     json_decref(maker.first_files);
     return ok;
 }
@@ -220,9 +178,14 @@ void ls_explain_empty_agenda(const ls_agenda *agenda) {
     if (agenda->slow_left_out)
         fprintf(stderr, "No case was chosen; --all would add %d tagged slow.\n",
                 agenda->slow_left_out);
-    else if (agenda->heavy_left_out)
-        fprintf(stderr, "No case was chosen; --tags large,burn would add %d.\n",
-                agenda->heavy_left_out);
     else
         fputs("No case was chosen.\n", stderr);
+}
+
+void ls_show_left_out(const ls_agenda *agenda) {
+    if (agenda->slow_left_out)
+        printf("Left out: %d tagged slow, which --all adds.\n", agenda->slow_left_out);
+    if (agenda->heavy_left_out)
+        printf("Left out: %d tagged large or burn, which --tags chooses.\n",
+               agenda->heavy_left_out);
 }

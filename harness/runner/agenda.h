@@ -4,20 +4,7 @@
 
 #include "harness/runner/discover.h"
 #include "harness/runner/fault_list.h"
-#include "harness/runner/settings.h"
-
-/* A case is chosen if it passes every test that is set. Zeros choose the default suite. */
-typedef struct {
-    ls_names paths;    /* none for the bundled cases */
-    ls_names filters;  /* its id contains one of these */
-    ls_names tags;     /* it has one of these */
-    ls_names ids;      /* its id is one of these, as it is or as `list` prints it */
-    bool all;          /* slow and large cases too */
-    bool large;        /* large cases too */
-    const char *shard; /* "I/N": every Nth of those chosen, from the Ith */
-} ls_case_query;
-
-ls_flag_table ls_query_flags(ls_case_query *query);
+#include "harness/runner/query.h"
 
 /* One result to be. */
 typedef struct {
@@ -28,19 +15,18 @@ typedef struct {
     const char *mistake;
     json_t *listing; /* the case's entry in ls_list_cases, at `index` */
     int index;
+    const json_t *content; /* a hash of the file, as it was when it was listed */
     int64_t seed;
     const char *device;          /* the only one to use, or NULL */
     const ls_found_fault *fault; /* to plant, or NULL */
 } ls_case_task;
 
-bool ls_is_tagged(const ls_case_task *task, const char *tag);
-/* A case tagged large or burn runs only when it is asked for, and has its device to itself. */
-bool ls_is_heavy(const ls_case_task *task);
-
 /* The tasks are in the order of files, then of their cases. Callers may reorder or drop them. */
 typedef struct {
     ls_case_task *tasks;
     int count;
+    const ls_case_task *listed; /* every case and mistake of the files, chosen or not */
+    int n_listed;
     int slow_left_out, heavy_left_out; /* the second counts large and burn cases */
     int shard_index, shard_count;      /* 0 without a shard */
     uint64_t selection;                /* a hash of the ids that were chosen, in all shards */
@@ -56,9 +42,11 @@ bool ls_spread_agenda(ls_agenda *agenda, int64_t seed, int64_t repeat, const ls_
                       ls_error *error);
 /* The tasks must have been grown from none by this function alone. */
 bool ls_add_task(ls_agenda *agenda, const ls_case_task *task, ls_error *error);
+bool ls_has_mistake(const ls_agenda *agenda); /* in one of its files */
 void ls_free_agenda(ls_agenda *agenda);
 
 /* Says on stderr that no case was chosen, and why. */
 void ls_explain_empty_agenda(const ls_agenda *agenda);
+void ls_show_left_out(const ls_agenda *agenda);
 
 #endif

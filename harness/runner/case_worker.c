@@ -8,6 +8,7 @@
 #include "harness/runner/protocol.h"
 #include "harness/runner/settings.h"
 #include "harness/runner/signals.h"
+#include "reference/number/random.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -116,6 +117,18 @@ static bool load(case_worker *worker, const ls_request *request, ls_error *error
     return worker->cases || ls_out_of_memory(error);
 }
 
+/* A hash of a file's bytes, as far as they can be read. */
+static json_t *content_of(const char *path) {
+    uint64_t hash = 0;
+    char bytes[1 << 14];
+    FILE *file = fopen(path, "re");
+    while (file && !feof(file) && !ferror(file))
+        hash = ls_hash_bytes(hash, bytes, fread(bytes, 1, sizeof bytes, file));
+    if (file)
+        fclose(file);
+    return json_integer((json_int_t)(hash >> 1));
+}
+
 static json_t *answer(case_worker *worker, const ls_request *request) {
     ls_error error;
     if (request->kind == LS_ASK_FAULT) {
@@ -129,11 +142,13 @@ static json_t *answer(case_worker *worker, const ls_request *request) {
     if (!load(worker, request, &error))
         return error_reply(&error);
     if (request->kind == LS_ASK_LIST)
-        return json_pack("{s:O}", "cases", worker->cases);
+        return json_pack("{s:O, s:o}", "cases", worker->cases, "content",
+                         content_of(request->path));
 
     json_t *id = json_object_get(json_array_get(worker->cases, (size_t)request->index), "id");
     if (!id)
         return json_object(); /* the file has changed, as the runner will see */
+    json_t *content = content_of(request->path);
     ls_case_context context = {worker->backend, request->seed, worker->judging};
     context.judging.evidence = *request->evidence ? request->evidence : NULL;
     ls_set_crash_folder(request->evidence);
@@ -143,10 +158,12 @@ static json_t *answer(case_worker *worker, const ls_request *request) {
                          ? ls_run_case_with_fault(worker->file, request->index, &context,
                                                   request->fault, worker->library, &error)
                          : ls_run_case(worker->file, request->index, &context);
-    if (!result && *request->fault)
+    if (!result && *request->fault) {
+        json_decref(content);
         return error_reply(&error);
-    return json_pack("{s:O, s:o, s:o}", "id", id, "result", result, "backend",
-                     worker->backend->describe(worker->backend));
+    }
+    return json_pack("{s:O, s:o, s:o, s:o}", "id", id, "content", content, "result", result,
+                     "backend", worker->backend->describe(worker->backend));
 }
 
 static json_t *greeting(const case_worker *worker) {

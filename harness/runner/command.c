@@ -1,5 +1,6 @@
 #include "harness/runner/command.h"
 
+#include "harness/base/json.h"
 #include "harness/format/members.h"
 #include "harness/report/text.h"
 
@@ -11,18 +12,20 @@
 
 enum { HELP_COLUMN = 26, MAX_SECONDS = 1000000000 };
 
-int ls_usage_error(const ls_invocation *invocation, const char *format, ...) {
+int ls_usage_error(ls_invocation *invocation, const char *format, ...) {
     const char *name = invocation->command->name;
-    fprintf(stderr, "lockstep %s: ", name);
+    ls_error error = {LS_INVALID};
     va_list arguments;
     va_start(arguments, format);
-    vfprintf(stderr, format, arguments);
+    vsnprintf(error.message, sizeof error.message, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "\nSee `lockstep %s --help`.\n", name);
+    ls_command_error(invocation, &error);
+    fprintf(stderr, "See `lockstep %s --help`.\n", name);
     return LS_EXIT_MISTAKE;
 }
 
-int ls_command_error(const ls_invocation *invocation, const ls_error *error) {
+int ls_command_error(ls_invocation *invocation, const ls_error *error) {
+    invocation->error = *error;
     fprintf(stderr, "lockstep %s: ", invocation->command->name);
     ls_print_lines(stderr, error->message, "", LS_PLAIN);
     fputc('\n', stderr);
@@ -118,6 +121,31 @@ static bool store(ls_arena *arena, const ls_flag *flag, const char *value, ls_er
     return true;
 }
 
+/* NULL for a flag that is zero. */
+static json_t *value_json(const ls_flag *flag) {
+    const ls_names *names = flag->words ? flag->words : flag->list;
+    if (names)
+        return names->count ? ls_names_json(names) : NULL;
+    if (flag->integer)
+        return *flag->integer ? json_integer(*flag->integer) : NULL;
+    if (flag->seconds)
+        return *flag->seconds > 0 ? json_real(*flag->seconds) : NULL;
+    if (flag->text)
+        return *flag->text ? ls_json_text(*flag->text) : NULL;
+    return *flag->on ? json_true() : NULL;
+}
+
+static json_t *add_values(json_t *values, const ls_flag *flags) {
+    for (const ls_flag *flag = flags; flag->name || flag->more; flag++) {
+        json_t *value = flag->more ? NULL : value_json(flag);
+        if (flag->more)
+            values = add_values(values, flag->more);
+        else if (value)
+            values = ls_json_with(values, flag->name, value);
+    }
+    return values;
+}
+
 /* Reads the flag at argv[*at], and moves *at to its value if that is the next argument. */
 static bool read_flag(ls_invocation *invocation, const ls_flag *flags, int *at, ls_error *error) {
     const char *argument = invocation->argv[*at];
@@ -132,6 +160,13 @@ static bool read_flag(ls_invocation *invocation, const ls_flag *flags, int *at, 
     }
     if (!value && *at + 1 < invocation->argc)
         value = invocation->argv[++*at];
+    const char *before = ls_text_at(invocation->flags, flag->name);
+    if (value && !flag->words && !flag->list) {
+        if (*before && strcmp(before, value) != 0)
+            fprintf(stderr, "lockstep %s: warning: --%s is given again, and only the last counts\n",
+                    invocation->command->name, flag->name);
+        json_object_set_new(invocation->flags, flag->name, ls_json_text(value));
+    }
     return store(&invocation->arena, flag, value, error);
 }
 
@@ -147,13 +182,16 @@ static bool check_operands(const ls_invocation *invocation, ls_error *error) {
 }
 
 bool ls_parse_flags(ls_invocation *invocation, const ls_flag *flags) {
-    ls_error error;
+    ls_error error, later;
     bool ok = true, only_operands = false;
-    for (int at = 2; ok && at < invocation->argc; at++) {
+    invocation->flags = json_object(); /* until the end, the texts that were given */
+    /* It reads on after a mistake, so that the command knows its --out. */
+    for (int at = 2; at < invocation->argc; at++) {
         const char *argument = invocation->argv[at];
         if (only_operands || argument[0] != '-' || !argument[1]) {
-            ok = ls_names_add(&invocation->arena, &invocation->operands, argument) ||
-                 ls_out_of_memory(&error);
+            ok = (ls_names_add(&invocation->arena, &invocation->operands, argument) ||
+                  ls_out_of_memory(&error)) &&
+                 ok;
         } else if (strcmp(argument, "--") == 0) {
             only_operands = true;
         } else if (strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0) {
@@ -161,10 +199,12 @@ bool ls_parse_flags(ls_invocation *invocation, const ls_flag *flags) {
             invocation->status = LS_EXIT_PASSED;
             return false;
         } else {
-            ok = read_flag(invocation, flags, &at, &error);
+            ok = read_flag(invocation, flags, &at, ok ? &error : &later) && ok;
         }
     }
-    if (ok && check_operands(invocation, &error))
+    json_object_clear(invocation->flags);
+    invocation->flags = add_values(invocation->flags, flags);
+    if (ok && (invocation->flags || ls_out_of_memory(&error)) && check_operands(invocation, &error))
         return true;
     invocation->status = ls_usage_error(invocation, "%s", error.message);
     return false;

@@ -25,6 +25,11 @@ struct ls_invocation {
     ls_arena arena;    /* freed when the command returns */
     ls_names operands; /* from ls_parse_flags */
     int status;        /* what to return when ls_parse_flags gives false */
+    json_t *flags;     /* from ls_parse_flags: each flag that is not zero, with its value */
+    /* A folder whose report would be taken for this command's, until the command writes its own.
+     * If the command ends in an error before that, a report of the error takes its place. */
+    const char *stale;
+    ls_error error; /* the last that was printed */
 };
 
 /* Exactly one of the pointers is set. A flag that is not given leaves its target alone. */
@@ -49,8 +54,8 @@ typedef struct ls_flag {
 bool ls_parse_flags(ls_invocation *invocation, const ls_flag *flags);
 
 /* Each prints one message on stderr and returns the exit status that goes with it. */
-int ls_usage_error(const ls_invocation *invocation, const char *format, ...) LS_PRINTF(2, 3);
-int ls_command_error(const ls_invocation *invocation, const ls_error *error);
+int ls_usage_error(ls_invocation *invocation, const char *format, ...) LS_PRINTF(2, 3);
+int ls_command_error(ls_invocation *invocation, const ls_error *error);
 
 /* The whole command line, for a record's "command". NULL when memory is exhausted. */
 json_t *ls_command_line(const ls_invocation *invocation);

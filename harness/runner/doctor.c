@@ -1,5 +1,7 @@
 /* `lockstep doctor`: which backends work here, and why the others do not. Each is opened in a
  * worker, as a run would open it, so that one which crashes or hangs is only a finding. */
+#include "harness/runner/doctor.h"
+
 #include "harness/report/record.h"
 #include "harness/runner/ask.h"
 #include "harness/runner/signals.h"
@@ -18,6 +20,10 @@ static const struct {
     {"paddle"},       {"paddle:cuda", .needs_previous = true},
     {"cpu", "local"}, {"cpu", "mpirun -np {ranks}"},
 };
+
+const char *ls_built_in_backend(int index) {
+    return index + 1 < LS_LENGTH(candidates) ? candidates[index + 1].backend : NULL; /* not auto */
+}
 
 /* With `detailed`, or on a GPU, it shows all its properties. */
 static void show_backend(json_t *backend, bool detailed) {

@@ -2,9 +2,11 @@
 #include "harness/base/json.h"
 #include "harness/report/record.h"
 #include "harness/report/text.h"
+#include "harness/runner/expectation_names.h"
 #include "harness/runner/fault_hunt.h"
 #include "harness/runner/out_folder.h"
 #include "harness/runner/progress.h"
+#include "harness/runner/run_record.h"
 #include "harness/runner/signals.h"
 
 typedef struct {
@@ -121,7 +123,7 @@ static bool keep_passing_cases(faults_command *run, const json_t *record, ls_err
     const int status = ls_report_status(record);
     if (status != LS_EXIT_PASSED) {
         ls_progress progress =
-            ls_new_progress(agenda->count, run->settings.strict, run->seed != 0, 0);
+            ls_new_progress(agenda->count, run->settings.strict, run->seed != 0, run->out);
         progress.done = (int)json_array_size(json_object_get(record, "cases"));
         ls_show_end(&progress, record);
         return ls_fail(error,
@@ -160,6 +162,7 @@ static int hunt_and_report(faults_command *run, ls_suite *suite, ls_out_folder *
                                   &(ls_suite_options){folder->evidence}, &error);
     if (!record)
         return ls_command_error(run->invocation, &error);
+    const ls_agenda asked = run->agenda;
     const bool complete = keep_passing_cases(run, record, &error) && hunt_all(run, suite, &error);
     json_t *file =
         json_pack("{s:i, s:b, s:O}", "schema", 1, "complete", complete, "faults", run->entries);
@@ -167,7 +170,8 @@ static int hunt_and_report(faults_command *run, ls_suite *suite, ls_out_folder *
         file = ls_json_with(file, "never_failed", never_failed(run));
     if (ls_interrupted())
         record = ls_json_with(record, "complete", json_false());
-    record = ls_json_with(record, "command", ls_command_line(run->invocation));
+    record = ls_add_request(record, run->invocation, &run->settings.worker, &asked);
+    run->invocation->stale = NULL;
     record = ls_json_with(record, "faults", json_incref(run->entries));
     const bool written = ((record && file) || ls_out_of_memory(&unwritten)) &&
                          ls_publish_record(folder, record, file, &unwritten);
@@ -186,9 +190,12 @@ static int plant_faults(faults_command *run) {
                          ls_spread_agenda(&run->agenda, run->seed, 1, &(ls_names){0}, &error) &&
                          ls_open_out_folder(&folder, run->out, &error);
     ls_suite *suite = planned ? ls_open_suite(&run->settings, &error) : NULL;
-    const int status = suite && ls_check_plantable(suite, &error)
-                           ? hunt_and_report(run, suite, &folder)
-                           : ls_command_error(run->invocation, &error);
+    const int status =
+        suite && ls_check_plantable(suite, &error) &&
+                ls_check_expectations(&run->settings.expectations, &run->agenda,
+                                      json_object_get(ls_suite_greeting(suite), "backend"), &error)
+            ? hunt_and_report(run, suite, &folder)
+            : ls_command_error(run->invocation, &error);
     ls_close_suite(suite);
     ls_close_out_folder(&folder);
     return status;
@@ -198,7 +205,9 @@ int ls_faults_command(ls_invocation *invocation) {
     faults_command run = {invocation, .settings.program = invocation->argv[0],
                           .out = "results/latest"};
     ls_error error;
-    if (!parse(&run))
+    const bool parsed = parse(&run);
+    invocation->stale = run.list ? NULL : run.out;
+    if (!parsed)
         return invocation->status;
     run.query.paths = invocation->operands;
     if (!ls_check_settings(&invocation->arena, &run.settings, &error))

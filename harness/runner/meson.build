@@ -1,9 +1,10 @@
 harness_sources += files('agenda.c', 'ask.c', 'burn.c', 'cards.c', 'case_worker.c', 'child.c',
-  'command.c', 'description.c', 'discover.c', 'doctor.c', 'expectations.c', 'explain.c',
-  'fault_hunt.c', 'fault_list.c', 'faults_command.c', 'list_command.c', 'machine.c', 'monitor.c',
-  'names.c', 'new_command.c', 'nvml.c', 'out_folder.c', 'pool.c', 'progress.c', 'quote.c',
-  'rank_command.c', 'report_commands.c', 'rerun_failed.c', 'result.c', 'run_command.c',
-  'run_record.c', 'schedule.c', 'settings.c', 'signals.c', 'suite.c', 'timeline.c')
+  'command.c', 'description.c', 'discover.c', 'doctor.c', 'expectation_file.c',
+  'expectation_names.c', 'expectations.c', 'explain.c', 'fault_hunt.c', 'fault_list.c',
+  'faults_command.c', 'list_command.c', 'machine.c', 'monitor.c', 'names.c', 'new_command.c',
+  'nvml.c', 'out_folder.c', 'pool.c', 'progress.c', 'query.c', 'quote.c', 'rank_command.c',
+  'report_commands.c', 'rerun_failed.c', 'result.c', 'run_command.c', 'run_record.c', 'schedule.c',
+  'settings.c', 'signals.c', 'suite.c', 'timeline.c')
 harness_sources += custom_target('ls_new_case', input: 'new_case.lua', output: 'ls_new_case.c',
   capture: true, command: [embed_text, 'ls_new_case', '@INPUT@'])
 harness_dependencies += threads
@@ -17,7 +18,7 @@ troubled_device = shared_module('troubled', 'tests/troubled_device.c', name_pref
 stand_in_nvml = shared_library('nvidia-ml', 'tests/stand_in_nvml.c', soversion: 1,
   build_by_default: false)
 harness_tests += {'name': 'runner', 'sources': [files('tests/test_runner.c'), scratch_sources]}
-foreach name : ['burn', 'commands', 'isolation']
+foreach name : ['burn', 'commands', 'exit_status', 'isolation']
   harness_tests += {'name': name, 'sources': [files('tests/test_' + name + '.c'), scratch_sources],
     'runs_program': true, 'depends': [troubled_device, stand_in_nvml]}
 endforeach

@@ -1,11 +1,13 @@
 #include "harness/runner/out_folder.h"
 
 #include "harness/base/folder.h"
-#include "harness/report/report.h"
+#include "harness/report/evidence.h"
+#include "harness/report/record.h"
 #include "reference/base/glob.h"
 
 #include <dirent.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -71,14 +73,51 @@ static void remove_old_evidence(const ls_out_folder *folder) {
     closedir(runs);
 }
 
+static void remove_file(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    unlink(path);
+}
+
+/* The length of "evidence/run-TIME-N/CASE" at the start of a path, or 0 if it starts otherwise. */
+static int case_folder_length(const char *path) {
+    if (!ls_glob_matches("evidence/run-*/?*", path))
+        return 0;
+    const char *name = strchr(path + strlen("evidence/"), '/') + 1;
+    return *name == '.' || *name == '/' ? 0 : (int)(name + strcspn(name, "/") - path);
+}
+
+bool ls_adopt_evidence(ls_out_folder *folder, const json_t *result, const char *source,
+                       ls_error *error) {
+    json_t *failure = json_object_get(result, "failure");
+    const char *saved = ls_text_at(failure, "saved");
+    const char *named = *saved ? saved : ls_within_report(ls_text_at(failure, "message"));
+    char own[PATH_MAX], from[2 * PATH_MAX], to[PATH_MAX + 32], real[PATH_MAX];
+    snprintf(own, sizeof own, "%.*s", named ? case_folder_length(named) : 0, named ? named : "");
+    if (!*own)
+        return true;
+    snprintf(from, sizeof from, "%s/%s", source, own);
+    snprintf(to, sizeof to, "%s/kept-%d", folder->evidence, ++folder->adopted);
+    /* A report is only data: through a link it must not bring in files that are no evidence. */
+    if (!realpath(from, real) || !ls_glob_matches("*/run-*/*", real))
+        return json_object_set_new(failure, "saved", json_null()) == 0 || ls_out_of_memory(error);
+    return ls_copy_tree(from, to, error) &&
+           (ls_rename_evidence(failure, own, ls_within_report(to)) || ls_out_of_memory(error));
+}
+
 bool ls_publish_record(ls_out_folder *folder, const json_t *record, const json_t *faults,
                        ls_error *error) {
     const int lock = ls_lock_folder(folder->path, true);
     const bool written =
         ls_write_report(record, folder->path, error) &&
         (!faults || ls_write_json_file(faults, folder->path, "faults.json", error));
-    if (written)
+    if (written) {
+        folder->published = true;
         remove_old_evidence(folder);
+        remove_file(folder->path, LS_PREVIOUS_REPORT);
+        if (!faults)
+            remove_file(folder->path, "faults.json");
+    }
     if (lock >= 0)
         close(lock);
     return written;
@@ -90,10 +129,28 @@ void ls_close_out_folder(ls_out_folder *folder) {
     char root[PATH_MAX];
     evidence_root(folder, root);
     const int lock = ls_lock_folder(folder->path, true);
+    if (!folder->published)
+        ls_remove_tree(folder->evidence);
     rmdir(folder->evidence); /* each only if it is empty */
     rmdir(root);
     close(folder->claim);
     folder->claim = -1;
+    if (lock >= 0)
+        close(lock);
+}
+
+void ls_set_report_aside(const char *folder, const json_t *record) {
+    char path[PATH_MAX], aside[PATH_MAX];
+    snprintf(path, sizeof path, "%s/report.json", folder);
+    snprintf(aside, sizeof aside, "%s/" LS_PREVIOUS_REPORT, folder);
+    const int lock = ls_lock_folder(folder, true);
+    json_t *old = lock >= 0 ? json_load_file(path, 0, NULL) : NULL;
+    if (json_object_get(old, "lockstep") &&
+        (ls_flag_at(old, "refused") || rename(path, aside) == 0)) {
+        remove_file(folder, "faults.json"); /* the report that was set aside holds the same */
+        ls_write_report(record, folder, &(ls_error){0});
+    }
+    json_decref(old);
     if (lock >= 0)
         close(lock);
 }

@@ -13,12 +13,11 @@
 #define GREEN "\033[32m"
 #define YELLOW "\033[33m"
 
-ls_progress ls_new_progress(int total, bool strict, bool seeds, double duration) {
+ls_progress ls_new_progress(int total, bool strict, bool seeds, const char *folder) {
     const char *type = getenv("TERM"), *no_colour = getenv("NO_COLOR");
     const bool terminal = isatty(STDOUT_FILENO) && type && strcmp(type, "dumb") != 0;
-    return (ls_progress){terminal, terminal && !(no_colour && *no_colour),
-                         strict,   seeds,
-                         total,    .duration = duration};
+    return (ls_progress){terminal, terminal && !(no_colour && *no_colour), strict, seeds, folder,
+                         total};
 }
 
 static void show_count(const ls_progress *progress) {
@@ -96,7 +95,7 @@ void ls_show_result(ls_progress *progress, const json_t *result, const char *out
         ls_say(*ls_text_at(result, "reason") ? ": " : "", ls_text_at(result, "reason"), "\n");
         ls_print_output(stdout, output);
         if (failed && progress->duration > 0) /* the end may be hours away */
-            ls_print_failure(stdout, result);
+            ls_print_failure(stdout, result, progress->folder);
     }
     show_count(progress);
 }
@@ -111,9 +110,12 @@ static void show_summary(const ls_progress *progress, const json_t *record) {
         {"inconclusive", "inconclusive"},
         {"error", "in error"},
         {"timeout", "timed out"},
-        {"unsupported", progress->strict ? "unsupported, which --strict fails" : "unsupported"},
+        {"unsupported", progress->strict && !ls_count_having(record, "allowed")
+                            ? "unsupported, which --strict fails"
+                            : "unsupported"},
         {"xfail", "failed as expected"},
-        {"xpass", "passed unexpectedly"},
+        {"xpass",
+         progress->strict ? "passed unexpectedly, which --strict fails" : "passed unexpectedly"},
     };
     fputs(!progress->colour ? "" : ls_report_status(record) == 0 ? GREEN : RED, stdout);
     for (int i = 0; i < LS_LENGTH(counts); i++) {
@@ -134,7 +136,7 @@ void ls_show_end(const ls_progress *progress, const json_t *record) {
             putchar('\n');
             show_heading(progress, result);
             putchar('\n');
-            ls_print_failure(stdout, result);
+            ls_print_failure(stdout, result, progress->folder);
         }
     }
     putchar('\n');
@@ -147,6 +149,9 @@ void ls_show_end(const ls_progress *progress, const json_t *record) {
     json_decref(remarks);
     if (progress->duration > 0 && !ls_flag_at(record, "complete"))
         puts("The run is incomplete: it was stopped before its time was up.");
+    else if (progress->done == progress->total && progress->total &&
+             !ls_flag_at(record, "complete"))
+        puts("The run is incomplete, as the one before it was.");
     else if (progress->total && !ls_flag_at(record, "complete"))
         printf("The run is incomplete: %d of %d cases did not finish.\n",
                progress->total - progress->done, progress->total);

@@ -10,14 +10,15 @@
 
 typedef struct {
     bool terminal, colour, strict;
-    bool seeds; /* they tell results apart, so they are shown */
+    bool seeds;         /* they tell results apart, so they are shown */
+    const char *folder; /* the report's */
     int total, done, failed;
     double duration; /* of a burn, or 0 */
     double logged;   /* when a log last got the burn's totals */
     char totals[160];
 } ls_progress;
 
-ls_progress ls_new_progress(int total, bool strict, bool seeds, double duration);
+ls_progress ls_new_progress(int total, bool strict, bool seeds, const char *folder);
 void ls_show_start(const ls_progress *progress, const json_t *backend,
                    const ls_names *skipped_judges);
 void ls_show_result(ls_progress *progress, const json_t *result, const char *output);

@@ -2,6 +2,7 @@
 #include "harness/base/folder.h"
 #include "harness/report/compare.h"
 #include "harness/runner/command.h"
+#include "harness/runner/out_folder.h"
 
 #include <libgen.h>
 #include <string.h>
@@ -33,21 +34,52 @@ static void print_each(const char *start, const json_t *texts, size_t most) {
         ls_say(start, json_string_value(json_array_get(texts, i)), "\n");
 }
 
-static bool publish(const json_t *record, const char *folder, ls_error *error) {
-    json_t *overview = ls_overview(record);
-    bool ok = overview ? ls_make_folder(folder, error) : ls_out_of_memory(error);
-    const int lock = ok ? ls_lock_folder(folder, true) : -1;
-    ok = ok && ls_write_report(record, folder, error);
+static bool is_same_folder(const char *a, const char *b) {
+    struct stat left, right;
+    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
+           left.st_ino == right.st_ino;
+}
+
+/* Its evidence and faults.json stay as they are. */
+static bool rewrite(const json_t *record, const char *folder, ls_error *error) {
+    const int lock = ls_lock_folder(folder, true);
+    const bool ok = ls_write_report(record, folder, error);
     if (lock >= 0)
         close(lock);
-    if (ok) {
-        printf("%s: %s.\n", ls_text_at(overview, "title"), ls_text_at(overview, "counts"));
-        print_each("", json_object_get(overview, "caveats"), SIZE_MAX);
-        print_each("Missing: ", json_object_get(record, "missing"), SIZE_MAX);
-        ls_say("Report: ", folder, "/index.html\n");
-    }
-    json_decref(overview);
     return ok;
+}
+
+/* The record has the results of the invocation's operands, which `reports` holds, in order. */
+static bool publish(ls_invocation *invocation, const json_t *record, const json_t *reports,
+                    const char *out, ls_error *error) {
+    ls_out_folder folder;
+    bool ok = ls_open_out_folder(&folder, out, error);
+    for (size_t i = 0, at = 0; ok && i < json_array_size(reports); i++) {
+        const char *source = folder_of(&invocation->arena, invocation->operands.items[i]);
+        const size_t end =
+            at + json_array_size(json_object_get(json_array_get(reports, i), "cases"));
+        ok = source || ls_out_of_memory(error);
+        for (; ok && at < end; at++)
+            ok = ls_adopt_evidence(&folder, json_array_get(json_object_get(record, "cases"), at),
+                                   source, error);
+    }
+    if (ok)
+        invocation->stale = NULL;
+    ok = ok && ls_publish_record(&folder, record, NULL, error);
+    ls_close_out_folder(&folder);
+    return ok;
+}
+
+static bool announce(const json_t *record, const char *folder, ls_error *error) {
+    json_t *overview = ls_overview(record);
+    if (!overview)
+        return ls_out_of_memory(error);
+    printf("%s: %s.\n", ls_text_at(overview, "title"), ls_text_at(overview, "counts"));
+    print_each("", json_object_get(overview, "caveats"), SIZE_MAX);
+    print_each("Missing: ", json_object_get(record, "missing"), SIZE_MAX);
+    ls_say("Report: ", folder, "/index.html\n");
+    json_decref(overview);
+    return true;
 }
 
 /* Beside a report.json. A file of another name gets a folder of its own, since the report.json next
@@ -75,7 +107,14 @@ int ls_report_command(ls_invocation *invocation) {
     ls_error error;
     json_t *record = read_with_faults(&invocation->arena, path, &error);
     out = out ? out : default_folder(&invocation->arena, path);
-    const bool ok = record && (out ? publish(record, out, &error) : ls_out_of_memory(&error));
+    const char *source = folder_of(&invocation->arena, path);
+    json_t *reports = json_pack("[O]", record);
+    const bool ok =
+        record && ((out && source && reports) || ls_out_of_memory(&error)) &&
+        (is_same_folder(source, out) ? rewrite(record, out, &error)
+                                     : publish(invocation, record, reports, out, &error)) &&
+        announce(record, out, &error);
+    json_decref(reports);
     json_decref(record);
     return ok ? LS_EXIT_PASSED : ls_command_error(invocation, &error);
 }
@@ -86,7 +125,14 @@ int ls_merge_command(ls_invocation *invocation) {
         {"out", "DIR", "Where the merged report goes (results/latest)", .text = &out},
         {0},
     };
-    if (!ls_parse_flags(invocation, flags))
+    const bool parsed = ls_parse_flags(invocation, flags);
+    invocation->stale = out;
+    for (int i = 0; i < invocation->operands.count; i++) {
+        const char *source = folder_of(&invocation->arena, invocation->operands.items[i]);
+        if (!source || is_same_folder(source, out))
+            invocation->stale = NULL; /* it is an input, and must stay */
+    }
+    if (!parsed)
         return invocation->status;
     ls_error error;
     json_t *reports = json_array();
@@ -97,32 +143,41 @@ int ls_merge_command(ls_invocation *invocation) {
         ok = report && (json_array_append_new(reports, report) == 0 || ls_out_of_memory(&error));
     }
     json_t *merged = ok ? ls_merge_reports(reports, &error) : NULL;
-    const int status = merged && publish(merged, out, &error)
-                           ? ls_report_status(merged)
-                           : ls_command_error(invocation, &error);
+    const int status =
+        merged && publish(invocation, merged, reports, out, &error) && announce(merged, out, &error)
+            ? ls_report_status(merged)
+            : ls_command_error(invocation, &error);
     json_decref(merged);
     json_decref(reports);
     return status;
 }
 
 static int print_changes(const json_t *changes, bool same_bits, bool all) {
-    static const char *const headings[LS_CHANGE_KINDS] = {
-        [LS_CHANGED_ENVIRONMENT] = "Environment", [LS_NEW_FAILURES] = "New failures",
-        [LS_LOST_COVERAGE] = "Lost coverage",     [LS_SHRINKING_MARGINS] = "Shrinking margins",
-        [LS_CHANGED_BITS] = "Changed bits",       [LS_UNCOMPARED_BITS] = "Bits not compared",
-        [LS_STILL_FAILING] = "Still failing",     [LS_FIXED] = "Fixed",
-        [LS_GAINED_COVERAGE] = "Gained coverage",
+    enum { NEVER, WITH_SAME_BITS, ALWAYS };
+    static const struct {
+        const char *heading;
+        int regression;
+    } kinds[LS_CHANGE_KINDS] = {
+        [LS_CHANGED_ENVIRONMENT] = {"Environment", NEVER},
+        [LS_NEW_FAILURES] = {"New failures", ALWAYS},
+        [LS_CHANGED_FAILURES] = {"Failing in another way", ALWAYS},
+        [LS_LOST_COVERAGE] = {"Lost coverage", ALWAYS},
+        [LS_SHRINKING_MARGINS] = {"Shrinking margins", NEVER},
+        [LS_CHANGED_BITS] = {"Changed bits", WITH_SAME_BITS},
+        [LS_UNCOMPARED_BITS] = {"Bits not compared", WITH_SAME_BITS},
+        [LS_NO_BASELINE] = {"No bits to compare with", WITH_SAME_BITS},
+        [LS_STILL_FAILING] = {"Still failing", NEVER},
+        [LS_FIXED] = {"Fixed", NEVER},
+        [LS_GAINED_COVERAGE] = {"Gained coverage", NEVER},
     };
     bool regressed = false;
     for (int kind = 0; kind < LS_CHANGE_KINDS; kind++) {
         const json_t *lines = json_array_get(changes, kind);
         const size_t count = json_array_size(lines);
-        const bool is_regression =
-            kind == LS_NEW_FAILURES || kind == LS_LOST_COVERAGE ||
-            (same_bits && (kind == LS_CHANGED_BITS || kind == LS_UNCOMPARED_BITS));
-        if (count == 0)
+        const bool is_regression = kinds[kind].regression >= (same_bits ? WITH_SAME_BITS : ALWAYS);
+        if (count == 0 || (kind == LS_NO_BASELINE && !same_bits))
             continue;
-        printf("%s (%zu)%s\n", headings[kind], count, is_regression ? ": a regression" : "");
+        printf("%s (%zu)%s\n", kinds[kind].heading, count, is_regression ? ": a regression" : "");
         print_each("  ", lines, all ? count : LINES_OF_A_KIND);
         if (!all && count > LINES_OF_A_KIND)
             printf("  and %zu more, which --all lists\n", count - LINES_OF_A_KIND);

@@ -1,55 +1,211 @@
 #include "harness/runner/rerun_failed.h"
 
-#include "harness/report/record.h"
+#include "harness/report/request.h"
+#include "harness/report/text.h"
 
 #include <string.h>
 
-bool ls_add_failed_files(ls_arena *arena, const json_t *record, ls_names *paths, ls_error *error) {
-    const json_t *results = json_object_get(record, "cases");
-    for (size_t i = 0; i < json_array_size(results); i++) {
-        const json_t *result = json_array_get(results, i);
-        const char *file = json_string_value(json_object_get(result, "file"));
-        if (file && ls_counts_against(record, result) && !ls_names_contain(paths, file) &&
-            !ls_names_add(arena, paths, file))
-            return ls_out_of_memory(error);
-    }
-    return true;
+static json_t *read_earlier(const char *folder, ls_error *error) {
+    json_t *record = ls_read_report(folder, error);
+    if (!ls_flag_at(record, "refused"))
+        return record;
+    json_decref(record);
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/" LS_PREVIOUS_REPORT, folder);
+    return ls_read_report(path, error);
 }
 
-/* Sets *matched if the result calls for any task. A mistake is kept by the caller, once. */
-static bool add_tasks_for(ls_agenda *agenda, const ls_case_task *cases, int count,
-                          const json_t *result, bool *matched, ls_error *error) {
-    const char *id = json_string_value(json_object_get(result, "id"));
-    const char *file = json_string_value(json_object_get(result, "file"));
-    for (int i = 0; i < count; i++) {
-        ls_case_task task = cases[i];
-        const bool hidden = task.mistake && file && strcmp(file, task.file->path) == 0;
-        if (!hidden && strcmp(id, task.id) != 0 && strcmp(id, task.file->label) != 0)
-            continue;
-        *matched = true;
-        task.seed = ls_integer_at(result, "seed");
-        task.device = json_string_value(json_object_get(result, "device"));
-        if (!task.mistake && !ls_add_task(agenda, &task, error))
+static bool add_files(ls_arena *arena, const json_t *entries, ls_names *files) {
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const char *file = ls_text_at(json_array_get(entries, i), "file");
+        if (*file && !ls_names_contain(files, file) && !ls_names_add(arena, files, file))
             return false;
     }
     return true;
 }
 
-bool ls_keep_failed_tasks(ls_agenda *agenda, const json_t *record, int *missing, ls_error *error) {
-    const ls_case_task *cases = agenda->tasks;
+bool ls_start_rerun(ls_rerun *rerun, const char *folder, ls_arena *arena, ls_names *files,
+                    ls_error *error) {
+    *rerun = (ls_rerun){read_earlier(folder, error), json_array(), json_array(), json_array()};
+    if (!rerun->earlier)
+        return false;
+    size_t i = 0;
+    json_t *result = NULL;
+    json_array_foreach(json_object_get(rerun->earlier, "cases"), i, result)
+        if (ls_counts_against(rerun->earlier, result))
+            rerun->failed = ls_json_plus(rerun->failed, json_incref(result));
+    bool ok = rerun->failed && rerun->unfinished && rerun->left;
+    for (i = 0; ok && i < ls_count_parts(rerun->earlier); i++) {
+        json_t *entries = json_object_get(ls_part(rerun->earlier, i), "unfinished");
+        ok = !entries || json_array_extend(rerun->unfinished, entries) == 0;
+    }
+    if (!ok || !add_files(arena, rerun->failed, files) ||
+        !add_files(arena, rerun->unfinished, files))
+        return ls_out_of_memory(error);
+    return files->count > 0 ||
+           ls_fail(error, LS_UNAVAILABLE,
+                   "nothing failed in %s that can be run again, so nothing ran", folder);
+}
+
+void ls_free_rerun(ls_rerun *rerun) {
+    json_decref(rerun->earlier);
+    json_decref(rerun->failed);
+    json_decref(rerun->unfinished);
+    json_decref(rerun->left);
+}
+
+static bool check_part(const json_t *part, const json_t *now, ls_error *error) {
+    const char *before = ls_text_at(json_object_get(part, "backend"), "name");
+    const char *flag = ls_differing_condition(part, now);
+    if (strcmp(before, ls_text_at(json_object_get(now, "backend"), "name")) != 0)
+        return ls_fail(error, LS_INVALID, "the failures are of the backend %s; give --backend",
+                       before);
+    return !flag || ls_fail(error, LS_INVALID,
+                            "the earlier run differs from this one in --%s, so a pass would clear "
+                            "nothing; give the same",
+                            flag);
+}
+
+bool ls_check_rerun(const ls_rerun *rerun, const json_t *now, ls_error *error) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(rerun->failed); i++)
+        ok = check_part(ls_part_of(rerun->earlier, json_array_get(rerun->failed, i)), now, error);
+    for (size_t i = 0; ok && i < ls_count_parts(rerun->earlier); i++)
+        if (json_object_get(ls_part(rerun->earlier, i), "unfinished"))
+            ok = check_part(ls_part(rerun->earlier, i), now, error);
+    return ok;
+}
+
+typedef struct {
+    ls_agenda *agenda;
+    const ls_case_task *cases;
+    json_t *places; /* for each id, and each file's label, the indices of its cases */
+    json_t *added;  /* the set of tasks so far */
+    ls_error *error;
+} task_finder;
+
+static bool add_place(json_t *places, const char *name, int index) {
+    return (json_object_get(places, name) ||
+            json_object_set_new_nocheck(places, name, json_array()) == 0) &&
+           json_array_append_new(json_object_get(places, name), json_integer(index)) == 0;
+}
+
+static bool add_once(const task_finder *finder, const ls_case_task *task, json_int_t index) {
+    json_t *key = json_sprintf("%lld %lld %s", (long long)index, (long long)task->seed,
+                               task->device ? task->device : "");
+    const bool ok = json_object_get(finder->added, json_string_value(key)) ||
+                    ((json_object_set(finder->added, json_string_value(key), json_true()) == 0 ||
+                      ls_out_of_memory(finder->error)) &&
+                     ls_add_task(finder->agenda, task, finder->error));
+    json_decref(key);
+    return ok;
+}
+
+static bool add_tasks(const task_finder *finder, const json_t *entry, json_int_t repeat) {
+    size_t i = 0;
+    const json_t *index = NULL;
+    json_array_foreach(json_object_get(finder->places, ls_text_at(entry, "id")), i, index) {
+        ls_case_task task = finder->cases[json_integer_value(index)];
+        task.device = json_string_value(json_object_get(entry, "device"));
+        for (json_int_t done = 0; done < repeat; done++) {
+            task.seed = ls_integer_at(entry, "seed") + done;
+            if (!add_once(finder, &task, json_integer_value(index)))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* A file that did not load stands for its cases on all the seeds that were asked for. */
+static json_int_t seeds_of(const ls_rerun *rerun, const json_t *result) {
+    const json_t *request = json_object_get(ls_part_of(rerun->earlier, result), "request");
+    return ls_is_broken_file(result) && ls_integer_at(request, "repeat") > 1
+               ? ls_integer_at(request, "repeat")
+               : 1;
+}
+
+bool ls_keep_failed_tasks(ls_agenda *agenda, ls_rerun *rerun, ls_error *error) {
+    const task_finder finder = {agenda, agenda->tasks, json_object(), json_object(), error};
     const int count = agenda->count;
     agenda->tasks = NULL;
-    agenda->count = *missing = 0;
-    for (int i = 0; i < count; i++)
-        if (cases[i].mistake && !ls_add_task(agenda, &cases[i], error))
-            return false;
-    const json_t *results = json_object_get(record, "cases");
-    for (size_t i = 0; i < json_array_size(results); i++) {
-        const json_t *result = json_array_get(results, i);
-        bool matched = !ls_counts_against(record, result);
-        if (!matched && !add_tasks_for(agenda, cases, count, result, &matched, error))
-            return false;
-        *missing += !matched;
+    agenda->count = 0;
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++) {
+        const ls_case_task *task = &finder.cases[i];
+        ok = task->mistake ? ls_add_task(agenda, task, error)
+                           : (add_place(finder.places, task->id, i) &&
+                              add_place(finder.places, task->file->label, i)) ||
+                                 ls_out_of_memory(error);
     }
-    return true;
+    size_t i = 0;
+    json_t *entry = NULL;
+    json_array_foreach(rerun->failed, i, entry)
+        ok = ok && add_tasks(&finder, entry, seeds_of(rerun, entry));
+    json_array_foreach(rerun->unfinished, i, entry)
+        ok = ok && add_tasks(&finder, entry, ls_integer_at(entry, "repeat")) &&
+             (json_object_get(finder.places, ls_text_at(entry, "id")) ||
+              json_array_append(rerun->left, entry) == 0 || ls_out_of_memory(error));
+    json_decref(finder.places);
+    json_decref(finder.added);
+    return ok && (agenda->count > 0 ||
+                  ls_fail(error, LS_UNAVAILABLE,
+                          "none of the failures matches a case here, so nothing ran"));
+}
+
+/* The set of the results that a record has a verdict on, and of their files. */
+static json_t *list_judged(const json_t *record) {
+    json_t *judged = json_object(), *result = NULL;
+    size_t i = 0;
+    json_array_foreach(json_object_get(record, "cases"), i, result) {
+        json_t *name = ls_result_name(result, true);
+        if (!ls_status_is(result, "unsupported") || ls_flag_at(record, "strict"))
+            judged = ls_json_with(judged, json_string_value(name), json_true());
+        judged = ls_json_with(judged, ls_text_at(result, "file"), json_true());
+        json_decref(name);
+    }
+    return judged;
+}
+
+/* Whether the report lists all that it lacks, and all that failed. */
+static bool tells_all(const json_t *record) {
+    bool told = json_array_size(json_object_get(record, "missing")) == 0;
+    for (size_t i = 0; i < ls_count_parts(record); i++) {
+        const json_t *part = ls_part(record, i), *burn = json_object_get(part, "burn");
+        told = told && ls_integer_at(burn, "errors") == ls_integer_at(burn, "errors_kept") &&
+               (ls_flag_at(part, "complete") ||
+                (!burn && json_object_get(part, "unfinished") && !ls_flag_at(part, "untold")));
+    }
+    return told;
+}
+
+static bool add_unfinished(const ls_rerun *rerun, json_t *record) {
+    json_t *own = json_object_get(record, "unfinished");
+    const bool told = tells_all(rerun->earlier);
+    if (told && json_array_size(rerun->left) == 0)
+        return true;
+    return json_object_set_new(record, "complete", json_false()) == 0 &&
+           (told || json_object_set_new(record, "untold", json_true()) == 0) &&
+           (own ? json_array_extend(own, rerun->left)
+                : json_object_set(record, "unfinished", rerun->left)) == 0;
+}
+
+bool ls_carry_failures(const ls_rerun *rerun, json_t *record, ls_out_folder *folder,
+                       ls_error *error) {
+    json_t *judged = list_judged(record), *result = NULL;
+    bool ok = (judged && add_unfinished(rerun, record)) || ls_out_of_memory(error);
+    size_t i = 0;
+    json_array_foreach(rerun->failed, i, result) {
+        json_t *name = ls_result_name(result, true);
+        if (ok && !json_object_get(judged, ls_is_broken_file(result) ? ls_text_at(result, "file")
+                                                                     : json_string_value(name))) {
+            json_object_del(result, "part");
+            ok = ls_adopt_evidence(folder, result, folder->path, error) &&
+                 ((json_object_set_new(result, "carried", json_true()) == 0 &&
+                   json_array_append(json_object_get(record, "cases"), result) == 0) ||
+                  ls_out_of_memory(error));
+        }
+        json_decref(name);
+    }
+    json_decref(judged);
+    return ok && ls_summarize(record, error);
 }

@@ -2,6 +2,7 @@
 
 #include "harness/backend/crash.h"
 #include "harness/base/json.h"
+#include "harness/report/evidence.h"
 #include "harness/runner/quote.h"
 
 #include <math.h>
@@ -91,9 +92,10 @@ static json_t *make_body(const ls_case_task *task, const ls_outcome *outcome) {
         return no_answer(task, outcome->timed_out ? "timeout" : "error",
                          outcome->error.status == LS_INVALID, outcome->error.message,
                          outcome->output);
-    if (!json_equal(json_object_get(outcome->reply, "id"), json_object_get(task->listing, "id")))
-        return no_answer(task, "error", true,
-                         "the file no longer defines the cases that it did when it was listed", "");
+    if (!json_equal(json_object_get(outcome->reply, "id"), json_object_get(task->listing, "id")) ||
+        !json_equal(json_object_get(outcome->reply, "content"), task->content))
+        return no_answer(task, "error", true, "the file has changed since its cases were listed",
+                         "");
     return json_incref(json_object_get(outcome->reply, "result"));
 }
 
@@ -109,6 +111,11 @@ static bool add_crash(json_t *failure, const char *evidence) {
             ok = ok && json_object_set(failure, keys[i], json_object_get(crash, keys[i])) == 0;
     json_decref(crash);
     return ok;
+}
+
+static bool shorten_evidence(json_t *failure, const char *evidence) {
+    return !failure || !*evidence ||
+           ls_rename_evidence(failure, evidence, ls_within_report(evidence));
 }
 
 /* The ops that --missing-ops ran on the CPU, from the backend's table of ops by types. */
@@ -135,6 +142,7 @@ json_t *ls_make_result(const ls_case_task *task, const ls_outcome *outcome, cons
     const double seconds = outcome ? round(outcome->seconds * 1e4) / 1e4 : 0;
     const bool ok =
         json_object_update(result, body) == 0 && add_crash(failure, evidence) &&
+        shorten_evidence(failure, evidence) &&
         add_borrowed_ops(result, outcome ? json_object_get(outcome->reply, "backend") : NULL) &&
         json_object_set_new(result, "seconds", json_real(seconds)) == 0 &&
         json_object_set(result, "rerun", rerun) == 0 &&

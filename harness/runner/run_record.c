@@ -1,11 +1,15 @@
 #include "harness/runner/run_record.h"
 
 #include "build_config.h"
+#include "harness/format/members.h"
 #include "harness/report/record.h"
 #include "harness/runner/machine.h"
+#include "harness/runner/out_folder.h"
 #include "harness/runner/result.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 json_t *ls_time_json(double ago) {
@@ -44,4 +48,65 @@ json_t *ls_record_without_backend(const ls_run_settings *settings, const ls_case
         json_pack("{s:o, s:b, s:b, s:o}", "name", ls_json_text(name ? name : "auto"), "gpu", false,
                   "simulated", false, "note", ls_json_text(note.message));
     return ls_make_record(settings, 0, unavailable, backend, cases, error);
+}
+
+json_t *ls_add_unfinished(json_t *list, const ls_case_task *task) {
+    json_t *last = json_array_get(list, json_array_size(list) - 1);
+    const json_int_t repeat = ls_integer_at(last, "repeat");
+    if (last && ls_integer_at(last, "seed") + repeat == task->seed &&
+        strcmp(ls_text_at(last, "id"), task->id) == 0 &&
+        strcmp(ls_text_at(last, "device"), task->device ? task->device : "") == 0) {
+        json_integer_set(json_object_get(last, "repeat"), repeat + 1);
+        return list;
+    }
+    json_t *entry =
+        json_pack("{s:o, s:o, s:I, s:i}", "id", ls_json_text(task->id), "file",
+                  ls_json_text(task->file->path), "seed", (json_int_t)task->seed, "repeat", 1);
+    return ls_json_plus(
+        list, task->device ? ls_json_with(entry, "device", ls_json_text(task->device)) : entry);
+}
+
+/* Cards, and the hosts that a launcher names, differ from shard to shard, and so are no condition.
+ */
+static json_t *conditions_of(const json_t *flags, const ls_worker_settings *worker) {
+    json_t *options = json_object(), *judges = json_object(), *item = NULL;
+    size_t i = 0;
+    json_array_foreach(json_object_get(flags, "option"), i, item)
+        if (strncmp(json_string_value(item), "devices=", strlen("devices=")) != 0)
+            options = ls_json_with(options, json_string_value(item), json_true());
+    json_array_foreach(json_object_get(flags, "skip-judges"), i, item)
+        judges = ls_json_with(judges, json_string_value(item), json_true());
+    return json_pack("{s:o, s:o, s:O*, s:O*}", "option", options, "skip-judges", judges, "launcher",
+                     worker->launcher ? json_true() : NULL, "missing-ops",
+                     json_object_get(flags, "missing-ops"));
+}
+
+json_t *ls_add_request(json_t *record, const ls_invocation *invocation,
+                       const ls_worker_settings *worker, const ls_agenda *agenda) {
+    json_t *request = ls_copy_object(invocation->flags);
+    request = ls_json_with(request, "paths", ls_names_json(&invocation->operands));
+    request = ls_json_with(request, "results", json_integer(agenda->count));
+    request = ls_json_with(request, "conditions", conditions_of(invocation->flags, worker));
+    if (getenv("OMP_NUM_THREADS"))
+        request = ls_json_with(request, "threads", json_integer(ls_worker_threads(1)));
+    record = ls_json_with(record, "command", ls_command_line(invocation));
+    record = ls_json_with(record, "request", request);
+    if (!agenda->shard_count)
+        return record;
+    return ls_json_with(record, "shard",
+                        json_pack("{s:i, s:i, s:o}", "index", agenda->shard_index, "count",
+                                  agenda->shard_count, "selection",
+                                  json_sprintf("%016llx", (unsigned long long)agenda->selection)));
+}
+
+void ls_report_refusal(const ls_invocation *invocation) {
+    const ls_run_settings settings = {
+        .worker.backend = json_string_value(json_object_get(invocation->flags, "backend"))};
+    json_t *record =
+        ls_record_without_backend(&settings, NULL, 0, &invocation->error, &(ls_error){0});
+    record = ls_json_with(record, "command", ls_command_line(invocation));
+    record = ls_json_with(record, "refused", json_true());
+    if (record)
+        ls_set_report_aside(invocation->stale, record);
+    json_decref(record);
 }

@@ -17,4 +17,13 @@ json_t *ls_make_record(const ls_run_settings *settings, double seconds, bool com
 json_t *ls_record_without_backend(const ls_run_settings *settings, const ls_case_task *tasks,
                                   int count, const ls_error *cause, ls_error *error);
 
+/* Adds to a list of `unfinished` work, as ls_json_plus does. Consecutive seeds share an entry. */
+json_t *ls_add_unfinished(json_t *list, const ls_case_task *task);
+/* Adds what was asked for, as ls_json_with does: the command, the request and the shard. */
+json_t *ls_add_request(json_t *record, const ls_invocation *invocation,
+                       const ls_worker_settings *worker, const ls_agenda *agenda);
+
+/* Puts a report of the invocation's error in the place of its stale one. */
+void ls_report_refusal(const ls_invocation *invocation);
+
 #endif

@@ -39,7 +39,8 @@ static bool enqueue(ls_arena *arena, ls_schedule *schedule, int task) {
 /* 0 for that of the settings. */
 static double timeout_of(const ls_schedule *schedule, const ls_case_task *task) {
     const double own = json_number_value(json_object_get(task->listing, "timeout"));
-    const bool large = ls_is_tagged(task, "large") && !(schedule->settings->worker.timeout > 0);
+    const bool large =
+        ls_is_tagged(task->listing, "large") && !(schedule->settings->worker.timeout > 0);
     return own > 0 ? own : large ? LARGE_TIMEOUT : 0;
 }
 
@@ -58,7 +59,7 @@ bool ls_make_schedule(ls_arena *arena, const ls_run_settings *settings, const js
         (ls_schedule){settings, tasks, stage, ls_ran_on_gpu(greeting), .cores = ls_core_count()};
     bool heavy = false;
     for (int i = 0; i < count; i++) {
-        const bool is_heavy = ls_is_heavy(&tasks[i]);
+        const bool is_heavy = ls_is_heavy(tasks[i].listing);
         if (tasks[i].mistake ||
             (stage != LS_ALL_IN_ROUNDS && is_heavy != (stage == LS_HEAVY_TASKS)))
             continue;
@@ -77,9 +78,9 @@ bool ls_make_schedule(ls_arena *arena, const ls_run_settings *settings, const js
 static int threads_for(const ls_schedule *schedule, const ls_case_task *task) {
     /* Every rank that a launcher starts here inherits the number of threads. */
     const int cores = schedule->cores / (schedule->settings->worker.launcher ? LS_MAX_RANKS : 1);
-    return ls_worker_threads(schedule->gpu       ? cores / schedule->lanes
-                             : ls_is_heavy(task) ? cores / schedule->n_queues
-                                                 : 1);
+    return ls_worker_threads(schedule->gpu                ? cores / schedule->lanes
+                             : ls_is_heavy(task->listing) ? cores / schedule->n_queues
+                                                          : 1);
 }
 
 bool ls_next_task(ls_schedule *schedule, int lane, bool time_is_up, ls_order *order) {

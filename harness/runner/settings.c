@@ -31,7 +31,8 @@ ls_flag_table ls_runner_flags(ls_run_settings *settings) {
          .integer = &settings->memory_mib, .min = 1, .max = INT32_MAX},
         {"expectations", "FILE", "More known failures; may be repeated",
          .words = &settings->expectations},
-        {"strict", NULL, "Count unsupported cases as failures", .on = &settings->strict},
+        {"strict", NULL, "Count unsupported cases and unexpected passes as failures",
+         .on = &settings->strict},
     }};
 }
 

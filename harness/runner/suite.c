@@ -112,7 +112,7 @@ static json_t *make_result(suite_run *run, const ls_order *order, const ls_outco
     if (!ls_check_card(own, now, &refusal.error))
         outcome = &refusal;
     json_t *result = ls_make_result(&task, outcome, order->request.evidence, suite->settings);
-    if (outcome && json_object_get(result, "failure"))
+    if (json_object_get(result, "failure") && !ls_flag_at(result, "mistake"))
         result = ls_json_with(result, "time", ls_time_json(0));
     const json_t *card = json_array_get(run->cards, (size_t)ls_card_of(run->cards, result));
     if (task.device && !own)
@@ -174,9 +174,10 @@ static ls_pool_step settle(void *context, const ls_order *order, const ls_outcom
 static json_t *make_record(const suite_run *run, bool ended, ls_error *error) {
     const double seconds = elapsed(run);
     json_t *cases = run->out_of_memory ? NULL : json_array();
-    bool complete = ended || !run->burn;
+    json_t *unfinished = json_array();
     for (int i = 0; cases && i < run->count; i++) {
-        complete = complete && run->results[i];
+        if (!run->results[i])
+            unfinished = ls_add_unfinished(unfinished, &run->tasks[i]);
         if (run->burn)
             cases = ls_add_kept_results(cases, run->burn, i);
         else if (run->results[i])
@@ -184,7 +185,12 @@ static json_t *make_record(const suite_run *run, bool ended, ls_error *error) {
     }
     json_t *backend =
         ls_merge_descriptions(json_object_get(run->suite->greeting, "backend"), run->learned);
+    const bool finished = unfinished && json_array_size(unfinished) == 0;
+    const bool complete = finished && (ended || !run->burn);
     json_t *record = ls_make_record(run->suite->settings, seconds, complete, backend, cases, error);
+    if (!finished)
+        record = ls_json_with(record, "unfinished", json_incref(unfinished));
+    json_decref(unfinished);
     if (record && run->burn)
         record = ls_json_with(record, "burn", ls_burn_json(run->burn, seconds));
     record = ls_add_timeline(record, &run->monitor, seconds);

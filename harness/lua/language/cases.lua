@@ -27,6 +27,21 @@ local options_kind = schema.record("CaseOptions", {
 local body_kind = schema.kind("function", "fun(t: lockstep.Test, p: table<string, any>)",
   "a function of t and p")
 
+-- The file is run again for each case. Its matrix was checked when it was listed, and checking it
+-- for each point would take time as the square of their number.
+local function check_options(options)
+  local matrix = cases.only and type(options) == "table" and options.matrix
+  if not matrix then return options_kind.check(options, "ls.case: options") end
+  local rest = {}
+  for key, value in pairs(options) do rest[key] = key ~= "matrix" and value or nil end
+  local checked = options_kind.check(rest, "ls.case: options")
+  checked.matrix = {} -- a copy, since the file may go on to change its own
+  for key, values in pairs(matrix) do
+    checked.matrix[key] = table.move(values, 1, #values, 1, {})
+  end
+  return checked
+end
+
 local calls = 0
 
 api.ls.define{"case", "Declares a case. `options` may be left out.",
@@ -44,8 +59,7 @@ api.ls.define{"case", "Declares a case. `options` may be left out.",
     if name == "" then outcome.mistake("ls.case: the name is empty") end
     if not body then outcome.mistake("ls.case: the last argument must be a function of t") end
     cases.definitions[calls] = {
-      name = name, source = native.where(), body = body,
-      options = options_kind.check(options or {}, "ls.case: options"),
+      name = name, source = native.where(), body = body, options = check_options(options or {}),
     }
   end}
 
@@ -70,12 +84,28 @@ local function positions(matrix, keys, point)
   return chosen
 end
 
+local function label_of(value)
+  return type(value) == "string" and value
+    or type(value) == "function" and "function" or text.show(value)
+end
+
+--- A text that tells whether a point is still the one that was listed. A module that gives the
+--- matrix its values may have been edited since.
+function cases.signature(definition, point)
+  local matrix, parts = definition.options.matrix, {definition.source, definition.name}
+  local keys = text.sorted_keys(matrix)
+  local chosen = positions(matrix, keys, point)
+  for _, key in ipairs(keys) do
+    parts[#parts + 1] = key .. "=" .. label_of(matrix[key][chosen[key]]) .. "/" .. #matrix[key]
+  end
+  return (table.concat(parts, ","):gsub("\0", "\\0"))
+end
+
 -- Values that read alike, such as functions, are told apart by their positions.
 local function labels_of(values)
   local labels, uses = {}, {}
   for index, value in ipairs(values) do
-    labels[index] = type(value) == "string" and value
-      or type(value) == "function" and "function" or text.show(value)
+    labels[index] = label_of(value)
     uses[labels[index]] = (uses[labels[index]] or 0) + 1
   end
   for index, label in ipairs(labels) do
@@ -99,6 +129,7 @@ local function add_points(list, file_label, number, definition)
       id = file_label .. "::" .. definition.name .. suffix,
       name = definition.name, source = definition.source, tags = options.tags,
       timeout = options.timeout, keys = keys, texts = texts, definition = number, point = point,
+      signature = cases.signature(definition, point),
     }
   end
 end

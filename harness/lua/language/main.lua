@@ -19,6 +19,13 @@ function main.list(file)
   return ok and result or error(result, 0)
 end
 
+--- What a failure's `judge` may be, besides a judge: an assertion, or a rule of the language.
+function main.assertions()
+  local names = {"empty", "expect_fail"}
+  for _, method in ipairs(Test.declared) do names[#names + 1] = method[1] end
+  return {names = names}
+end
+
 local function set_of(list)
   local set = {}
   for _, item in ipairs(list) do set[item] = true end
@@ -30,7 +37,7 @@ local function run_body(file, case)
   sandbox.run_file(file.path, file.library)
   cases.open, sandbox.quiet = false, false
   local definition = cases.definitions[case.definition]
-  if not definition or definition.source ~= case.source then
+  if not definition or cases.signature(definition, case.point) ~= case.signature then
     outcome.mistake_at(case.source, "the file has changed since its cases were listed")
   end
   local seed, options = native.context().seed, definition.options

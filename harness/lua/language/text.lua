@@ -77,20 +77,31 @@ local function distance(a, b)
   return previous[#b]
 end
 
-local LONGEST_WORD = 256
+local LONGEST_WORD, MOST_CHOICES = 256, 40
 
---- The end of a message about an unknown word: which of `words` is nearest.
-function text.suggest(word, words)
-  word = tostring(word):sub(1, LONGEST_WORD):lower()
+-- Two words are near if one holds the other, or if at most a third of the letters must change.
+local function nearest(word, words)
   local best, least
   for _, candidate in ipairs(words) do
     local lower = tostring(candidate):lower()
-    -- Half an edit decides ties for words of which one holds the other.
-    local related = lower:find(word, 1, true) or word:find(lower, 1, true)
-    local edits = distance(word, lower) - (related and 0.5 or 0)
-    if not least or edits < least then best, least = candidate, edits end
+    local related = math.min(#word, #lower) >= 3
+      and (lower:find(word, 1, true) or word:find(lower, 1, true))
+    local edits = distance(word, lower)
+    local near = related or edits <= math.max(#word, #lower, 3) // 3
+    edits = edits - (related and 0.5 or 0) -- which decides ties
+    if near and (not least or edits < least) then best, least = candidate, edits end
   end
-  return best and ('; did you mean "%s"?'):format(best) or ""
+  return best
+end
+
+--- The end of a message about an unknown word: the nearest of `words`, or all if none is near.
+function text.suggest(word, words)
+  local best = nearest(tostring(word):sub(1, LONGEST_WORD):lower(), words)
+  if best or #words == 0 then return best and ('; did you mean "%s"?'):format(best) or "" end
+  local shown = {}
+  for index = 1, math.min(#words, MOST_CHOICES) do shown[index] = tostring(words[index]) end
+  local rest = #words > #shown and (" and %d more"):format(#words - #shown) or ""
+  return "; the choices are " .. table.concat(shown, ", ") .. rest
 end
 
 return text

@@ -87,7 +87,7 @@ function caseBody(entry) {
     runs.length > 0 && runsView(entry),
     facts([
       ["Source", result.source], ["Tags", result.tags?.join(", ")], ["Seed", result.seed],
-      ["Assertions", result.assertions], ["Digest", result.digest], ["On the CPU", result.on_cpu?.join(", ")],
+      ["Assertions", result.assertions], ["Digest", result.digest], ["Not run again", result.carried && "this is the earlier result"], ["On the CPU", result.on_cpu?.join(", ")],
       ["Burn", burn && `${plural(burn.rounds, "round")}, ${plural(burn.errors, "error")}, ${rate(burn.flops, burn.seconds)}`],
     ]),
     !result.failure && result.rerun && copyable(result.rerun, "the command that reruns it"),

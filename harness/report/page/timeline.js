@@ -1,17 +1,16 @@
 // Each card's throughput, errors and telemetry over the time of a run.
 
-// Caption, key in a card's series, and whether the scale starts at 0.
-const TIME_CHARTS = [
-  ["Checked TFLOP/s", "flops", true],
-  ["Errors so far", "errors", true],
-  ["Lowest SM clock, MHz", "sm_mhz"],
-  ["Lowest memory clock, MHz", "memory_mhz"],
-  ["Highest temperature, °C", "celsius"],
-  ["Highest power, W", "watts"],
-  ["Throttled (1 is yes)", "throttle", true],
-  ["Corrected ECC errors", "ecc_corrected", true],
-  ["Uncorrected ECC errors", "ecc_uncorrected", true],
-];
+const TIME_CHARTS = {
+  flops: "Checked TFLOP/s",
+  errors: "Errors so far",
+  sm_mhz: "Lowest SM clock, MHz",
+  memory_mhz: "Lowest memory clock, MHz",
+  celsius: "Highest temperature, °C",
+  watts: "Highest power, W",
+  throttle: "Reasons for throttling",
+  ecc_corrected: "Corrected ECC errors",
+  ecc_uncorrected: "Uncorrected ECC errors",
+};
 
 function cardName(card, index) {
   return card.device === undefined && !card.uuid ? card.name : `card ${card.device ?? index}`;
@@ -31,7 +30,7 @@ function timePoints({ interval, seconds }, card, key) {
     // Work is counted when its case ends, so the last, short interval would show a dip.
     if (value === null || (key === "flops" && i > 0 && length < interval)) return [];
     if (key === "errors") errors += value;
-    const shown = { flops: value / length / 1e12, errors, throttle: Math.min(value.length, 1) }[key] ?? value;
+    const shown = { flops: value / length / 1e12, errors, throttle: value.length }[key] ?? value;
     return [{ step: i * interval + length / 2, value: shown }];
   });
 }
@@ -50,9 +49,9 @@ function cardRow(card, index, seconds) {
 
 function timelineView(timeline) {
   const heads = ["Card", "Cases run", "Checked", "Errors", "Hottest", "Most power", "Throttled", "New ECC errors, corrected / not"];
-  const charts = TIME_CHARTS.map(([caption, key, fromZero]) =>
+  const charts = Object.entries(TIME_CHARTS).map(([key, caption]) =>
     lineChart(caption, timeline.cards.map((card) => timePoints(timeline, card, key)),
-      (values) => linearScale(fromZero ? [0, ...values] : values), timeAxis(timeline)));
+      (values) => linearScale([0, ...values]), timeAxis(timeline)));
   return [
     table("ruled", heads, timeline.cards.map((card, index) => cardRow(card, index, timeline.seconds))),
     timeline.note && html("p", { class: "aside" }, `Telemetry is missing: ${timeline.note}.`),

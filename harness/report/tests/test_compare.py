@@ -5,7 +5,7 @@ import unittest
 from typing import Any
 from xml.etree import ElementTree
 
-from samples import CPU, GPU, HOSTILE, Json, ReportTest, case, hostile_record, record, run
+from samples import CPU, GPU, HOSTILE, Json, ReportTest, case, failure, hostile_record, record, run
 
 
 def shard(index: int, count: int, host: str = "", **changes: Any) -> Json:
@@ -86,6 +86,38 @@ class Diff(ReportTest):
         self.assertNotIn("Changed bits", self.diff(old, new, status=0))
         self.assertIn("Bits not compared", self.diff(old, new, "--same-bits", status=1))
         self.diff(old, record(case("a"), case("a", "fail", seed=1)), status=1)
+
+    def test_fresh_seeds_hide_no_failure(self) -> None:
+        def seeds(first: int, *statuses: str) -> Json:
+            return record(*(case("a", x, seed=first + n) for n, x in enumerate(statuses)))
+
+        old = seeds(0, "fail", "pass", "pass")
+        self.assertIn("Still failing", self.diff(old, seeds(3, "pass", "fail", "pass"), status=0))
+        worse = self.diff(old, seeds(3, "fail", "fail", "pass"), status=1)
+        self.assertIn("1 of 3 seeds failed, now 2 of 3", worse)
+        self.assertIn("failed on seed 0", self.diff(old, seeds(1, *["pass"] * 3), status=1))
+        self.assertIn("on 3 seeds, now on 1", self.diff(old, seeds(0, "pass"), status=1))
+
+    def test_same_bits_needs_bits_to_compare(self) -> None:
+        self.assertIn("no bits", self.diff(record(), record(case("a")), "--same-bits", status=1))
+        both = record(case("a"), case("b"))
+        self.diff(record(case("a")), both, "--same-bits", status=0)
+        self.diff(record(case("a"), complete=False), both, "--same-bits", status=1)
+
+    def test_a_second_bug_shows_behind_a_known_one(self) -> None:
+        others: list[Json] = [{"op": "exp"}, {"tensor": "grad/b"}, {"step": 1}, {"got": -1.5}]
+        for status in "fail", "xfail":
+            old = record(case("a", status))
+            self.diff(old, record(case("a", status, failure=failure(got=1.51))), status=0)
+            for other in others:
+                new = record(case("a", status, failure=failure(**other)))
+                self.assertIn("Failing in another way", self.diff(old, new, status=1))
+
+    def test_every_shard_has_an_environment(self) -> None:
+        old, new = (
+            self.merge(shard(1, 2), shard(2, 2, backend=CPU | {"blas": blas})) for blas in "12"
+        )
+        self.assertIn("Environment (1)\n  backend.blas: 1 -> 2", self.diff(old, new, status=0))
 
     def test_a_file_that_loads_again_is_no_loss(self) -> None:
         broken = case("", "error", id="amp/a.lua", mistake=True)

@@ -29,7 +29,7 @@ def junit(folder: Path) -> ElementTree.Element:
 
 
 def contents(folder: Path) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 class Verdicts(ReportTest):

@@ -152,6 +152,30 @@ class Page(ReportTest):
         self.assertEqual(cells, ["pass", "fail", "pass", "no result"])
         self.assertEqual(self.browser.texts("#faults .badge"), ["escaped", "located"])
 
+    def test_a_row_that_is_wrong_by_a_factor_stands_out(self) -> None:
+        rows = {"cells": [1e-9, 1e-9, 1e-9, 1e-6, 1e-5, 0.5], "alike": [0, 0, 0, 1, 1, 1]}
+        self.open(record(case("a", "fail", failure=failure(map={"rows": 2, "columns": 3} | rows))))
+        self.assertEqual(self.browser.texts('.heat[opacity="1"]'), ["1e-6", "1e-5", "0.5"])
+
+    def test_cards_ops_and_inconclusive_results_are_shown(self) -> None:
+        series = {"flops": [2e12, 4e12], "errors": [0, 3], "celsius": [None, 91]}
+        card = {"name": "X", "uuid": "GPU-1", "device": "3", "flops": 6e12, "series": series}
+        timeline = {"interval": 1, "seconds": 2, "cards": [card], "note": "NVML hung"}
+        unsure = case("a", "fail", failure=failure(inconclusive=True))
+        backend = GPU | {"ops": {"exp": {"f32": "cpu"}, "add": {"f16": "module"}}}
+        self.open(record(unsure, case("b", on_cpu=["exp"]), backend=backend, timeline=timeline))
+        points = [f"card 3, {text}" for text in ("0.5 s: 2", "1.5 s: 4", "0.5 s: 0", "1.5 s: 3")]
+        self.assertEqual(self.browser.texts("#timeline circle"), [*points, "card 3, 1.5 s: 91"])
+        self.assertIn("Telemetry is missing: NVML hung.", self.browser.texts("#timeline .aside"))
+        self.assertEqual(self.browser.texts("#ops .partial"), ["cpu"])
+        self.assertEqual(self.browser.texts("#rows .badge.partial"), ["inconclusive", "pass"])
+
+    def test_a_result_needs_no_case_file(self) -> None:
+        call = {"id": "train.py:12 addmm", "status": "fail", "seconds": 0, "failure": failure()}
+        self.open(record(call, case("a", seed=1)))
+        self.browser.click(".case summary")
+        self.assertEqual(self.browser.texts(".case[open] .title"), ["train.py:12 addmm"])
+
     def test_it_fits_a_phone_and_follows_the_colour_scheme(self) -> None:
         backgrounds = set()
         for scheme in "light", "dark":

@@ -127,7 +127,9 @@ START_TEST(large_and_burn_cases_must_be_asked_for) {
     for (int i = 0; i < LS_LENGTH(choices); i++)
         ck_assert_str_eq(shell(0, "lockstep list %s | cut -d: -f3 | tr '\\n' ' '", choices[i][0]),
                          choices[i][1]);
-    assert_contains(shell(3, RUN "s --tags red"), "--tags large,burn would add 1");
+    ck_assert_str_eq(shell(0, "lockstep list s --tags red"), "a.lua::l\n");
+    ck_assert_str_eq(shell(0, "lockstep list s --all --skip-tags red"), "a.lua::x\n");
+    assert_contains(shell(0, RUN "s"), "Left out: 2 tagged large or burn");
 }
 END_TEST
 
@@ -157,8 +159,8 @@ START_TEST(failures_can_be_rerun_alone) {
     write_cases("b.lua", "ls.case('one', ok)");
     shell(1, RUN "--rerun-failed");
     const json_t *record = report_in("results/latest");
-    ck_assert_str_eq(column(record, "id"), "a.lua::two a.lua::two b.lua::one");
-    ck_assert_str_eq(column(record, "seed"), "7 8 7");
+    ck_assert_str_eq(column(record, "id"), "a.lua::two a.lua::two b.lua::one b.lua::one");
+    ck_assert_str_eq(column(record, "seed"), "7 8 7 8");
     write_cases("a.lua", "ls.case('two', ok)");
     shell(0, RUN "--rerun-failed");
     assert_contains(shell(3, RUN "--rerun-failed"), "nothing failed");

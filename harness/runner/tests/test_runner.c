@@ -58,6 +58,20 @@ static const struct {
     {", 'judge': 'twin'", "'status': 'fail', 'failure': {'judge': 'twin'}", "xfail"},
     {", 'judge': 'twin'", "'status': 'fail', 'failure': {'judge': 'update'}", "fail"},
     {", 'message': '*NaN*'", "'status': 'fail', 'failure': {'message': 'too far'}", "fail"},
+    {", 'op': 'add'", "'status': 'fail', 'failure': {'op': 'add'}", "xfail"},
+    {", 'op': 'add'", "'status': 'fail', 'failure': {'op': 'exp'}", "fail"},
+    {", 'tensor': 'grad/*', 'step': 1",
+     "'status': 'fail', 'failure': {'tensor': 'grad/w', 'step': 2}", "fail"},
+    {", 'ratio': {'from': 1.9, 'to': 2.1}", "'status': 'fail', 'failure': {'got': -4, 'want': -2}",
+     "xfail"},
+    {", 'ratio': {'from': 1.9, 'to': 2.1}", "'status': 'fail', 'failure': {'got': 4, 'want': -2}",
+     "fail"},
+    {", 'ratio': {'from': 1.9, 'to': 2.1}",
+     "'status': 'fail', 'failure': {'got': 'nan', 'want': 1}", "fail"},
+    {"", "'status': 'fail', 'failure': {'inconclusive': true}", "fail"},
+    {", 'status': 'inconclusive'", "'status': 'fail', 'failure': {'inconclusive': true}", "xfail"},
+    {", 'versions': [{'before': '2'}, {'from': '2.5'}]", "'status': 'fail'", "xfail"},
+    {", 'versions': [{'before': '2'}, {'from': '2.6'}]", "'status': 'fail'", "fail"},
 };
 
 START_TEST(an_expectation_covers_what_it_says_and_no_more) {
