@@ -4,7 +4,6 @@
 #include "reference/base/glob.h"
 #include "reference/base/limits.h"
 #include "reference/passes/pass.h"
-#include "reference/run/trace.h"
 
 #include <string.h>
 
@@ -145,7 +144,7 @@ bool ls_compile(const ls_job *job, const ls_compile_options *options, ls_plan *p
     for (int rank = 0; rank < ls_job_ranks(job); rank++) {
         ls_compilation compilation = compilation_for(job, rank);
         compilation.policy = given.policy ? given.policy : &paddle_policy;
-        compilation.recorded = given.masks ? &given.masks->firsts : given.recorded;
+        compilation.recorded = given.recorded;
         const ls_program *step = plan->programs[rank] =
             compile_rank(&compilation, n_passes, arena, error);
         if (!step)

@@ -21,12 +21,9 @@ typedef struct {
     bool updates_in_weight_type;
 } ls_policy;
 
-typedef struct ls_step ls_step;
-
 typedef struct {
     const ls_policy *policy; /* or NULL */
     const char *last_pass;   /* stop after this pass; NULL runs them all */
-    const ls_step *masks;    /* stands for `recorded = &masks->firsts` */
     /* For judges: the names in a step of a trace. ReLU and dropout take the masks that are among
      * them, and each such ReLU's input is fetched as relu_input/NODE. */
     const ls_index *recorded;
