@@ -11,18 +11,6 @@ namespace ls {
 
 constexpr int CHUNK_ROWS = 32;
 
-/* A pack of columns in each of several rows. */
-struct Strip {
-    Index left, gap; /* in elements: to the end of the rows, and from one row to the next */
-    int count;
-    bool whole;
-    static constexpr int stride = 1;
-
-    __device__ bool has(int j, int k) const {
-        return j * gap < left && k < count;
-    }
-};
-
 /* y[outer, chunks, inner] = each chunk's sum / divisor. A thread walks down a pack of columns. */
 template <class Y, class X>
 static __global__ void sum_chunks_kernel(Y *y, const X *x, Index outer, Index n, Index inner,
@@ -34,17 +22,21 @@ static __global__ void sum_chunks_kernel(Y *y, const X *x, Index outer, Index n,
     if (plane >= outer)
         return;
     const Index chunk = line - plane * chunks, end = (plane + 1) * n * inner + column;
-    Strip strip = {(n - chunk) * inner, chunks * inner, pack_count<W>(inner - column),
-                   inner % W == 0};
+    const int count = pack_count<W>(inner - column);
+    Layout layout = {chunks * inner, 1, {}, inner % W == 0};
     Pack<C, W> sum = {};
-    for (; strip.left > 0; strip.left -= TILE_PACKS * strip.gap) {
-        const auto tile = load_tile<W>(x + (end - strip.left), strip);
+#pragma unroll 1
+    for (Index left = (n - chunk) * inner; left > 0; left -= TILE_PACKS * layout.gap) {
+#pragma unroll
+        for (int j = 0; j < TILE_PACKS; j++)
+            layout.counts[j] = j * layout.gap < left ? count : 0;
+        const auto tile = load_tile<W>(x + (end - left), layout);
 #pragma unroll
         for (const auto &pack : tile.packs)
             sum = apply<C, W>(Plus(), sum, pack);
     }
     const auto divide = [=](C value) { return value / divisor; };
-    store(y + line * inner + column, apply<Y, W>(divide, sum), strip.count);
+    store(y + line * inner + column, apply<Y, W>(divide, sum), count);
 }
 
 /* y[outer, inner] = the sum / divisor */

@@ -67,18 +67,21 @@ __global__ void transpose_kernel(B *y, const B *x, Index rows, unsigned middle, 
     const int lane = threadIdx.x % SIDE, line = threadIdx.x / SIDE;
     x += ((outer * rows + top + line) * middle + m) * columns + left + lane;
     y += ((outer * columns + left + line) * middle + m) * rows + top + lane;
+    const int reads = lane < width ? height - line : 0, writes = lane < height ? width - line : 0;
+    const Index x_step = LINES_AT_ONCE * (middle * columns),
+                y_step = LINES_AT_ONCE * (middle * rows);
     B held[SIDE / LINES_AT_ONCE];
 #pragma unroll
-    for (int i = 0; i < SIDE; i += LINES_AT_ONCE)
-        held[i / LINES_AT_ONCE] = line + i < height && lane < width ? x[i * (middle * columns)] : 0;
+    for (int i = 0; i < SIDE; i += LINES_AT_ONCE, x += x_step)
+        held[i / LINES_AT_ONCE] = i < reads ? *x : 0;
 #pragma unroll
     for (int i = 0; i < SIDE; i += LINES_AT_ONCE)
         square[line + i][lane] = held[i / LINES_AT_ONCE];
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < SIDE; i += LINES_AT_ONCE)
-        if (line + i < width && lane < height)
-            y[i * (middle * rows)] = square[lane][line + i];
+    for (int i = 0; i < SIDE; i += LINES_AT_ONCE, y += y_step)
+        if (const B element = square[lane][line + i]; i < writes)
+            *y = element;
 }
 
 template <class T> static bool transpose(Task task) {

@@ -77,10 +77,19 @@ template <class Y, int W, class F, class... P> __device__ Pack<Y, W> apply(F f, 
 constexpr int TILE_PACKS = 2;
 template <class P> struct Tile { P packs[TILE_PACKS]; };
 
-/* Element k of pack j is x[j * layout.gap + k * layout.stride] where layout.has(j, k), else zero.
- * With `layout.whole`, each pack is dense and is there wholly or not at all. */
-template <int W, class T, class Layout>
-__device__ Tile<Pack<T, W>> load_tile(const T *x, const Layout &layout) {
+/* Where a tile lies: pack j has counts[j] elements, at j * gap + k * stride. */
+struct Layout {
+    Index gap;
+    int stride, counts[TILE_PACKS];
+    bool whole; /* the stride is 1, and each pack is full or empty */
+
+    __device__ bool has(int j, int k) const {
+        return k < counts[j];
+    }
+};
+
+/* The rest of the tile is zero. */
+template <int W, class T> __device__ Tile<Pack<T, W>> load_tile(const T *x, const Layout &layout) {
     Tile<Pack<T, W>> tile = {};
     if (layout.whole && is_aligned<W>(x)) {
 #pragma unroll
@@ -94,7 +103,7 @@ __device__ Tile<Pack<T, W>> load_tile(const T *x, const Layout &layout) {
 #pragma unroll
     for (int i = 0; i < TILE_PACKS * W; i++)
         elements[i] =
-            layout.has(i / W, i % W) ? bits[i / W * layout.gap + i % W * layout.stride] : 0;
+            layout.has(i / W, i % W) ? (bits + i / W * layout.gap)[i % W * layout.stride] : 0;
 #pragma unroll
     for (int i = 0; i < TILE_PACKS * W; i++)
         tile.packs[i / W].put(i % W, bit_cast<T>(elements[i]));

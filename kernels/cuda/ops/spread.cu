@@ -36,23 +36,27 @@ LS_TEAM_KERNEL spread_check_kernel(Rows rows, Slot *partials, int64_t *first, in
     Team<T> team(rows, partials);
     low += places[team.row] * q;
     high += places[team.row] * q;
-    /* Within a part, offsets have 32 bits. An element that is not there has none set. */
-    const auto of_part = [=](const auto &part, const auto &ys, const auto &cs) {
-        int wrong = -1;
-        uint64_t sum = 0, moment = 0;
+    const auto of_part = [=](const Part<W> &part, const auto &ys, const auto &cs) {
+        Findings found = {UINT64_MAX, 0};
 #pragma unroll
-        for (int i = TILE_PACKS * W - 1; i >= 0; i--) {
-            const int j = i / W, k = i % W;
-            const Bits<T> bits = ys.packs[j][k];
-            const auto x = widen(bit_cast<T>(bits));
-            const bool fits =
-                (x >= widen(low[cs.packs[j][k]])) & (x <= widen(high[cs.packs[j][k]]));
-            wrong = fits || !part.has(j, k) ? wrong : part.offset(j, k);
-            sum += bits;
-            moment += uint64_t(bits) * uint32_t(part.offset(j, k));
+        for (int j = 0; j < TILE_PACKS; j++) {
+            /* The sums of bits and of k bits, with 0 for an absent element. */
+            std::conditional_t<sizeof(T) <= 2, uint32_t, uint64_t> sum = 0, moment = 0;
+            int wrong = W;
+#pragma unroll
+            for (int k = W - 1; k >= 0; k--) {
+                const Bits<T> bits = ys.packs[j][k];
+                const uint32_t place = cs.packs[j][k];
+                const auto x = widen(bit_cast<T>(bits));
+                wrong = (x >= widen(low[place])) & (x <= widen(high[place])) ? wrong : k;
+                moment += sum;
+                sum += bits;
+            }
+            const uint64_t column = part.first + j * part.gap, stride = part.stride;
+            found = found + Findings{part.has(j, wrong) ? column + wrong * stride : UINT64_MAX,
+                                     (2 * column + 1) * sum + 2 * stride * moment};
         }
-        return Findings{uint64_t(wrong < 0 ? -1 : part.first + wrong),
-                        (2 * part.first + 1) * sum + 2 * moment};
+        return found;
     };
     const Findings row = team.fold(Findings{UINT64_MAX, 0}, Plus(), of_part, team.own(y), columns);
     if (team.leads()) {

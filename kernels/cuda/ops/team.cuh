@@ -45,18 +45,9 @@ struct Columns {
 
 /* A thread's share of a stretch of a row: a tile. Where rows are not whole packs long, most are
  * not aligned, and the team's threads take single elements in turn so that accesses coalesce. */
-template <int W> struct Part {
+template <int W> struct Part : Layout {
     Index first; /* the column of its first element */
-    int left;    /* elements from there to the segment's end */
-    int gap, stride;
-    bool whole;
 
-    __device__ int offset(int j, int k) const {
-        return j * gap + k * stride;
-    }
-    __device__ bool has(int j, int k) const {
-        return offset(j, k) < left;
-    }
     template <class T> __device__ Tile<Pack<T, W>> load(const T *row) const {
         return load_tile<W>(row + first, *this);
     }
@@ -64,7 +55,7 @@ template <int W> struct Part {
         Tile<Columns> tile;
 #pragma unroll
         for (int j = 0; j < TILE_PACKS; j++)
-            tile.packs[j] = {first + offset(j, 0), stride};
+            tile.packs[j] = {first + j * gap, stride};
         return tile;
     }
     /* A row of only one part may be loaded ahead of time. */
@@ -93,7 +84,7 @@ template <int W> struct Part {
                 store(row, j, apply<Y, W>(f, tiles.packs[j]...));
     }
     template <class Y> __device__ void store(Y *row, int j, Pack<Y, W> pack) const {
-        Y *y = row + first + offset(j, 0);
+        Y *y = row + first + j * gap;
         if (whole && is_aligned<W>(y)) {
             *reinterpret_cast<Pack<Y, W> *>(y) = pack;
             return;
@@ -111,6 +102,7 @@ template <class S, class Merge> __device__ S butterfly(S state, Merge merge, int
     struct Words {
         Word at[sizeof(S) / sizeof(Word)];
     };
+#pragma unroll 1
     for (int distance = lanes / 2; distance > 0; distance /= 2) {
         Words other = bit_cast<Words>(state);
 #pragma unroll
@@ -160,7 +152,15 @@ template <class T> struct Team {
     __device__ Part<W> part(int at) const {
         const bool whole = rows.n % W == 0;
         at += whole ? member * W : member;
-        return {start() + at, length() - at, threads * W, whole ? 1 : threads, whole};
+        Part<W> own = {{threads * W, whole ? 1 : threads, {}, whole}, start() + at};
+#pragma unroll
+        for (int j = 0; j < TILE_PACKS; j++) {
+            const int left = length() - at - j * threads * W;
+            own.counts[j] = left <= 0 ? 0
+                            : whole   ? W
+                                      : least(((left - 1) >> rows.log2_threads) + 1, W);
+        }
+        return own;
     }
 
     template <class S, class Merge> __device__ S merge_threads(S state, Merge merge) const {
@@ -184,9 +184,11 @@ template <class T> struct Team {
         const Index slots = (number * rows.count + row) * rows.segments;
         S state = none;
         if (number < rows.folds_done) {
+#pragma unroll 1
             for (int i = member; i < rows.segments; i += threads)
                 state = merge(state, *reinterpret_cast<const S *>(&partials[slots + i]));
         } else {
+#pragma unroll 1
             for (int at = 0; at < length(); at += TILE_PACKS * W * threads) {
                 const Part<W> own = part(at);
                 state = merge(state, of_part(own, own.load(x)...));
@@ -209,6 +211,7 @@ template <class T> struct Team {
     }
     /* y[i] = f(x[i]...) over the row. */
     template <class Y, class F, class... X> __device__ void map(Y *y, F f, const X &...x) const {
+#pragma unroll 1
         for (int at = 0; at < length(); at += TILE_PACKS * W * threads) {
             const Part<W> own = part(at);
             own.map(y, f, own.load(x)...);
