@@ -68,7 +68,7 @@ cuda_module = shared_module('lockstep-cuda', 'module.c', 'cards.c', cuda_host_so
 
 program_modules += cuda_module
 
-kernel_timer = executable('time-kernels', 'time_kernels.c',
+kernel_timer = executable('time-kernels', 'time_kernels.c', '../../reference/base/error.c',
   include_directories: includes, dependencies: libdl,
   install: true, install_dir: get_option('libdir') / 'lockstep')
 

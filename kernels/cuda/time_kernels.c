@@ -158,8 +158,7 @@ static bool release(bench *b, bool ok, const char *label) {
     while (b->n_tensors > 0)
         b->device->release(b->device, 0, b->tensors[--b->n_tensors].data);
     if (!ok)
-        fprintf(stderr, "%s: %s
-", label, b->error.message);
+        fprintf(stderr, "%s: %s\n", label, b->error.message);
     return ok;
 }
 
