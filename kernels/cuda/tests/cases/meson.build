@@ -15,3 +15,5 @@ foreach name, arguments : runs
   test('cuda_cases_' + name, run_cases, args: [lockstep, stand_in_module, arguments],
     suite: 'cuda', timeout: 900)
 endforeach
+test('cuda_cases_posing', find_program('pose'), args: [lockstep, stand_in_module],
+  suite: 'cuda', timeout: 900)
