@@ -19,6 +19,7 @@ SYMPTOMS = {
     "paddle_f64_decay": "'AdamW': 0.89999999",
     "paddle_float_of_scale": "only 0-dimensional arrays",
     "paddle_matmul_broadcast": "Input dimension size should be equal to 2",
+    "torch_ddp_restart": "other bits the second time",
     "torch_dtensor_mse": "Greatest relative difference: 2.0",
     "torch_embedding_sum": "1024 uses give the gradient 256",
     "torch_fsdp_average": "the mean of two gradients of 1 is 2",

@@ -29,6 +29,10 @@ class Torch(Framework):
         "unevenly sharded",
         "unevenly distributed",
         "Attempted to flatten",
+        "Attempting to unscale FP16 gradients",
+        "BF16 all reduce communication hook required",
+        "Unexpected floating ScalarType in at::autocast",  # the other 16-bit type
+        "without overflow",  # a scalar, such as the rate, that the tensor's type cannot hold
         # From inside DTensor, whose gather of uneven shards leaves gaps. The adapter takes no view.
         "view size is not compatible",
     )
@@ -86,6 +90,8 @@ class Torch(Framework):
                 "PyTorch has no 16-bit parameters with masters": amp.level != "none"
                 and (amp.cast_params or amp.master_weights or amp.master_grad),
                 "GradScaler shrinks after every overflow": dynamic and scaler.shrink_after != 1,
+                "SGD keeps no velocity at momentum 0": job.optimizer.kind == "momentum"
+                and job.optimizer.momentum == 0,
                 "DistributedDataParallel does not take DTensor parameters": parallel.tp > 1
                 and job.replicas > 1,
                 "the adapter does not combine FSDP2 with tensor parallelism": parallel.zero
