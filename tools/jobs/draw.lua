@@ -25,16 +25,21 @@ function Draw:scale(p)
   return self:decades(table.unpack(self:pick(FAR)))
 end
 
---- The length of an axis: mostly short, and now and then just past a power of two.
-function Draw:length(least)
-  if self:chance(0.06) then return self:pick{16, 17, 31, 33, 65} end
+--- The length of an axis: mostly short, now and then just past a power of two, and at most once in
+--- a job, where `may_be_long`, long enough for the errors of a sum to pile up.
+function Draw:length(least, may_be_long)
+  if may_be_long and not self.is_long and self:chance(0.03) then
+    self.is_long = true
+    return self:pick{257, 600, 1025, 3000}
+  end
+  if not self.is_long and self:chance(0.06) then return self:pick{16, 17, 31, 33, 65} end
   return math.random(self:dare(0.3) and 1 or least, 9)
 end
 
 --- As text: the source of a tensor's numbers.
 function Draw:source(p)
   local scale = self:scale(p)
-  if self:dare(p / 4) then return ("ls.fill(%s)"):format(self:pick{0, 1, scale}) end
+  if self:dare(p / 2) then return ("ls.fill(%s)"):format(self:pick{0, 1, 0.1, scale}) end
   if self:dare(p / 2) then
     return ("ls.normal(%s, %s)"):format(self:pick{1, -3, 100, scale}, self:decades(-5, 0))
   end

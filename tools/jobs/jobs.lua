@@ -37,7 +37,7 @@ end
 
 -- A deep model repeats one kind of layer, so that its gradients vanish or grow steadily.
 local function draw_blocks(d)
-  local lines, deep = {}, d:chance(0.04)
+  local lines, deep = {}, not d.is_long and d:chance(0.04)
   local depth = deep and math.random(8, d.extreme and 30 or 12) or math.random(0, 4)
   local repeated = deep and d:pick{layers.residual, d.extreme and layers.dense}
   while #lines < depth do
@@ -72,9 +72,10 @@ end
 
 local function draw_case(d)
   local plans = d.framework and {{2, 1}, {2, 1}, {3, 1}, {1, 2}}
-    or {{2, 1}, {2, 1}, {3, 1}, {4, 1}, {7, 1}, {1, 2}, {1, 2}, {1, 3}, {2, 2}, {3, 2}, {2, 3}}
+    or {{2, 1}, {2, 1}, {3, 1}, {4, 1}, {8, 1}, {1, 2}, {1, 2}, {1, 3}, {2, 2}, {3, 2}, {2, 3}}
   d.dp, d.tp = table.unpack(d:chance(d.framework and 0.15 or 0.5) and d:pick(plans) or {1, 1})
-  d.batch, d.sequence = d:length(2) + d:pick{1, 2} * (d.dp - 1), d:chance(0.4)
+  d.batch = d:length(2, true) + d:pick{1, 2} * (d.dp - 1)
+  d.sequence = not d.is_long and d:chance(0.4)
   local input = layers.input(d)
   local blocks = draw_blocks(d)
   local loss = layers.loss(d)

@@ -17,12 +17,14 @@ end
 local function linear(d, name, x, out, side, width)
   return ('nn.linear(m, "%s", %s, %s, %s)'):format(name, x, out, d:fields{
     {"tp", split(d, width or "x:size(-1)", out, side)},
-    {"bias", d:chance(0.3) and "false"}, {"init", d:dare(0.2) and d:source(0.6)}})
+    {"bias", d:chance(0.3) and "false"}, {"init", d:dare(0.3) and d:source(0.6)}})
 end
 
+local function any_dtype(d) return d:pick{'"f32"', '"f32"', '"f64"', '"f16"', '"bf16"'} end
+
 local function vector(d, name)
-  return ('m:param("%s", %s, %s)'):format(name, d:pick{"{x:size(-1)}", "{x:size(-1)}", "{1}"},
-    d:source(0.1))
+  return ('m:param("%s", %s, %s, %s)'):format(name, d:pick{"{x:size(-1)}", "{1}", "{}"},
+    d:source(0.3), d:fields{{"dtype", d:dare(0.1) and any_dtype(d)}})
 end
 
 local function positive(d) return ("x * x + %s"):format(d:scale(0.3)) end
@@ -49,7 +51,7 @@ end
 function layers.dense(d) return activation(d):format(linear(d, "fc", "x", d:length(3))) end
 
 function layers.residual(d)
-  local width = d:length(3)
+  local width = d:length(3, true)
   local hidden = activation(d):format(linear(d, "up", "x", width, "column"))
   return "x + " .. linear(d, "down", hidden, "x:size(-1)", "row", width)
 end
@@ -75,7 +77,7 @@ layers.any = {
     return d:pick{"ls.exp(x)", "ls.log(x)", "ls.sqrt(x)", "ls.rsqrt(x)", "1 / x", "x * x * x",
       "x / " .. vector(d, "p"), "ls.log(ls.softmax(x))", "x - x", "(x + 1000) - 1000"}
   end,
-  function(d) return ('ls.cast(x, "%s")'):format(d:pick{"f32", "f32", "f64", "f16", "bf16"}) end,
+  function(d) return ("ls.cast(x, %s)"):format(any_dtype(d)) end,
   function(d)
     return ("x - ls.%s(x, -1, {keepdim = true}) * %s"):format(d:pick{"mean", "sum"}, d:scale(0))
   end,
@@ -104,6 +106,25 @@ layers.any = {
       .. "backward = function(dy, y) return dy * (1 - y * y) end}(x)"
   end,
   function() return 'x:as("seen")' end,
+  function(d) -- another layer, at a scale where its terms underflow or overflow
+    if not d.extreme then return end
+    local scale, inner, statements = d:scale(1), d:pick(layers.any)(d)
+    return inner and ("(%s) / %s"):format(inner, scale),
+      ("x = x * %s %s"):format(scale, statements or "")
+  end,
+  function(d) -- sums of a few thousand terms that are all alike
+    if d.is_long or d:chance(0.5) then return end
+    d.is_long = true
+    local long = ('ls.reshape(ls.mean(x, -1), {x:size(0), -1, 1}) * m:param("p", {%d}, %s)')
+      :format(d:pick{300, 1000, 2049}, d:pick{"ls.fill(0.1)", "ls.uniform(0.9, 1)", d:source(0.3)})
+    return ("x + ls.reshape(ls.mean(%s, -1), shape)"):format(d:pick{"%s", "ls.softmax(%s)",
+      'nn.layer_norm(m, "norm", %s)', "ls.exp(ls.tanh(%s))"}:format(long)),
+      "local shape = x:shape() shape[#shape] = 1 "
+  end,
+  function(d)
+    return ('x * ls.reshape(ls.matmul(x, m:param("v", {x:size(-1)}, %s)), shape)')
+      :format(d:source(0.2)), "local shape = x:shape() shape[#shape] = 1 "
+  end,
   function(d) return d:chance(0.3) and "x", "local _ = " .. vector(d, "unused") .. " " end,
 }
 
@@ -118,8 +139,8 @@ function layers.input(d)
       :format(rows, count, d:fields{fixed}, count, width,
         d:fields{{"tp", split(d, count, width)}, {"init", d:source(0.3)}})
   end
-  return ('m:input("x", {%s, %d}, %s, %s)'):format(rows, d:length(3), d:source(0.4),
-    d:fields{fixed, {"grad", d:chance(0.2)}})
+  return ('m:input("x", {%s, %d}, %s, %s)'):format(rows, d:length(3, not d.sequence),
+    d:source(0.5), d:fields{fixed, {"grad", d:chance(0.2)}, {"dtype", d:dare(0.1) and any_dtype(d)}})
 end
 
 local LABELS = 'm:input("labels", rows, ls.integers(0, x:size(-1)))'

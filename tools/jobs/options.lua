@@ -66,7 +66,7 @@ end
 local function accumulate(d)
   if d.mixes_rows or d.batch < 2 * d.dp or d:chance(0.65) then return end
   local parts = d:pick{2, 3, 4, d.batch}
-  if d.batch % parts == 0 and parts < 10 and parts * d.dp <= d.batch then return parts end
+  if d.batch % parts == 0 and parts < 40 and parts * d.dp <= d.batch then return parts end
   return d:pick{("{%d, batch - %d}"):format(d.dp, d.dp), "{batch - batch // 2, batch // 2}"}
 end
 
@@ -78,7 +78,8 @@ end
 
 return {
   {"steps", draw = function(d)
-    d.steps = #d.blocks < 6 and d:chance(0.03) and math.random(10, 40) or d:pick{1, 2, 2, 3, 4}
+    d.steps = #d.blocks < 6 and not d.is_long and d:chance(0.03)
+      and math.random(10, 40) or d:pick{1, 2, 2, 3, 4}
     return d.steps
   end},
   {"dtype", draw = function(d)
