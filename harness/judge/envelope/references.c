@@ -14,6 +14,9 @@
 #include <math.h>
 #include <string.h>
 
+/* These come last, since they blunt the bound of whatever is that small. */
+enum { FIRST_WITH_UNDERFLOW = LS_MAX_REFERENCES - 8 };
+
 typedef struct {
     ls_watcher watcher;
     int variant;
@@ -29,6 +32,20 @@ void ls_jitter(const ls_tensor *tensor, ls_dtype dtype, uint64_t salt) {
         memcpy(&bits, &x[i], sizeof bits);
         const double share = 2 * ls_random_unit((uint32_t)ls_hash_word(salt, bits)) - 1;
         x[i] += isfinite(x[i]) ? x[i] * ulp * share : 0;
+    }
+}
+
+/* An op's own noise is relative, and so leaves out the terms that underflow inside it. Later ops
+ * may scale that loss up. It is far below the smallest normal number, which stands in for it. */
+static void add_underflow(const ls_tensor *y, int variant) {
+    if (!ls_is_float(y->type.dtype) || ls_smallest_normal(y->type.dtype) > ls_smallest_normal(LS_F32))
+        return;
+    const double least = ls_smallest_normal(y->type.dtype);
+    const double added = least * ls_random_unit((uint32_t)ls_hash_word(0, (uint64_t)variant));
+    for (int64_t i = 0, count = ls_elements(&y->type); i < count; i++) {
+        const double x = ls_tensor_get(y, i);
+        if (x != 0 && fabs(x) < least / ls_unit_roundoff(y->type.dtype))
+            ls_tensor_set(y, i, x + copysign(added, x));
     }
 }
 
@@ -84,6 +101,8 @@ static bool run_op(ls_watcher *watcher, ls_device *device, const ls_point *point
         mark_overflow(self, evaluation, op, call);
     for (int output = 0; output < call->n_outputs; output++) {
         const ls_tensor *y = &call->outputs[output];
+        if (self->variant >= FIRST_WITH_UNDERFLOW && !(op->def->flags & LS_OP_EXACT))
+            add_underflow(y, self->variant);
         if (y->type.dtype != LS_F64)
             continue;
         const ls_dtype meant = self->meant ? self->meant[op->outputs[output]->id] : LS_F64;
