@@ -9,7 +9,7 @@ typedef enum {
     LS_NEAREST,
     /* Writes outputs that a correct device could have given: adds noise of the size of the op's
      * usual arithmetic error, then rounds stochastically. Both are hashed from the exact value's
-     * bits, the op and `variant`, so equal values round alike on every rank. Given the liberty,
+     * bits, the op, `variant` and at times its place, so ranks agree. Given the liberty,
      * every fourth variant flushes subnormals. */
     LS_PERTURBED,
     /* Reads the outputs, which a device wrote, and holds each element against the op's bound. */

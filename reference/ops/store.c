@@ -38,16 +38,20 @@ double ls_round_at_random(const ls_kernel *kernel, ls_dtype dtype, double x) {
     return ls_round_stochastic(dtype, x, chance(hash, 0));
 }
 
-/* `slack` may be NULL. */
-LS_VECTORISED static void perturb_tile(uint64_t salt, ls_dtype dtype, int64_t count,
+/* `slack` may be NULL. Equal values err alike in an exact op, and mostly in others too. But a
+ * kernel may take another path at the edge of a tile, so under half of all salts their places
+ * count. */
+LS_VECTORISED static void perturb_tile(uint64_t salt, ls_dtype dtype, int64_t first, int64_t count,
                                        const double *values, const double *slack, double *to) {
     static const double no_slack[LS_TILE];
     const double *widths = slack ? slack : no_slack;
     const int64_t is_narrow = dtype != LS_F64; /* else the rounding is worked out and not used */
     const ls_format format = ls_format_of(is_narrow ? dtype : LS_F32);
+    const uint64_t places = slack && salt & 1 ? UINT64_MAX : 0;
 #pragma omp simd
     for (int64_t i = 0; i < count; i++) {
-        uint64_t hash = ls_hash_word(salt, (uint64_t)ls_bits(values[i]));
+        uint64_t hash =
+            ls_hash_word(salt + ((uint64_t)(first + i) & places), (uint64_t)ls_bits(values[i]));
         int64_t width = ls_bits(widths[i]) & INT64_MAX;
         double noisy = values[i] + ls_from_bits(width) * (2 * chance(hash, 32) - 1);
         int64_t has_noise = (width > 0) & (width < LS_EXPONENT_MASK);
@@ -198,7 +202,7 @@ void ls_store(ls_task *task, int output, int64_t first, int64_t count, const dou
         }
         ls_note_peak(&task->tally, dtype, ls_largest_finite_size(part, length));
         if (kernel->mode == LS_PERTURBED) {
-            perturb_tile(kernel->salt, dtype, length, part, part_slack, perturbed);
+            perturb_tile(kernel->salt, dtype, first + done, length, part, part_slack, perturbed);
             part = perturbed;
             task->tally.may_overflow |= slack && any_is_negative(part_slack, length);
             if (kernel->flush == LS_FLUSH_ALL)

@@ -38,7 +38,8 @@ void ls_jitter(const ls_tensor *tensor, ls_dtype dtype, uint64_t salt) {
 /* An op's own noise is relative, and so leaves out the terms that underflow inside it. Later ops
  * may scale that loss up. It is far below the smallest normal number, which stands in for it. */
 static void add_underflow(const ls_tensor *y, int variant) {
-    if (!ls_is_float(y->type.dtype) || ls_smallest_normal(y->type.dtype) > ls_smallest_normal(LS_F32))
+    if (!ls_is_float(y->type.dtype) ||
+        ls_smallest_normal(y->type.dtype) > ls_smallest_normal(LS_F32))
         return;
     const double least = ls_smallest_normal(y->type.dtype);
     const double added = least * ls_random_unit((uint32_t)ls_hash_word(0, (uint64_t)variant));

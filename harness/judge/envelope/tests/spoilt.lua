@@ -81,3 +81,15 @@ ls.case("partial sums may overflow where their total does not", {
   end, {dtype = p.dtype})
   t:check(true)
 end)
+
+ls.case("like terms drift, and lost terms may be scaled up", {allow = {"zero"}}, function(t)
+  t:train{model = function(m)
+    local ids = m:input("ids", {900}, ls.integers(0, 1))
+    return ls.mean(ls.embedding(m:param("table", {1, 8}, ls.uniform(0.5, 1)), ids))
+  end}
+  t:eval(function(m)
+    local x, w = m:input("x", {2, 500}, ls.fill(3e-23)), m:param("w", {500, 3}, ls.fill(3e-23))
+    return ls.matmul(x, w) * 1e30
+  end)
+  t:check(true)
+end)
