@@ -172,28 +172,22 @@ static bool visit_and_free(walk w) {
     return ok;
 }
 
-static bool fail_at(walk *w, const tensor_pair *pair, int64_t index, double bound,
+static void fail_at(walk *w, const tensor_pair *pair, int64_t index, double bound,
                     const char *problem) {
-    const double *a = ls_tensor_doubles(&pair->a, &w->step_arena, w->error);
-    const double *b = a ? ls_tensor_doubles(&pair->b, &w->step_arena, w->error) : NULL;
-    if (!b)
-        return false;
     const ls_view *view = &w->comparison->a;
     *w->failure = ls_new_failure(w->assertion, pair->step, "%s %s at step %d", pair->name, problem,
                                  pair->step);
     w->failure->rank = pair->rank >= 0
                            ? pair->rank
                            : ls_step_owner(&view->run->trace->steps[pair->step], pair->name, index);
-    ls_failure_at_element(w->failure, pair->name, &pair->a.type, a, b, index, bound);
-    return true;
+    ls_failure_in_tensor(w->failure, pair->name, &pair->a, &pair->b, index, bound);
 }
 
 static bool visit_identical(walk *w, const tensor_pair *pair) {
     const int64_t index = ls_first_difference(&pair->a, &pair->b);
     if (index < 0)
         return true;
-    if (!fail_at(w, pair, index, 0, "is not identical: it differs between the runs"))
-        return false;
+    fail_at(w, pair, index, 0, "is not identical: it differs between the runs");
     ls_find_divergence(&w->comparison->a, &w->comparison->b, w->failure);
     return true;
 }
@@ -250,13 +244,13 @@ bool ls_compare_differs(const ls_comparison *comparison, ls_failure *failure, ls
 
 static bool visit_close(walk *w, const tensor_pair *pair) {
     const int64_t count = ls_elements(&pair->a.type);
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < count && !w->failure->failed; i++) {
         const double a = ls_tensor_get(&pair->a, i), b = ls_tensor_get(&pair->b, i);
         /* An infinite b would make the bound infinite, and let any a pass. */
         const double bound =
             w->comparison->atol + (isfinite(b) ? w->comparison->rtol * fabs(b) : 0);
         if (a != b && !(fabs(a - b) <= bound))
-            return fail_at(w, pair, i, bound, "is not close to the second run's");
+            fail_at(w, pair, i, bound, "is not close to the second run's");
     }
     return true;
 }

@@ -140,7 +140,8 @@ function layers.input(d)
         d:fields{{"tp", split(d, count, width)}, {"init", d:source(0.3)}})
   end
   return ('m:input("x", {%s, %d}, %s, %s)'):format(rows, d:length(3, not d.sequence),
-    d:source(0.5), d:fields{fixed, {"grad", d:chance(0.2)}, {"dtype", d:dare(0.1) and any_dtype(d)}})
+    d:source(0.5),
+    d:fields{fixed, {"grad", d:chance(0.2)}, {"dtype", d:dare(0.1) and any_dtype(d)}})
 end
 
 local LABELS = 'm:input("labels", rows, ls.integers(0, x:size(-1)))'

@@ -546,7 +546,7 @@ function Test:close(a, b, tolerance, globs) end
 ---@param message? string
 function Test:equal(got, want, message) end
 
---- The condition is true. It must be a boolean or nil: to Lua, even 0 is true.
+--- The condition is neither false nor nil. 0, which is true, is refused.
 ---@param condition? any
 ---@param message? any
 function Test:check(condition, message) end

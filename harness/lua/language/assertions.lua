@@ -126,15 +126,16 @@ Test.define{"equal", "Two Lua values, or tables of them, are equal. Any NaN equa
     }
   end}
 
-Test.define{"check", "The condition is true. It must be a boolean or nil: to Lua, even 0 is true.",
+Test.define{"check", "The condition is neither false nor nil. 0, which is true, is refused.",
   takes = {{"condition", schema.any, optional = true}, {"message", schema.any, optional = true}},
   run = function(_, condition, message)
     if graph.Tensor.fits(condition) then
       outcome.mistake("t:check: a tensor is no condition; read it with run:values")
-    elseif condition and condition ~= true then
+    elseif condition == 0 or type(condition) == "function" or Run.fits(condition) then
       outcome.mistake("t:check: the condition is %s, which Lua always takes for true; compare it "
         .. "with something, or use t:equal", text.show(condition))
-    elseif type(message) == "boolean" then
+    elseif type(message) == "boolean"
+      or condition and condition ~= true and message and type(message) ~= "string" then
       outcome.mistake("t:check takes a condition and a message; to compare two values, use t:equal")
     end
     outcome.asserted(not condition and {
@@ -147,7 +148,7 @@ Test.define{"check", "The condition is true. It must be a boolean or nil: to Lua
 local function searched_part(raised, wanted)
   local is_place = wanted:find("%.lua") or wanted:find(":%d")
   local part = is_place and outcome.located(raised) or select(2, outcome.split(raised))
-  if part:find("^attempt to ") and not wanted:find("^attempt to ") then return "" end
+  if part:find("^attempt to ") and not wanted:find("%s") then return "" end
   for _, advice in ipairs{"did you mean ", "the choices are "} do
     local before = not wanted:find(advice) and part:match("^(.-); " .. advice)
     -- One word is taken for the unknown one, not for the option that holds it.
@@ -162,13 +163,11 @@ Test.define{"raises", "`fn` raises an error, or fails an assertion, whose messag
     if not wanted:find("%S") then
       outcome.mistake("t:raises: every message contains this text; name the error that is meant")
     end
-    local earlier = outcome.ending
+    local earlier, unanswered = outcome.ending, outcome.unanswered
     local returned, raised = pcall(fn)
     local ending = outcome.ending
-    if earlier or ending and (returned or ending.status ~= "fail" and not ending.mistake) then
-      error(ending.message, 0)
-    end
-    outcome.ending = nil
+    if earlier or ending and (returned or ending.status ~= "fail") then error(ending.message, 0) end
+    outcome.ending, outcome.unanswered = nil, unanswered
     if returned then
       outcome.asserted{judge = "raises", message = ('nothing was raised; want "%s"'):format(wanted)}
     end

@@ -1,11 +1,12 @@
 -- The ways in which a case ends early. Each raises a Lua error whose text starts with FILE:LINE.
--- Each is also recorded here, so that a case's own pcall cannot undo it.
+-- Each is also recorded here, so that a case's own pcall cannot hide it.
 local native = require "native"
 local text = require "text"
 
 local outcome = {
   assertions = 0,
-  ending = nil, -- the first: {status, message, case_source, judge, detail, got, want, mistake}
+  ending = nil, -- the first: {status, message, case_source, judge, detail, got, want}
+  unanswered = nil, -- the message of a mistake that the case caught, until it asserts something
   reproduction = nil, -- from t:reproduce_with
   idle = {}, -- by feature: {complaint, source}, or false once a run has exercised it
   contrasted = false, -- whether the case has shown a difference, or counted ops
@@ -36,10 +37,14 @@ function outcome.located(message, source)
   return source and source .. ": " .. rest or rest
 end
 
+-- Only t:raises can answer this one, since it stands where an assertion was meant.
+local function misspells_a_call(message)
+  return message and message:find(": a case's t has no ", 1, true)
+end
+
 function outcome.mistake_at(source, format, ...)
   local message = outcome.located(format:format(...), source)
-  outcome.ending = outcome.ending
-    or {status = "error", mistake = true, message = message, case_source = outcome.split(message)}
+  if not misspells_a_call(outcome.unanswered) then outcome.unanswered = message end
   error(message, 0)
 end
 
@@ -75,6 +80,7 @@ end
 --- Counts an assertion, and ends the case if it failed.
 function outcome.asserted(failure)
   outcome.assertions = outcome.assertions + 1
+  if not misspells_a_call(outcome.unanswered) then outcome.unanswered = nil end
   if failure then outcome.fail(failure) end
 end
 
@@ -91,6 +97,7 @@ end
 --- an idle feature, so that fails the case. One that also shows a difference or counts ops, as a
 --- port of another project's test may, makes a claim of its own, and is only warned.
 function outcome.conclude()
+  if outcome.unanswered then error(outcome.unanswered, 0) end
   for _, name in ipairs(text.sorted_keys(outcome.idle)) do
     local idle = outcome.idle[name]
     local message = idle

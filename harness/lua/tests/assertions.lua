@@ -174,13 +174,31 @@ ls.case("mistake: holds a table against itself", function(t)
 end)
 
 ls.case("mistake: which Lua always takes for true", {
-  matrix = {condition = {0, "", {}, function() return false end}},
+  matrix = {condition = {0, 0.0, function() return false end}},
 }, function(t, p)
   t:check(p.condition) -- here
 end)
 
-ls.case("mistake: to compare two values, use t:equal", function(t)
-  t:check(true, false) -- here
+ls.case("mistake: to compare two values, use t:equal", {
+  matrix = {pair = {{true, false}, {3, 2}, {{1}, {2}}}},
+}, function(t, p)
+  t:check(table.unpack(p.pair)) -- here
+end)
+
+ls.case("pass: a condition may be whatever could have been nil", function(t)
+  t:check(("text"):find("x"), "it is found")
+  t:check(("text"):match("x."))
+  t:check(({{}})[1])
+  t:check(1 < 2, 1)
+end)
+
+ls.case("pass: a mistake may be caught and then asserted on", function(t)
+  t:check(not pcall(t.train, t, job, {step = 1}))
+end)
+
+ls.case('mistake: has no key "step"', function(t)
+  t:check(true)
+  pcall(function() t:identical(t:train(job), t:train(job, {step = 1})) end) -- here
 end)
 
 ls.case("mistake: every message contains this text", {matrix = {text = {"", " "}}}, function(t, p)

@@ -9,7 +9,7 @@ ls.case("pass: no shell, files, native modules or debug library", function(t)
   t:raises("not found", function() require "native" end)
   t:raises("a module's name", function() require "../language/text" end)
   t:check(string.dump == nil and ("").dump == nil)
-  t:check(select(2, load("\27Lua", "binary", "b")):find("binary chunk") ~= nil)
+  t:check(select(2, load("\27Lua", "binary", "b")):find("binary chunk"), "it is refused")
 end)
 
 ls.case("pass: pairs is in order", function(t)
