@@ -1,6 +1,6 @@
 #include "harness/fault/changes.h"
 
-#include "harness/report/record.h"
+#include "harness/base/json.h"
 #include "reference/base/limits.h"
 
 /* A fault may fetch under any name. */
