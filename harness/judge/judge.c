@@ -2,6 +2,7 @@
 
 #include "harness/judge/features.h"
 #include "harness/judge/trace_check.h"
+#include "reference/base/pages.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -43,6 +44,8 @@ static bool apply_judge(ls_run *run, ls_judge judge, ls_error *error) {
     else if (examiners[judge])
         ok = examiners[judge](&check);
     ls_arena_free(&check.arena);
+    if (examiners[judge])
+        ls_return_freed_memory();
     return ok;
 }
 

@@ -1,5 +1,7 @@
 #include "reference/base/arena.h"
 
+#include "reference/base/pages.h"
+
 #include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,6 +45,7 @@ void *ls_arena_alloc(ls_arena *arena, size_t count, size_t size) {
         if (!chunk)
             return NULL;
         chunk->capacity = capacity;
+        ls_advise_pages(chunk->data, capacity, true);
         link_chunk(arena, chunk, shared);
     }
     void *memory = (char *)chunk->data + chunk->used;

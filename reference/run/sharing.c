@@ -7,6 +7,8 @@
  * not copied, and so take no memory: the gradient of an embedding is little else. */
 #include "reference/run/sharing.h"
 
+#include "reference/base/pages.h"
+
 #include <string.h>
 
 /* Looking at a piece costs about as much as copying BYTES_PER_LOOK. */
@@ -49,12 +51,18 @@ static char *find_equal(search *self, char *equal, size_t done, const char *part
     return NULL;
 }
 
-static void copy_over_zeros(char *to, const char *from, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += PAGE_BYTES) {
-        const size_t length = bytes - at < PAGE_BYTES ? bytes - at : PAGE_BYTES;
-        if (from[at] != 0 || memcmp(from + at, from + at + 1, length - 1) != 0)
-            memcpy(to + at, from + at, length);
-    }
+static bool is_zero_page(const char *page, size_t left) {
+    return page[0] == 0 && memcmp(page, page + 1, (left < PAGE_BYTES ? left : PAGE_BYTES) - 1) == 0;
+}
+
+/* `to` has room for `rest` bytes, which are likely to be as dense as these. */
+static void copy_over_zeros(char *to, size_t rest, const char *from, size_t bytes) {
+    const size_t half = bytes / 2;
+    if (half > 0)
+        ls_advise_pages(to, rest, !is_zero_page(from, half) && !is_zero_page(from + half, half));
+    for (size_t at = 0; at < bytes; at += PAGE_BYTES)
+        if (!is_zero_page(from + at, bytes - at))
+            memcpy(to + at, from + at, bytes - at < PAGE_BYTES ? bytes - at : PAGE_BYTES);
 }
 
 void *ls_store_once(ls_reader *reader, size_t bytes, const ls_step *step, const ls_step *before,
@@ -75,10 +83,10 @@ void *ls_store_once(ls_reader *reader, size_t bytes, const ls_step *step, const 
                 return NULL;
             }
             if (equal)
-                copy_over_zeros(own, equal, done);
+                copy_over_zeros(own, bytes, equal, done);
         }
         if (own)
-            copy_over_zeros(own + done, part, length);
+            copy_over_zeros(own + done, bytes - done, part, length);
         equal = still_equal;
         done += length;
     } while (done < bytes);
