@@ -1,5 +1,6 @@
 #include "harness/device/target.h"
 
+#include "reference/graph/op.h"
 #include "reference/run/forwarder.h"
 
 static bool locate_run(ls_watcher *watcher, ls_device *device, const ls_point *point,
@@ -76,4 +77,12 @@ ls_trace *ls_run_watched(const ls_target *target, const ls_job *job, ls_watcher 
         return trace;
     ls_trace_free(trace);
     return NULL;
+}
+
+void ls_failure_at_op(ls_failure *failure, const ls_op *op) {
+    const ls_site *site = &op->site;
+    snprintf(failure->op, sizeof failure->op, "%s", op->def->name);
+    snprintf(failure->phase, sizeof failure->phase, "%s", ls_phase_name(site->phase));
+    snprintf(failure->scope, sizeof failure->scope, "%s", site->scope ? site->scope : "");
+    snprintf(failure->source, sizeof failure->source, "%s", site->source ? site->source : "");
 }

@@ -3,6 +3,7 @@
 #define LS_DEVICE_TARGET_H
 
 #include "harness/format/checkpoint.h"
+#include "harness/verdict/verdict.h"
 #include "reference/run/executor.h"
 
 /* Changes what a device does, out of the judges' sight. Every member may be NULL. */
@@ -64,5 +65,8 @@ typedef struct {
 bool ls_prepare_run(ls_prepared_run *run, const ls_target *target, const ls_job *job,
                     ls_watcher *watcher, ls_error *error);
 void ls_close_prepared_run(ls_prepared_run *run);
+
+/* Fills in a failure's op, phase, scope and source. */
+void ls_failure_at_op(ls_failure *failure, const ls_op *op);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "reference/graph/op.h"
 
-#include <math.h>
 #include <string.h>
 
 ls_trace *ls_trace_of_job(ls_trace *trace, const ls_job *job, ls_error *error) {
@@ -37,61 +36,6 @@ bool ls_next_step(ls_trace_check *check) {
            (!check->source || check->source->reach(check->source, check->step, check->error));
 }
 
-static bool mismatched(double got, double want) {
-    return isfinite(got) != isfinite(want) || (isinf(got) && got == -want);
-}
-
-static ls_distance measure_in_units(const double *got, const double *want, int64_t count,
-                                    double per_unit) {
-    ls_distance distance = {.mismatch = -1, .finite = true};
-    for (int64_t i = 0; i < count; i++) {
-        if (isfinite(got[i]) && isfinite(want[i])) {
-            const double truth = want[i] * per_unit, error = got[i] * per_unit - truth;
-            distance.error += error * error;
-            distance.norm += truth * truth;
-        } else {
-            distance.finite = false;
-            if (distance.mismatch < 0 && mismatched(got[i], want[i]))
-                distance.mismatch = i;
-        }
-    }
-    distance.error = sqrt(distance.error) / per_unit;
-    distance.norm = sqrt(distance.norm) / per_unit;
-    return distance;
-}
-
-/* Squares of f64 values can overflow or vanish, and either would hide an error. */
-ls_distance ls_measure(const double *got, const double *want, int64_t count) {
-    const ls_distance plain = measure_in_units(got, want, count, 1);
-    const double size = fmax(plain.error, plain.norm);
-    if (size > 0x1p-400 && isfinite(size))
-        return plain;
-    return measure_in_units(got, want, count, isfinite(size) ? 0x1p600 : 0x1p-600);
-}
-
-int64_t ls_worst_element(const double *got, const double *want, int64_t count) {
-    int64_t worst = 0;
-    double largest = -1;
-    for (int64_t i = 0; i < count; i++) {
-        if (mismatched(got[i], want[i]))
-            return i;
-        if (fabs(got[i] - want[i]) > largest) {
-            largest = fabs(got[i] - want[i]);
-            worst = i;
-        }
-    }
-    return worst;
-}
-
-ls_values ls_read_values(const ls_step *step, const char *name, ls_arena *arena, ls_error *error) {
-    ls_tensor tensor;
-    if (!ls_step_gather(step, name, &tensor, arena, error))
-        return (ls_values){name};
-    const double *x =
-        tensor.type.dtype == LS_F64 ? tensor.data : ls_tensor_doubles(&tensor, arena, error);
-    return (ls_values){name, tensor.type, ls_elements(&tensor.type), x};
-}
-
 bool ls_find_traced(ls_trace_check *check, int step, const char *name, const ls_type *shape,
                     ls_arena *arena, ls_tensor *tensor) {
     const char *judge = ls_judge_name(check->judge);
@@ -109,13 +53,6 @@ bool ls_find_traced(ls_trace_check *check, int step, const char *name, const ls_
     snprintf(failure.tensor, sizeof failure.tensor, "%s", name);
     ls_verdict_fail(check->verdict, &failure);
     return false;
-}
-
-ls_values ls_read_traced(ls_trace_check *check, int step, const char *name, const ls_type *shape) {
-    ls_tensor tensor;
-    return ls_find_traced(check, step, name, shape, &check->arena, &tensor)
-               ? ls_read_values(&check->trace->steps[step], name, &check->arena, check->error)
-               : (ls_values){name};
 }
 
 const char *ls_check_text(ls_trace_check *check, const char *format, ...) {
@@ -150,10 +87,4 @@ void ls_reject_tensor(ls_trace_check *check, ls_failure *failure, const char *na
                       const ls_program *program) {
     ls_failure_in_tensor(failure, name, got, want, index, bound);
     ls_reject_traced(check, failure, name, program);
-}
-
-void ls_reject_element(ls_trace_check *check, ls_failure *failure, const ls_values *got,
-                       const double *want, int64_t index, double bound, const ls_program *program) {
-    ls_failure_at_element(failure, got->name, &got->type, got->x, want, index, bound);
-    ls_reject_traced(check, failure, got->name, program);
 }

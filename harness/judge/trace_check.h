@@ -60,35 +60,7 @@ void ls_reject_tensor(ls_trace_check *check, ls_failure *failure, const char *na
                       const ls_tensor *got, const ls_tensor *want, int64_t index, double bound,
                       const ls_program *program);
 
-/* A global tensor as doubles. */
-typedef struct {
-    const char *name;
-    ls_type type;
-    int64_t count;
-    const double *x; /* NULL when it could not be had */
-} ls_values;
-
-/* Over the elements that are finite on both sides. */
-typedef struct {
-    double error, norm; /* L2, of got - want and of want */
-    int64_t mismatch;   /* the first element that is finite, or infinite, on one side only; or -1 */
-    bool finite;        /* there were no others */
-} ls_distance;
-
-ls_distance ls_measure(const double *got, const double *want, int64_t count);
-/* The mismatch if there is one, else the element with the largest error. */
-int64_t ls_worst_element(const double *got, const double *want, int64_t count);
-
-/* Sets `error` when the step lacks the tensor. `name` must outlive the result. */
-ls_values ls_read_values(const ls_step *step, const char *name, ls_arena *arena, ls_error *error);
-/* From the trace being judged. A missing tensor, or one without `shape` if given, is a failure. */
-ls_values ls_read_traced(ls_trace_check *check, int step, const char *name, const ls_type *shape);
 /* Text in the check's arena. Never NULL: a lack of memory is left in the check's error. */
 const char *ls_check_text(ls_trace_check *check, const char *format, ...) LS_PRINTF(2, 3);
-
-/* Records `failure` at one element of a traced tensor, with its rank, and with the op that makes
- * the tensor in `program`. */
-void ls_reject_element(ls_trace_check *check, ls_failure *failure, const ls_values *got,
-                       const double *want, int64_t index, double bound, const ls_program *program);
 
 #endif

@@ -1,7 +1,6 @@
 #include "harness/verdict/verdict.h"
 
 #include "harness/base/json.h"
-#include "reference/graph/op.h"
 #include "reference/number/round.h"
 
 #include <float.h>
@@ -39,13 +38,6 @@ ls_failure ls_new_failure(const char *judge, int step, const char *format, ...) 
     vsnprintf(failure.message, sizeof failure.message, format, arguments);
     va_end(arguments);
     return failure;
-}
-
-void ls_failure_at_op(ls_failure *failure, const ls_op *op) {
-    SET_TEXT(failure->op, op->def->name);
-    snprintf(failure->phase, sizeof failure->phase, "%s", ls_phase_name(op->site.phase));
-    SET_TEXT(failure->scope, op->site.scope);
-    SET_TEXT(failure->source, op->site.source);
 }
 
 /* Zero only where the two agree, so that no difference is lost in the narrowing. A NaN on one side

@@ -4,7 +4,7 @@
 
 #include "harness/verdict/judges.h"
 #include "reference/base/limits.h"
-#include "reference/run/trace.h"
+#include "reference/graph/tensor.h"
 
 #include <jansson.h>
 
@@ -66,8 +66,6 @@ bool ls_judge_is_tight(ls_judge judge);
 
 /* A failure with a message and nothing else known. */
 ls_failure ls_new_failure(const char *judge, int step, const char *format, ...) LS_PRINTF(3, 4);
-/* Fills in op, phase, scope and source. */
-void ls_failure_at_op(ls_failure *failure, const ls_op *op);
 /* Fills in tensor, type, index, got, want, bound and the map, from all elements of both sides. */
 void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_type *type,
                            const double *got, const double *want, int64_t index, double bound);
