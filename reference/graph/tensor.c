@@ -61,7 +61,7 @@ bool ls_same_type(const ls_type *a, const ls_type *b) {
 }
 
 bool ls_check_type(const ls_type *type, ls_error *error) {
-    if ((unsigned)type->dtype > LS_U8)
+    if ((unsigned)type->dtype >= LS_DTYPES)
         return ls_fail(error, LS_INVALID, "there is no dtype number %d", (int)type->dtype);
     if (type->ndim < 0 || type->ndim > LS_MAX_DIMS)
         return ls_fail(error, LS_INVALID, "a tensor has %d axes; the limit is %d", type->ndim,

@@ -41,6 +41,7 @@ ls_device *ls_open_reference_device(const ls_device_config *config, ls_error *er
                      config->options[0].key);
         return NULL;
     }
+    static const ls_extension extension = {sizeof extension, .features = ls_dtype_names};
     reference_device *self = calloc(1, sizeof *self);
     if (!self) {
         (void)ls_out_of_memory(error);
@@ -50,7 +51,8 @@ ls_device *ls_open_reference_device(const ls_device_config *config, ls_error *er
                                .describe = describe,
                                .run = run,
                                .collective = run_collective,
-                               .close = close_device};
+                               .close = close_device,
+                               .extension = &extension};
     ls_use_host_memory(&self->device);
     self->evaluation = (ls_evaluation){LS_NEAREST, &self->device.liberties};
     return &self->device;
