@@ -49,6 +49,11 @@ static float cell_error(double got, double want) {
     return error <= FLT_MAX ? fmaxf((float)error, FLT_MIN) : INFINITY;
 }
 
+/* At most 1, which is also that of a value that is not finite. */
+static double relative_error(double got, double want) {
+    return cell_error(got, want) > 0 ? fmin(fabs(got - want) / fabs(want), 1) : 0;
+}
+
 void ls_failure_at_value(ls_failure *failure, const char *tensor, const ls_type *type,
                          int64_t index, double got, double want, double bound) {
     SET_TEXT(failure->tensor, tensor);
@@ -73,6 +78,7 @@ void ls_map_tensors(ls_failure *failure, int64_t first, const ls_tensor *got,
     ls_error_map *map = &failure->map;
     map->rows = rows < LS_MAP_SIDE ? (int)rows : LS_MAP_SIDE;
     map->columns = columns < LS_MAP_SIDE ? (int)columns : LS_MAP_SIDE;
+    const double named = relative_error(failure->got, failure->want);
     for (int64_t done = 0; done < elements; done += TILE) {
         const int64_t count = elements - done < TILE ? elements - done : TILE;
         double x[TILE], y[TILE];
@@ -85,6 +91,7 @@ void ls_map_tensors(ls_failure *failure, int64_t first, const ls_tensor *got,
             float *cell = &map->cells[row * map->rows / rows * map->columns +
                                       column * map->columns / columns];
             *cell = fmaxf(*cell, cell_error(x[i], y[i]));
+            map->alike[cell - map->cells] += named > 0 && relative_error(x[i], y[i]) >= named / 2;
         }
     }
 }
@@ -190,10 +197,13 @@ static json_t *element_json(const ls_type *type, int64_t index) {
 }
 
 static json_t *map_json(const ls_error_map *map) {
-    json_t *cells = json_array();
-    for (int i = 0; i < map->rows * map->columns; i++)
-        cells = append(cells, ls_json_number(map->cells[i]));
-    return json_pack("{si si so}", "rows", map->rows, "columns", map->columns, "cells", cells);
+    json_t *cells = json_array(), *alike = json_array();
+    for (int i = 0; i < map->rows * map->columns; i++) {
+        cells = ls_json_plus(cells, ls_json_number(map->cells[i]));
+        alike = ls_json_plus(alike, json_integer(map->alike[i]));
+    }
+    return json_pack("{si si so so}", "rows", map->rows, "columns", map->columns, "cells", cells,
+                     "alike", alike);
 }
 
 /* The bits in which the two values differ, in the tensor's own type, as "0x0040". */

@@ -17,6 +17,9 @@ enum { LS_MAP_SIDE = 32, LS_FIELD = 2 * LS_MAX_NAME };
 typedef struct {
     int rows, columns; /* 0 when there is no map */
     float cells[LS_MAP_SIDE * LS_MAP_SIDE];
+    /* How many elements have at least half the relative error of the one that the failure names.
+     * This shows a row that is wrong by a factor, however small most of its values are. */
+    uint32_t alike[LS_MAP_SIDE * LS_MAP_SIDE];
 } ls_error_map;
 
 /* Plain bytes, so that it can be copied between processes. Unknown parts are "", -1 or absent. */
