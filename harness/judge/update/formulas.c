@@ -96,12 +96,26 @@ static double before_storing(const ls_param_update *update, const ls_rule_tile *
                       gradient_at(update, tile, i).value);
 }
 
+/* The error of rate * m / denominator from underflow. The product or the quotient may come first
+ * and underflow, and the rest then magnifies the loss. So does the root, if v is corrected before
+ * it. */
+static double underflow_slack(const ls_param_update *update, double m, double v, double correction,
+                              double root) {
+    const ls_dtype compute = ls_compute_dtype(update->weight_dtype);
+    const double eps = update->optimizer->eps, denominator = sqrt(v) / root + eps;
+    const double least = sqrt(fmax(0, v / (root * root) - ls_ulp(compute, 0) / 2)) + eps;
+    const double slack = update->lost * correction * (1 / denominator + update->rate) +
+                         fabs(update->rate * correction * m) * fmax(0, 1 / least - 1 / denominator);
+    return isfinite(slack) ? slack : 0;
+}
+
 void ls_adam_weight(const void *context, ls_rule_tile *tile) {
     const ls_param_update *update = context;
     const ls_optimizer *adam = update->optimizer;
-    const double rate = update->rate / (1 - pow(adam->beta1, update->number)),
+    const double bias = 1 - pow(adam->beta1, update->number), rate = update->rate / bias,
                  root = sqrt(1 - pow(adam->beta2, update->number));
     const double shrink = adam->kind == LS_ADAMW ? update->rate * adam->weight_decay : 0;
+    const double normal = ls_smallest_normal(ls_compute_dtype(update->weight_dtype));
     /* 1 - beta^t magnifies the rounding of beta. */
     const double roundings = 16 + 2 / (1 - adam->beta1) + 2 / (1 - adam->beta2);
     for (int64_t i = 0; i < tile->count; i++) {
@@ -121,6 +135,9 @@ void ls_adam_weight(const void *context, ls_rule_tile *tile) {
         }
         tile->want[i] = start - change;
         tile->slack[i] = update->u * (8 * fabs(w) * (1 + shrink) + roundings * fabs(change));
+        if (m != 0 &&
+            (fabs(m * update->rate) < normal || fabs(m) < normal * denominator || v < normal))
+            tile->slack[i] += underflow_slack(update, m, v, 1 / bias, root);
         if (update->narrow) /* three operations and two scalars, the rounding above, the quotient */
             tile->slack[i] += 7 * ls_unit_roundoff(update->weight_dtype) * fabs(change) +
                               narrow_product(update, rate, rate != 0 ? change / rate : 0) +
@@ -131,13 +148,14 @@ void ls_adam_weight(const void *context, ls_rule_tile *tile) {
 void ls_descent_weight(const void *context, ls_rule_tile *tile) {
     const ls_param_update *update = context;
     const double rate = update->rate, *velocity = tile->x[LS_NEW_FIRST];
+    const double underflow = rate * update->lost; /* of the decayed gradient */
     for (int64_t i = 0; i < tile->count; i++) {
         const double w = tile->x[LS_OLD_WEIGHT][i];
         const gradient g = update->optimizer->kind == LS_MOMENTUM
                                ? (gradient){velocity[i], fabs(velocity[i])}
                                : gradient_at(update, tile, i);
         tile->want[i] = w - rate * g.value;
-        tile->slack[i] = 8 * update->u * (fabs(w) + rate * g.size);
+        tile->slack[i] = 8 * update->u * (fabs(w) + rate * g.size) + underflow;
         if (update->narrow)
             tile->slack[i] += narrow_product(update, rate, fabs(g.value) + g.narrow_error) +
                               rate * g.narrow_error;

@@ -15,6 +15,7 @@ typedef struct {
     double decay; /* added to the gradient, times the weight */
     ls_dtype weight_dtype, first_dtype, second_dtype;
     double u;    /* the unit roundoff of the arithmetic */
+    double lost; /* what a result below its normal numbers may lose */
     bool narrow; /* each operation may round to the weight's 16-bit type */
 } ls_param_update;
 

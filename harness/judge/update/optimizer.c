@@ -56,7 +56,11 @@ static void check_update(param_step *step, const char *name, const char *gradien
         !ls_find_now(updating, name, shape, &weight))
         return;
     update->weight_dtype = step->tensors[LS_OLD_WEIGHT].type.dtype;
-    update->u = ls_unit_roundoff(ls_compute_dtype(update->weight_dtype));
+    const ls_dtype compute = ls_compute_dtype(update->weight_dtype);
+    update->u = ls_unit_roundoff(compute);
+    update->lost = updating->check->backend->liberties.flushes_subnormals
+                       ? ls_smallest_normal(compute)
+                       : ls_ulp(compute, 0);
     update->narrow =
         updating->check->backend->policy.updates_in_weight_type && ls_is_half(update->weight_dtype);
 
