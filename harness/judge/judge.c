@@ -1,6 +1,7 @@
 #include "harness/judge/judge.h"
 
 #include "harness/judge/features.h"
+#include "harness/judge/need.h"
 #include "harness/judge/trace_check.h"
 #include "reference/base/pages.h"
 
@@ -44,8 +45,6 @@ static bool apply_judge(ls_run *run, ls_judge judge, ls_error *error) {
     else if (examiners[judge])
         ok = examiners[judge](&check);
     ls_arena_free(&check.arena);
-    if (examiners[judge])
-        ls_return_freed_memory();
     return ok;
 }
 
@@ -79,11 +78,13 @@ static bool judge_run(ls_run *run, ls_error *error) {
             (ls_step_record){first_value(step, LS_TRACE_LOSS, NAN), NAN, NAN,
                              .skipped = first_value(step, LS_TRACE_SKIPPED, 0) != 0};
     }
-    for (int costly = 0; costly < 2; costly++)
+    for (int costly = 0; costly < 2; costly++) {
         for (ls_judge judge = 0; judge < LS_JUDGES; judge++)
             if (ls_judge_is_costly(judge) == costly && !apply_judge(run, judge, error))
                 return false;
-    ls_note_idle_features(run);
+        if (!ls_is_small_job(run->job)) /* what follows takes blocks of other sizes */
+            ls_return_freed_memory();
+    }
     if (verdict->failure.failed && run->backend->keep && run->judging.evidence)
         return keep_failed_job(run, error);
     return true;
@@ -91,6 +92,9 @@ static bool judge_run(ls_run *run, ls_error *error) {
 
 ls_run *ls_run_job(ls_backend *backend, const ls_job *job, const ls_judging *judging,
                    ls_error *error) {
+    if (!ls_check_job(job, error) ||
+        (!ls_is_small_job(job) && !ls_check_need(backend, job, judging, error)))
+        return NULL;
     ls_run *run = calloc(1, sizeof *run);
     if (!run) {
         (void)ls_out_of_memory(error);

@@ -102,6 +102,8 @@ static bool judge_widened(ls_trace_check *check, ls_job *wide) {
     }
     check->job = wide;
     const ls_target *target = ls_twin_target(check->backend);
+    if (target && wide->steps == 1)
+        wide->optimizer.kind = LS_NO_OPTIMIZER; /* which spares the device its state */
     if (target ? judge_step_by_step(check, target) : judge_whole_trace(check))
         return true;
     if (check->error->status != LS_UNSUPPORTED)

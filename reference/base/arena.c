@@ -31,6 +31,12 @@ static void link_chunk(ls_arena *arena, struct ls_chunk *chunk, bool shared) {
     *link = chunk;
 }
 
+/* Shared chunks grow with the arena, so that a large one loses little at their ends. */
+static size_t next_capacity(const struct ls_chunk *last) {
+    const size_t most = 16 * (size_t)CHUNK_BYTES, grown = last ? last->capacity / 8 * 9 : 0;
+    return grown <= CHUNK_BYTES ? CHUNK_BYTES : grown < most ? grown : most;
+}
+
 void *ls_arena_alloc(ls_arena *arena, size_t count, size_t size) {
     size_t bytes = 0;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
@@ -40,7 +46,7 @@ void *ls_arena_alloc(ls_arena *arena, size_t count, size_t size) {
     struct ls_chunk *chunk = arena->chunks;
     if (!chunk || chunk->capacity - chunk->used < bytes) {
         const bool shared = bytes < CHUNK_BYTES / 4.0;
-        const size_t capacity = shared ? CHUNK_BYTES : bytes;
+        const size_t capacity = shared ? next_capacity(chunk) : bytes;
         chunk = calloc(1, sizeof *chunk + capacity);
         if (!chunk)
             return NULL;

@@ -56,3 +56,7 @@ ls_device *ls_open_dry_device(ls_error *error) {
                           .close = close_device};
     return device;
 }
+
+bool ls_is_dry_device(const ls_device *device) {
+    return device->allocate == allocate;
+}

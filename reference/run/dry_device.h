@@ -5,5 +5,7 @@
 #include <lockstep/device.h>
 
 ls_device *ls_open_dry_device(ls_error *error);
+/* Nothing is fed to it, fetched from it or saved for it. */
+bool ls_is_dry_device(const ls_device *device);
 
 #endif

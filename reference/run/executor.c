@@ -1,6 +1,7 @@
 /* Each rank runs until it stands at a collective; a collective runs once all its members in this
  * process stand at it. The device is awaited at the end of a step, and for large fetches. */
 #include "reference/graph/op.h"
+#include "reference/run/dry_device.h"
 #include "reference/run/rank.h"
 
 #include <stdlib.h>
@@ -154,11 +155,11 @@ static bool restart(ls_executor *executor, int step, const ls_step *fetched, ls_
 bool ls_execute_step(ls_executor *executor, ls_trace *trace, int into, ls_error *error) {
     const ls_execution *execution = executor->execution;
     const int step = executor->step++;
+    const bool dry = ls_is_dry_device(execution->device);
     const bool last = execution->step || step == execution->job->steps;
-    const bool saved =
-        !last && !execution->dry && step > 0 && step == execution->job->restart_after;
+    const bool saved = !last && !dry && step > 0 && step == execution->job->restart_after;
     const ls_fetcher fetcher = {
-        .trace = trace, .step = into, .wanted = saved ? NULL : execution->wanted};
+        .trace = dry ? NULL : trace, .step = into, .wanted = saved ? NULL : execution->wanted};
     ls_feeder_reset(&executor->feeder, step);
     bool ok = false;
     if (step == 0)
@@ -195,6 +196,13 @@ ls_executor *ls_new_executor(const ls_execution *execution, ls_error *error) {
 
 int64_t ls_executor_peak(const ls_executor *executor, int rank) {
     return is_here(executor, rank) ? executor->ranks[rank].peak_bytes : -1;
+}
+
+int64_t ls_executor_live(const ls_executor *executor) {
+    int64_t bytes = 0;
+    for (int rank = executor->first; rank < executor->beyond; rank++)
+        bytes += executor->ranks[rank].live_bytes;
+    return bytes;
 }
 
 void ls_executor_free(ls_executor *executor) {

@@ -51,7 +51,6 @@ typedef struct {
     bool (*wanted)(const char *name);
     /* If set, the last step runs this plan, which may leave out the update. */
     const ls_plan *last_plan;
-    bool dry; /* nothing is fed or saved: for measuring memory on a device that does nothing */
 } ls_execution;
 
 /* Returns a new trace, or NULL. The device holds nothing of the run afterwards. */
@@ -67,6 +66,8 @@ ls_executor *ls_new_executor(const ls_execution *execution, ls_error *error);
 bool ls_execute_step(ls_executor *executor, ls_trace *trace, int into, ls_error *error);
 /* The most that the rank's live tensors have taken so far. */
 int64_t ls_executor_peak(const ls_executor *executor, int rank);
+/* What the live tensors of all ranks in this process take now. */
+int64_t ls_executor_live(const ls_executor *executor);
 void ls_executor_free(ls_executor *executor);
 
 #endif

@@ -1,6 +1,7 @@
 #include "reference/run/rank.h"
 
 #include "reference/graph/op.h"
+#include "reference/run/dry_device.h"
 
 #include <stdlib.h>
 
@@ -175,7 +176,7 @@ static bool run_feed(ls_rank *rank, ls_feeder *feeder, ls_error *error) {
             drop(rank, &slot->current);
         return true;
     }
-    if (rank->execution->dry)
+    if (ls_is_dry_device(rank->execution->device))
         return allocate(rank, value, error);
     ls_fed fed;
     if (!ls_feed(feeder, rank->at.op, rank->rank, &fed, error))

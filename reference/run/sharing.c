@@ -11,11 +11,10 @@
 
 #include <string.h>
 
-/* Looking at a piece costs about as much as copying BYTES_PER_LOOK. */
-enum { PAGE_BYTES = 4096, BYTES_PER_LOOK = 16 };
+enum { PAGE_BYTES = 4096 };
 
-/* Goes back through this step's pieces and those of the step before, for no longer than it would
- * take to copy the bytes. */
+/* Goes back through this step's pieces and those of the step before, but looks at no more
+ * pieces than there are bytes to save, so that the time is linear in the size of the trace. */
 typedef struct {
     const ls_step *step, *before;
     size_t bytes, looks;
@@ -67,7 +66,7 @@ static void copy_over_zeros(char *to, size_t rest, const char *from, size_t byte
 
 void *ls_store_once(ls_reader *reader, size_t bytes, const ls_step *step, const ls_step *before,
                     ls_arena *arena, ls_error *error) {
-    search earlier = {step, before, bytes, bytes / BYTES_PER_LOOK, step->n_pieces};
+    search earlier = {step, before, bytes, bytes, step->n_pieces};
     char *equal = NULL, *own = NULL;
     size_t done = 0;
     do {
