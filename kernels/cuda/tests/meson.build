@@ -35,7 +35,7 @@ stand_in_module = shared_module('cuda-stand-in',
 # Each of these modules has one real source file with a bug planted in it, which the linker takes
 # in place of the library's.
 bugs = {
-  'missing-synchronise': ['cuda_device.c', 'if (!wait_for_streams(device, error)) {', 'if (false) {'],
+  'missing-synchronise': ['cuda_device.c', 'if (!wait_for_streams(', 'if (!is_sound('],
   'host-read': ['staging.c', '.pinned = pinned', '.pinned = from'],
   'leading-dimension': ['ops/matmul.c', 'p->transpose_a ? p->m : p->k', 'p->k'],
   'missing-barrier': ['ops/movement.cu', '__syncthreads();', ''],
