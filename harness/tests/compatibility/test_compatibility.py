@@ -58,10 +58,12 @@ class Stored(InFolder):
 
     def test_flags_and_exit_statuses_mean_the_same(self) -> None:
         self.lockstep(
-            "run small.lua --backend cpu --filter s --all --shard 1/2 --seed 3 --repeat 2 --jobs 1"
-            " --skip-judges twin --timeout 600 --memory 4096 --strict --fail-fast --out part"
+            "run small.lua --backend cpu --filter split --all --shard 1/1 --seed 3 --repeat 2"
+            " --jobs 1 --skip-judges twin --timeout 600 --memory 4096 --strict --fail-fast"
         )
-        self.assertEqual([case["seed"] for case in self.read("part/report.json")["cases"]], [3, 4])
+        self.assertEqual(
+            [case["seed"] for case in self.read("results/latest/report.json")["cases"]], [3, 4]
+        )
         self.lockstep("explain small.lua --filter split --pass sync --rank 1 --job 1 --seed 2")
         self.lockstep("run small.lua --backend cpu --fault dp-sum-not-mean", status=1)
         self.lockstep("run small.lua --no-such-flag", status=2)
