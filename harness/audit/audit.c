@@ -1,3 +1,5 @@
+/* The reference kernel recomputes the op from the device's own inputs, and holds each output to the
+ * op's bound. Errors of earlier ops are part of those inputs, so only the op at fault fails. */
 #include "harness/audit/audit.h"
 
 #include "harness/audit/hint.h"

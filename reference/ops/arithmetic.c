@@ -80,11 +80,14 @@ static bool cast_kernel(ls_kernel *kernel, ls_error *error) {
 }
 
 static void sample_cast(ls_sampler *sampler) {
-    static const ls_dtype targets[] = {LS_F64, LS_F32, LS_F16, LS_BF16};
     ls_type x;
-    for (int target = 0; target < LS_LENGTH(targets); target++)
-        for (int i = 0; targets[target] != sampler->dtype && ls_sample_shape(sampler, i, &x); i++)
-            LS_OFFER(sampler, &(ls_args){.result.dtype = targets[target]}, {x});
+    for (int target = 0; target < LS_DTYPES; target++) {
+        const ls_args args = {.result.dtype = (ls_dtype)target};
+        if (!ls_is_float(args.result.dtype) || args.result.dtype == sampler->dtype)
+            continue;
+        for (int i = 0; ls_sample_shape(sampler, i, &x); i++)
+            LS_OFFER(sampler, &args, {x});
+    }
 }
 
 static bool infer_binary(const ls_signature *signature, ls_outputs *outputs, ls_error *error) {

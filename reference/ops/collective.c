@@ -1,4 +1,8 @@
-/* Collectives. Their kernels see an input and an output for each member. */
+/* Collectives. Their kernels see an input and an output for each member.
+ *
+ * A ring or a tree may round to the tensor's own type after each addition, in any order. No partial
+ * sum is larger than the total of the positive terms or of the negative ones, so each addition but
+ * the last is allowed a rounding of that size. All members must end with the same bits. */
 #include "reference/ops/family.h"
 
 #include "reference/number/exact_sum.h"

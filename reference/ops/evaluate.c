@@ -1,3 +1,4 @@
+/* Describes a device's arithmetic to a kernel, from the mode and the liberties, and runs it. */
 #include "reference/ops/evaluate.h"
 
 #include "reference/number/random.h"

@@ -1,3 +1,5 @@
+/* Loops and loads for kernels. Each item of a loop writes its own elements, and tallies merge by
+ * maximum, by count and by lowest index, so no result depends on how threads share the items. */
 #include "reference/ops/kernel.h"
 
 #include "reference/ops/rules.h"

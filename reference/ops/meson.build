@@ -1,11 +1,12 @@
 reference_sources += files(
-  'data_kinds.c', 'matmul_audit.c', 'matmul_error.c', 'matmul_sizes.c', 'matmul_tile.c',
-  'cross_entropy.c', 'exponentials.c', 'layer_norm_error.c', 'slice.c', 'terms.c',
-  'evaluate.c', 'kernel.c', 'manual.c', 'op.c', 'rules.c', 'sample.c',
-  'sample_pattern.c', 'sample_values.c', 'store.c',
-  'activation.c', 'arithmetic.c', 'collective.c', 'dropout.c', 'embedding.c', 'layer_norm.c',
-  'layout.c', 'loss.c', 'marker.c', 'matmul.c', 'optimizer.c', 'reduction.c', 'softmax.c',
-  'spread.c', 'unary.c', 'update.c')
+  'data_kinds.c', 'evaluate.c', 'exponentials.c', 'kernel.c', 'layer_norm_error.c', 'manual.c',
+  'matmul_audit.c', 'matmul_error.c', 'matmul_sizes.c', 'matmul_tile.c', 'op.c', 'rules.c',
+  'sample.c', 'sample_pattern.c', 'sample_values.c', 'store.c', 'terms.c')
+# The families of ops.
+reference_sources += files(
+  'activation.c', 'arithmetic.c', 'collective.c', 'cross_entropy.c', 'dropout.c', 'embedding.c',
+  'layer_norm.c', 'layout.c', 'loss.c', 'marker.c', 'matmul.c', 'optimizer.c', 'reduction.c',
+  'slice.c', 'softmax.c', 'spread.c', 'unary.c', 'update.c')
 op_trials = files('tests/trial.c')
 foreach name : ['audit', 'gradients', 'modes', 'rules', 'values']
   reference_tests += {'name': 'op_' + name, 'sources': files('tests/test_' + name + '.c') + op_trials,

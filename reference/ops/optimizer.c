@@ -1,4 +1,8 @@
-/* The optimizers. They share their first four inputs; the rest are state, and come back changed. */
+/* The optimizers. They share their first four inputs; the rest are state, and come back changed.
+ *
+ * Each rule is a chain of steps y = a * y + b * x. A quantity carries its slack through the chain:
+ * a step scales the slacks of y and x as it does their values, and adds its own roundings. Errors
+ * thus follow the sizes of the terms, and hold where a gradient cancels a weight or a moment. */
 #include "reference/ops/family.h"
 
 enum { WEIGHT, GRADIENT, RATE, SKIP, STATE, POWERS = STATE + 2 };
@@ -60,7 +64,7 @@ static void combine(const ls_kernel *kernel, int64_t count, double a, quantity *
                     const quantity *x) {
     double error = kernel->wants_slack ? ls_roundings(kernel, 4) : 0;
     for (int64_t i = 0; kernel->wants_slack && i < count; i++) {
-        /* The last rounding aside, y passes through a = 1 unharmed. */
+        /* With a = 1 the product a * y is exact, and only the sum rounds. */
         double own = a == 1 ? kernel->unit : error;
         y->slack[i] = own * fabs(y->value[i]) * ls_reach(a) + error * fabs(b * x->value[i]) +
                       (fabs(a) * y->slack[i] + fabs(b) * x->slack[i]) * (1 + error) +

@@ -1,4 +1,5 @@
-/* Sums and means over adjacent axes, and their gradient. */
+/* Sums and means over adjacent axes, and their gradient. A sum is exact before its one rounding. A
+ * long column is read in pieces, whose exact totals can be joined in any order. */
 #include "reference/ops/family.h"
 
 #include "reference/number/exact_sum.h"

@@ -1,4 +1,9 @@
-/* Where exact values meet an output: rounded into it, perturbed into it, or held against it. */
+/* Where exact values meet an output: rounded into it, perturbed into it, or held against it.
+ *
+ * A device computes a number within the slack of the exact value, and rounds it once. So the audit
+ * allows the slack plus half an ULP, taken at the larger of the two numbers in case they lie on
+ * either side of a power of two. A tile is first tried in vector code, which can only accept; NaN,
+ * infinities, flushed results and errors all go to the loop that looks at each element. */
 #include "reference/ops/kernel.h"
 
 #include "reference/number/format.h"
