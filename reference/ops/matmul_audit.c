@@ -19,10 +19,13 @@
 enum {
     LONG_SUM = 2048, /* below this the sum of the sizes is sharp enough, at half the work */
     BLOCKS = 32,
-    LONG_SIDE = 256,         /* of a tile that keeps the sums of its blocks */
-    SHORT_SIDE = 512,        /* of any other */
-    PANEL = 512,             /* terms that are loaded at once */
-    ENOUGH_FOR_A_SLOPE = 32, /* results, if the slope is to speak for the others */
+    LONG_SIDE = 256,  /* of a tile that keeps the sums of its blocks */
+    SHORT_SIDE = 512, /* of any other */
+    PANEL = 512,      /* terms that are loaded at once */
+    /* The slope makes up for bounds that rival the results if it is taken over so many of them,
+     * and would show an error of one part in so many. */
+    SLOPE_RESULTS = 32,
+    SLOPE_SHARPNESS = 16,
 };
 
 /* A tile's arrays. Those from `squares` on exist for long sums alone. */
@@ -232,7 +235,7 @@ static void audit_long_sums(ls_task *task, const tile_sums *sums) {
     for (int64_t row = 0; kernel->least && share > 1 && row < sums->tile.shape.m; row++)
         ls_note_range(kernel, ls_tile_row_start(&sums->tile, row), n, sums->y + row * n,
                       sums->slack + row * n);
-    if (found.count < ENOUGH_FOR_A_SLOPE || ls_rivals(found.allowance, (double)found.count, 0))
+    if (found.count < SLOPE_RESULTS || found.allowance * SLOPE_SHARPNESS > (double)found.count)
         task->tally.n_inconclusive += n_inconclusive;
 }
 

@@ -155,6 +155,19 @@ START_TEST(two_percent_fails_in_bf16) {
 }
 END_TEST
 
+START_TEST(two_percent_is_no_pass_where_partial_sums_dwarf_the_result) {
+    ls_arena arena = {0};
+    const ls_data_kind kind = _i ? LS_DATA_ALTERNATING : LS_DATA_HALVES;
+    const trial call = new_product((product){LS_BF16, kind, 12, 13, TOKENS}, &arena);
+    ls_device *device = open_model(NULL, NULL);
+    run_on(device, &call);
+    const ls_evaluation audit = audit_scaled(&call, device, call.outputs, 1.02);
+    ck_assert_int_gt(audit.n_wrong + audit.n_inconclusive, 0);
+    device->close(device);
+    ls_arena_free(&arena);
+}
+END_TEST
+
 static const struct {
     product p;
     ls_liberties liberties;
@@ -248,6 +261,7 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, honest_products_pass, 0, (LS_BF16 + 1) * LS_DATA_KINDS);
     tcase_add_loop_test(tests, two_percent_fails_in_bf16, 0, 5);
+    tcase_add_loop_test(tests, two_percent_is_no_pass_where_partial_sums_dwarf_the_result, 0, 2);
     tcase_add_loop_test(tests, a_bound_that_rivals_the_result_is_counted, 0, LS_LENGTH(sharpness));
     tcase_add_loop_test(tests, tiles_meet_and_the_range_is_the_audits, 0, 16);
     tcase_add_test(tests, a_long_bound_follows_the_scale_of_its_row);
