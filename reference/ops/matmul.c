@@ -122,7 +122,7 @@ static void multiply_tile(ls_task *task, int64_t item) {
 
 /* A tile holds whole lines of both operands, since an exact sum needs them. It should stay in the
  * cache, but also have enough rows to repay the loading of its columns. */
-static bool multiply(ls_kernel *kernel, ls_product *product, ls_error *error) {
+static bool multiply(ls_kernel *kernel, ls_tiled_product *product, ls_error *error) {
     const int64_t k = product->shape.k, lines = ls_blocks(MOST_FACTORS, k > 0 ? k : 1);
     const int64_t n =
         ls_block_length(product->shape.n, 0, lines < MOST_COLUMNS ? lines : MOST_COLUMNS);
@@ -141,12 +141,12 @@ static bool matmul_kernel(ls_kernel *kernel, ls_error *error) {
     const ls_attrs *attrs = kernel->attrs;
     if (ls_elements(y) == 0)
         return true;
-    ls_product product = {{y->shape[y->ndim - 2], ls_row_length(y),
-                           a->shape[inner_axis(a, attrs, 0)], attrs->ints[TRANSPOSE_A],
-                           attrs->ints[TRANSPOSE_B]},
-                          batch_of(y),
-                          batch_of(a),
-                          batch_of(b)};
+    ls_tiled_product product = {{y->shape[y->ndim - 2], ls_row_length(y),
+                                 a->shape[inner_axis(a, attrs, 0)], attrs->ints[TRANSPOSE_A],
+                                 attrs->ints[TRANSPOSE_B]},
+                                batch_of(y),
+                                batch_of(a),
+                                batch_of(b)};
     if (ls_elements(&product.batch_b) == 1 && !product.shape.transpose_a) {
         product.shape.m = ls_rows(y); /* one tall matrix */
         product.batch.ndim = product.batch_a.ndim = product.batch_b.ndim = 0;

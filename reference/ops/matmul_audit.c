@@ -250,7 +250,7 @@ static void audit_tile(ls_task *task, int64_t item) {
     ls_store_tile(task, &sums.tile, sums.y, sums.slack);
 }
 
-bool ls_audit_product(ls_kernel *kernel, ls_product *product, ls_error *error) {
+bool ls_audit_product(ls_kernel *kernel, ls_tiled_product *product, ls_error *error) {
     const bool has_blocks = is_long(kernel, product->shape.k);
     const int64_t side = has_blocks ? LONG_SIDE : SHORT_SIDE;
     ls_cut_product(product, side, side);

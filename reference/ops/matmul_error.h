@@ -30,6 +30,6 @@ void ls_usual_product_error(const ls_product_tile *tile, double *a, double *b, d
                             double *slack);
 
 /* The whole kernel for LS_AUDIT. */
-bool ls_audit_product(ls_kernel *kernel, ls_product *product, ls_error *error);
+bool ls_audit_product(ls_kernel *kernel, ls_tiled_product *product, ls_error *error);
 
 #endif

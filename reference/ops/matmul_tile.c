@@ -2,13 +2,13 @@
 
 #include "reference/ops/rules.h"
 
-void ls_cut_product(ls_product *product, int64_t most_rows, int64_t most_columns) {
+void ls_cut_product(ls_tiled_product *product, int64_t most_rows, int64_t most_columns) {
     const int64_t m = product->shape.m, n = product->shape.n;
     product->tile_rows = ls_blocks(m, ls_blocks(m, most_rows));
     product->tile_columns = ls_blocks(n, ls_blocks(n, most_columns));
 }
 
-bool ls_run_product(ls_kernel *kernel, ls_product *product,
+bool ls_run_product(ls_kernel *kernel, ls_tiled_product *product,
                     void (*body)(ls_task *task, int64_t item), int64_t scratch, ls_error *error) {
     const int64_t rows = product->tile_rows, columns = product->tile_columns;
     const int64_t tiles = ls_elements(&product->batch) * ls_blocks(product->shape.m, rows) *
@@ -18,7 +18,7 @@ bool ls_run_product(ls_kernel *kernel, ls_product *product,
 }
 
 ls_product_tile ls_tile_at(const ls_task *task, int64_t item) {
-    const ls_product *product = task->context;
+    const ls_tiled_product *product = task->context;
     const ls_gemm *whole = &product->shape;
     const int64_t down = ls_blocks(whole->m, product->tile_rows);
     const int64_t across = ls_blocks(whole->n, product->tile_columns);

@@ -10,7 +10,7 @@ typedef struct {
     ls_gemm shape; /* of each matrix */
     ls_type batch, batch_a, batch_b;
     int64_t tile_rows, tile_columns;
-} ls_product;
+} ls_tiled_product;
 
 typedef struct {
     const ls_kernel *kernel;
@@ -26,9 +26,9 @@ typedef struct {
 } ls_term_range;
 
 /* Cuts the result evenly, into tiles of at most these sizes. */
-void ls_cut_product(ls_product *product, int64_t most_rows, int64_t most_columns);
+void ls_cut_product(ls_tiled_product *product, int64_t most_rows, int64_t most_columns);
 /* Runs `body` on each tile, which it finds with ls_tile_at. */
-bool ls_run_product(ls_kernel *kernel, ls_product *product,
+bool ls_run_product(ls_kernel *kernel, ls_tiled_product *product,
                     void (*body)(ls_task *task, int64_t item), int64_t scratch, ls_error *error);
 ls_product_tile ls_tile_at(const ls_task *task, int64_t item);
 
