@@ -51,10 +51,10 @@ end
 local function draw_options(d)
   local fields, without = {}, {bits = {}, meaning = {}}
   for _, option in ipairs(options) do
-    local value = option.draw(d)
+    local value, leaves = option.draw(d)
     if value then
       fields[#fields + 1] = ("  %s = %s,"):format(option[1], value)
-      table.insert(without[option.leaves] or {}, {option[1], "false"})
+      table.insert(without[leaves or option.leaves] or {}, {option[1], "false"})
     end
   end
   if d:chance(0.05) then

@@ -1,6 +1,7 @@
 -- The options of a random job, in the order in which they are drawn. To add one, add an entry:
 --   draw     gets the job's `draw`, and returns the value as Lua text, or nothing.
 --   leaves   "bits" if the job without this option must be identical, "meaning" if equivalent.
+--            `draw` may return another for one job, after the value.
 -- What frameworks lack is drawn only where `d.framework` is false.
 
 local function rate(d)
@@ -100,6 +101,8 @@ return {
   end},
   {"recompute", draw = recompute, leaves = "bits"},
   {"restart_after", leaves = "bits", draw = function(d)
-    return d.steps > 1 and d:chance(0.2) and math.random(d.steps - 1)
+    -- A new DDP has other buckets, and three ranks then sum in another order: torch_ddp_restart.py.
+    return d.steps > 1 and d:chance(0.2) and math.random(d.steps - 1),
+      d.framework and d.dp > 2 and "meaning"
   end},
 }

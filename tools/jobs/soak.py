@@ -120,7 +120,7 @@ def main() -> int:
                 path.write_text(failure["job"])
                 if alarms <= given.shrink:
                     shrink(runner, result, path)
-            said = f"{failure['judge'] or result['status']}: {failure['message']}"
+            said = f"{failure['judge'] or result['status']}: {failure['message'].splitlines()[0]}"
             print(f"{path} --seed {result['seed']}: {said}", flush=True)
     for kind, count in counts.items():
         print(f"{kind}: " + ", ".join(f"{n} {name}" for name, n in sorted(count.items())))

@@ -45,7 +45,7 @@ static void add_underflow(const ls_tensor *y, int variant) {
     const double added = least * ls_random_unit((uint32_t)ls_hash_word(0, (uint64_t)variant));
     for (int64_t i = 0, count = ls_elements(&y->type); i < count; i++) {
         const double x = ls_tensor_get(y, i);
-        if (x != 0 && fabs(x) < least / ls_unit_roundoff(y->type.dtype))
+        if (fabs(x) < least / ls_unit_roundoff(y->type.dtype))
             ls_tensor_set(y, i, x + copysign(added, x));
     }
 }
