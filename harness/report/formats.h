@@ -7,8 +7,8 @@
 
 /* `overview` is ls_overview(record). False means that memory ran out; the caller checks the stream
  * for errors of its own. */
-typedef bool ls_format(FILE *out, const json_t *record, const json_t *overview);
+typedef bool ls_report_writer(FILE *out, const json_t *record, const json_t *overview);
 
-ls_format ls_format_json, ls_format_junit, ls_format_markdown, ls_format_html;
+ls_report_writer ls_format_json, ls_format_junit, ls_format_markdown, ls_format_html;
 
 #endif

@@ -11,25 +11,13 @@ typedef struct {
 } phrase;
 
 static phrase count_cases(const json_t *record) {
-    static const struct {
-        const char *status, *words;
-    } kinds[] = {
-        {"fail", "failed"},
-        {"inconclusive", "inconclusive"},
-        {"error", "ended in an error"},
-        {"timeout", "timed out"},
-        {"pass", "passed"},
-        {"xpass", "passed unexpectedly"},
-        {"xfail", "failed as expected"},
-        {"unsupported", "unsupported"},
-    };
     phrase counts = {"No cases"};
     size_t used = 0;
-    for (int i = 0; i < LS_LENGTH(kinds); i++) {
-        const long long count = ls_count_status(record, kinds[i].status);
+    for (const ls_status_words *status = ls_statuses; status->name; status++) {
+        const long long count = ls_count_status(record, status->name);
         if (count > 0)
             used += (size_t)snprintf(counts.text + used, sizeof counts.text - used, "%s%lld %s",
-                                     used ? ", " : "", count, kinds[i].words);
+                                     used ? ", " : "", count, status->words);
     }
     return counts;
 }
@@ -108,10 +96,6 @@ static json_t *decide(const json_t *record, bool idle) {
     return verdict(passes.cpu ? "cpu" : "gpu", "Passed", passes);
 }
 
-static bool add(json_t *array, json_t *item) {
-    return json_array_append_new(array, item) == 0;
-}
-
 /* The backend's properties that say what was really at work: which cards, which versions, and
  * whether a collective library. */
 static bool is_headline(const char *key) {
@@ -141,7 +125,7 @@ static bool add_notes(json_t *notes, const json_t *part) {
         json_t *note = make_note(key, json_string_value(value));
         if (ls_array_holds(notes, note))
             json_decref(note);
-        else if (!add(notes, note))
+        else if (json_array_append_new(notes, note) != 0)
             return false;
     }
     return true;
@@ -161,7 +145,7 @@ static bool add_tested(json_t *tested, const char *label, const json_t *run) {
     json_t *entry =
         json_pack("{ss sb ss s[] sO}", "label", label, "gpu", ls_ran_on_gpu(ls_part(run, 0)),
                   "text", describe_hardware(run), "notes", "run", run);
-    bool ok = add(tested, entry);
+    bool ok = json_array_append_new(tested, entry) == 0;
     for (size_t i = 0; ok && i < ls_count_parts(run); i++)
         ok = add_notes(json_object_get(entry, "notes"), ls_part(run, i));
     return ok;

@@ -7,6 +7,18 @@
 #include <math.h>
 #include <string.h>
 
+const ls_status_words ls_statuses[] = {
+    {"fail", "failed"},
+    {"inconclusive", "inconclusive"},
+    {"error", "ended in an error", "in error"},
+    {"timeout", "timed out"},
+    {"pass", "passed"},
+    {"xpass", "passed unexpectedly"},
+    {"xfail", "failed as expected"},
+    {"unsupported", "unsupported"},
+    {0},
+};
+
 double ls_seconds_of(const json_t *object) {
     return json_number_value(json_object_get(object, "seconds"));
 }
@@ -152,14 +164,12 @@ bool ls_has_many_seeds(const json_t *record) {
 }
 
 bool ls_summarize(json_t *record, ls_error *error) {
-    static const char *const statuses[] = {"pass",        "fail",  "error", "timeout",
-                                           "unsupported", "xfail", "xpass", "inconclusive"};
     json_t *summary = json_object();
-    for (int i = 0; i < LS_LENGTH(statuses); i++) {
-        json_int_t count = ls_count_status(record, statuses[i]);
-        if (strcmp(statuses[i], "fail") == 0)
+    for (const ls_status_words *status = ls_statuses; status->name; status++) {
+        json_int_t count = ls_count_status(record, status->name);
+        if (strcmp(status->name, "fail") == 0)
             count += ls_count_status(record, "inconclusive");
-        summary = ls_json_with(summary, statuses[i], json_integer(count));
+        summary = ls_json_with(summary, status->name, json_integer(count));
     }
     return json_object_set_new(record, "summary", summary) == 0 || ls_out_of_memory(error);
 }

@@ -24,6 +24,12 @@ bool ls_ran_on_gpu(const json_t *part);
 /* Whether the `nccl` property of any of a run's backends starts with "exercised". */
 bool ls_exercised_nccl(const json_t *run);
 
+/* Every status, worst first, with how the overview and a terminal count it. Ends with zeros. */
+typedef struct {
+    const char *name, *words, *brief;
+} ls_status_words;
+extern const ls_status_words ls_statuses[];
+
 /* The status as people see it. An inconclusive result is stored as a `fail` whose failure says so,
  * and counted among those in the summary, so that no reader of schema 1 can take it for a pass. */
 const char *ls_status_of(const json_t *result);

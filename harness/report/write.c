@@ -11,7 +11,7 @@
 
 typedef struct {
     const char *name;
-    ls_format *print;
+    ls_report_writer *print;
 } output;
 
 /* report.json is renamed first: the others can be made again from it. */
@@ -38,7 +38,7 @@ static bool cannot_write(const char *path, int cause, ls_error *error) {
     return ls_fail(error, LS_FAILED, "cannot write %s: %s", path, strerror(cause));
 }
 
-static bool write_temporary(const paths *path, ls_format *print, const json_t *json,
+static bool write_temporary(const paths *path, ls_report_writer *print, const json_t *json,
                             const json_t *overview, ls_error *error) {
     struct stat old;
     if (lstat(path->final, &old) == 0 && S_ISDIR(old.st_mode)) /* its rename would fail, too late */

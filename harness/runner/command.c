@@ -34,10 +34,6 @@ int ls_command_error(ls_invocation *invocation, const ls_error *error) {
     return error->status == LS_FAILED ? LS_EXIT_FAILED : LS_EXIT_UNAVAILABLE;
 }
 
-json_t *ls_command_line(const ls_invocation *invocation) {
-    return ls_names_json(&(ls_names){(const char **)invocation->argv, invocation->argc});
-}
-
 static void print_flags(const ls_flag *flags) {
     for (const ls_flag *flag = flags; flag->name || flag->more; flag++) {
         if (flag->more) {

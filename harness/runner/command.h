@@ -57,9 +57,6 @@ bool ls_parse_flags(ls_invocation *invocation, const ls_flag *flags);
 int ls_usage_error(ls_invocation *invocation, const char *format, ...) LS_PRINTF(2, 3);
 int ls_command_error(ls_invocation *invocation, const ls_error *error);
 
-/* The whole command line, for a record's "command". NULL when memory is exhausted. */
-json_t *ls_command_line(const ls_invocation *invocation);
-
 int ls_run_command(ls_invocation *invocation);
 int ls_list_command(ls_invocation *invocation);
 int ls_explain_command(ls_invocation *invocation);

@@ -43,7 +43,7 @@ ls_worker_pool *ls_open_worker_pool(const ls_run_settings *settings, ls_error *e
     }
     pool->settings = settings;
     pool->memory_bytes =
-        settings->memory_mib ? settings->memory_mib << 20 : ls_memory_bytes() / 5 * 4;
+        settings->worker.memory_mib ? settings->worker.memory_mib << 20 : ls_memory_bytes() / 5 * 4;
     return pool;
 }
 

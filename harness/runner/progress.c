@@ -101,27 +101,16 @@ void ls_show_result(ls_progress *progress, const json_t *result, const char *out
 }
 
 static void show_summary(const ls_progress *progress, const json_t *record) {
-    const struct {
-        const char *status, *words;
-        bool always;
-    } counts[] = {
-        {"pass", "passed", true},
-        {"fail", "failed", true},
-        {"inconclusive", "inconclusive"},
-        {"error", "in error"},
-        {"timeout", "timed out"},
-        {"unsupported", progress->strict && !ls_count_having(record, "allowed")
-                            ? "unsupported, which --strict fails"
-                            : "unsupported"},
-        {"xfail", "failed as expected"},
-        {"xpass",
-         progress->strict ? "passed unexpectedly, which --strict fails" : "passed unexpectedly"},
-    };
     fputs(!progress->colour ? "" : ls_report_status(record) == 0 ? GREEN : RED, stdout);
-    for (int i = 0; i < LS_LENGTH(counts); i++) {
-        const long long count = ls_count_status(record, counts[i].status);
-        if (count || counts[i].always)
-            printf("%s%lld %s", i ? ", " : "", count, counts[i].words);
+    printf("%lld passed", (long long)ls_count_status(record, "pass"));
+    for (const ls_status_words *status = ls_statuses; status->name; status++) {
+        const long long count = ls_count_status(record, status->name);
+        const bool strictly = strcmp(status->name, "xpass") == 0 ||
+                              (strcmp(status->name, "unsupported") == 0 &&
+                               (size_t)count > ls_count_having(record, "allowed"));
+        if (strcmp(status->name, "pass") != 0 && (count || status == ls_statuses))
+            printf(", %lld %s%s", count, status->brief ? status->brief : status->words,
+                   progress->strict && strictly ? ", which --strict fails" : "");
     }
     printf("%s (%.1f s)\n", progress->colour ? PLAIN : "", ls_seconds_of(record));
 }

@@ -31,9 +31,6 @@ static bool rerun_words(ls_arena *arena, const ls_case_task *task, const ls_run_
     if (device)
         worker.devices = (ls_names){&device, 1};
     ok = ok && ls_add_worker_arguments(arena, &worker, words);
-    if (settings->memory_mib)
-        ok = ok && add_flag(arena, words, "--memory",
-                            ls_arena_format(arena, "%lld", (long long)settings->memory_mib));
     return ok && (!settings->strict || ls_names_add(arena, words, "--strict"));
 }
 

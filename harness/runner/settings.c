@@ -20,6 +20,8 @@ ls_flag_table ls_worker_flags(ls_worker_settings *settings) {
         {"skip-judges", "LIST", "Judges to turn off", .list = &settings->skipped_judges},
         {"timeout", "SECONDS", "For each case, and for loading a file (120; 900 for a large case)",
          .seconds = &settings->timeout},
+        {"memory", "MIB", "For all workers together (80% of the machine's)",
+         .integer = &settings->memory_mib, .min = 1, .max = INT32_MAX},
     }};
 }
 
@@ -27,8 +29,6 @@ ls_flag_table ls_runner_flags(ls_run_settings *settings) {
     return (ls_flag_table){{
         {"jobs", "N", "Cases that run at once (as the cores and the backend allow)",
          .integer = &settings->jobs, .min = 1, .max = LS_MAX_JOBS},
-        {"memory", "MIB", "For all workers together (80% of the machine's)",
-         .integer = &settings->memory_mib, .min = 1, .max = INT32_MAX},
         {"expectations", "FILE", "More known failures; may be repeated",
          .words = &settings->expectations},
         {"strict", NULL, "Count unsupported cases and unexpected passes as failures",
@@ -46,6 +46,9 @@ static bool add_flag(ls_arena *arena, ls_names *arguments, const ls_flag *flag) 
         return add_pair(arena, arguments, flag, *flag->text);
     if (flag->seconds && *flag->seconds > 0)
         return add_pair(arena, arguments, flag, ls_arena_format(arena, "%.15g", *flag->seconds));
+    if (flag->integer && *flag->integer)
+        return add_pair(arena, arguments, flag,
+                        ls_arena_format(arena, "%lld", (long long)*flag->integer));
     if (flag->list && flag->list->count)
         return add_pair(arena, arguments, flag, ls_names_join(arena, flag->list, ","));
     for (int i = 0; flag->words && i < flag->words->count; i++)

@@ -17,13 +17,14 @@ typedef struct {
     ls_names options; /* KEY=VALUE */
     ls_names devices, skipped_judges;
     double timeout;
+    int64_t memory_mib;
 } ls_worker_settings;
 
 /* Zeros mean the defaults. */
 typedef struct {
     const char *program; /* as the user typed it, for rerun commands */
     ls_worker_settings worker;
-    int64_t jobs, memory_mib;
+    int64_t jobs;
     ls_names expectations; /* files, besides the bundled ones */
     bool strict;
 } ls_run_settings;

@@ -61,7 +61,8 @@ static void read_trace(ls_buffer input, ls_arena *arena, ls_error *error) {
 }
 
 static void render(json_t *record, ls_error *error) {
-    static ls_format *const formats[] = {ls_format_junit, ls_format_markdown, ls_format_html};
+    static ls_report_writer *const formats[] = {ls_format_junit, ls_format_markdown,
+                                                ls_format_html};
     FILE *out = fopen("/dev/null", "w");
     json_t *overview = ls_overview(record), *both = json_pack("[OO]", record, record);
     if (!out || !overview || !both)
