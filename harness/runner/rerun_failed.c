@@ -168,7 +168,8 @@ static json_t *list_judged(const json_t *record) {
 
 /* Whether the report lists all that it lacks, and all that failed. */
 static bool tells_all(const json_t *record) {
-    bool told = json_array_size(json_object_get(record, "missing")) == 0;
+    bool told = json_array_size(json_object_get(record, "missing")) == 0 &&
+                !ls_count_cards(record, "ecc_uncorrected");
     for (size_t i = 0; i < ls_count_parts(record); i++) {
         const json_t *part = ls_part(record, i), *burn = json_object_get(part, "burn");
         told = told && ls_integer_at(burn, "errors") == ls_integer_at(burn, "errors_kept") &&

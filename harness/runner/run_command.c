@@ -78,8 +78,7 @@ static bool choose_failed(run_command *run, ls_error *error) {
     ls_names files = {0};
     if (!ls_start_rerun(&run->rerun, run->out, &run->invocation->arena, &files, error))
         return false;
-    run->settings.strict |=
-        ls_flag_at(run->rerun.earlier, "strict"); /* or a skip would clear one */
+    run->settings.strict |= ls_flag_at(run->rerun.earlier, "strict");
     ls_case_query query = run->query;
     query.paths = query.paths.count ? query.paths : files;
     query.all = true;

@@ -137,7 +137,7 @@ bool ls_apply_settings(ls_arena *arena, const ls_worker_settings *settings,
     if (settings->missing_ops && strcmp(settings->missing_ops, "cpu") != 0)
         return ls_fail(error, LS_INVALID, "--missing-ops takes cpu, not '%s'",
                        settings->missing_ops);
-    *judging = (ls_judging){0};
+    *judging = (ls_judging){.memory_bytes = settings->memory_mib << 20};
     return read_options(arena, settings, config, error) &&
            read_judges(arena, &settings->skipped_judges, &judging->skipped, error);
 }
