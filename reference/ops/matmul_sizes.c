@@ -14,7 +14,8 @@ LS_VECTORISED static bool narrow_sizes(float *to, const double *x, double scale,
     for (int64_t i = 0; i < count; i++) {
         const double scaled = x[i] * scale;
         to[i] = (float)scaled;
-        is_lost |= (ls_bits(x[i]) != 0) & (ls_bits(scaled) < ls_power_bits(LEAST));
+        const int64_t is_non_zero = ls_bits(x[i]) != 0;
+        is_lost |= is_non_zero & (ls_bits(scaled) < ls_power_bits(LEAST));
     }
     return !is_lost;
 }
