@@ -55,13 +55,13 @@ static void tune_tcp(int socket) {
     setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
 }
 
-static void add_to_address(ls_rendezvous *self, const char *field) {
-    const size_t length = strlen(self->address);
-    if (length + strlen(field) + 2 <= sizeof self->address)
-        snprintf(self->address + length, sizeof self->address - length, ",%s", field);
+static void add_to_address(ls_rendezvous *rendezvous, const char *field) {
+    const size_t length = strlen(rendezvous->address);
+    if (length + strlen(field) + 2 <= sizeof rendezvous->address)
+        snprintf(rendezvous->address + length, sizeof rendezvous->address - length, ",%s", field);
 }
 
-static void add_own_hosts(ls_rendezvous *self) {
+static void add_own_hosts(ls_rendezvous *rendezvous) {
     struct ifaddrs *all = NULL;
     if (getifaddrs(&all) != 0)
         return;
@@ -70,69 +70,72 @@ static void add_own_hosts(ls_rendezvous *self) {
         char host[INET_ADDRSTRLEN];
         if (own && own->sin_family == AF_INET && one->ifa_flags & IFF_UP &&
             ntohl(own->sin_addr.s_addr) >> IN_CLASSA_NSHIFT != IN_LOOPBACKNET)
-            add_to_address(self, inet_ntop(AF_INET, &own->sin_addr, host, sizeof host));
+            add_to_address(rendezvous, inet_ntop(AF_INET, &own->sin_addr, host, sizeof host));
     }
     freeifaddrs(all);
 }
 
-static bool reserve_port(ls_rendezvous *self, const char *chosen, ls_error *error) {
+static bool reserve_port(ls_rendezvous *rendezvous, const char *chosen, ls_error *error) {
     struct addrinfo *found = NULL;
     const int problem = getaddrinfo(chosen ? chosen : "0.0.0.0", "0",
                                     &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (problem)
         return ls_fail(error, LS_FAILED, "%s", gai_strerror(problem));
     char host[NI_MAXHOST], port[NI_MAXSERV];
-    self->far = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    const bool ok = (self->far >= 0 && bind(self->far, found->ai_addr, found->ai_addrlen) == 0 &&
-                     getsockname(self->far, found->ai_addr, &found->ai_addrlen) == 0 &&
-                     getnameinfo(found->ai_addr, found->ai_addrlen, host, sizeof host, port,
-                                 sizeof port, NI_NUMERICHOST | NI_NUMERICSERV) == 0) ||
-                    ls_fail(error, LS_FAILED, "%s", strerror(errno));
+    rendezvous->far = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    const bool ok =
+        (rendezvous->far >= 0 && bind(rendezvous->far, found->ai_addr, found->ai_addrlen) == 0 &&
+         getsockname(rendezvous->far, found->ai_addr, &found->ai_addrlen) == 0 &&
+         getnameinfo(found->ai_addr, found->ai_addrlen, host, sizeof host, port, sizeof port,
+                     NI_NUMERICHOST | NI_NUMERICSERV) == 0) ||
+        ls_fail(error, LS_FAILED, "%s", strerror(errno));
     freeaddrinfo(found);
     if (!ok)
         return false;
-    tune_tcp(self->far);
-    add_to_address(self, port);
-    if (chosen)
-        add_to_address(self, host);
+    tune_tcp(rendezvous->far);
+    add_to_address(rendezvous, port);
+    if (strcmp(host, "0.0.0.0") == 0)
+        add_own_hosts(rendezvous);
     else
-        add_own_hosts(self);
+        add_to_address(rendezvous, host);
     return true;
 }
 
-bool ls_open_rendezvous(ls_rendezvous *self, ls_error *error) {
-    *self = (ls_rendezvous){socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), -1};
+bool ls_open_rendezvous(ls_rendezvous *rendezvous, ls_error *error) {
+    *rendezvous =
+        (ls_rendezvous){socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), -1};
     unsigned long long key[2] = {0};
     const bool drawn = getrandom(key, sizeof key, 0) == sizeof key;
-    snprintf(self->address, sizeof self->address, "%016llx%016llx", key[0], key[1]);
-    const struct sockaddr_un name = near_name(self->address);
-    if (!drawn || bind(self->near, (const struct sockaddr *)&name, sizeof name) != 0 ||
-        listen(self->near, BACKLOG) != 0)
+    snprintf(rendezvous->address, sizeof rendezvous->address, "%016llx%016llx", key[0], key[1]);
+    const struct sockaddr_un name = near_name(rendezvous->address);
+    if (!drawn || bind(rendezvous->near, (const struct sockaddr *)&name, sizeof name) != 0 ||
+        listen(rendezvous->near, BACKLOG) != 0)
         return ls_fail(error, LS_FAILED, "cannot listen for the ranks: %s", strerror(errno));
     const char *chosen = getenv("LOCKSTEP_ADDRESS");
     chosen = chosen && *chosen ? chosen : NULL;
-    if (!reserve_port(self, chosen, error))
+    if (!reserve_port(rendezvous, chosen, error))
         return ls_fail_within(error, "cannot reserve a port for the ranks%s%s",
                               chosen ? " at LOCKSTEP_ADDRESS=" : "", chosen ? chosen : "");
     if (chosen)
-        ls_admit_far_ranks(self);
+        ls_admit_far_ranks(rendezvous);
     return true;
 }
 
-void ls_admit_far_ranks(ls_rendezvous *self) {
+void ls_admit_far_ranks(ls_rendezvous *rendezvous) {
     /* A caller that says nothing, such as a port scanner, is not even shown. */
-    setsockopt(self->far, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){CALLING_SECONDS}, sizeof(int));
-    self->admits_far = listen(self->far, BACKLOG) == 0;
+    setsockopt(rendezvous->far, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){CALLING_SECONDS},
+               sizeof(int));
+    rendezvous->admits_far = listen(rendezvous->far, BACKLOG) == 0;
 }
 
-int ls_accept_caller(const ls_rendezvous *self, int listener, ls_hello *hello) {
+int ls_accept_caller(const ls_rendezvous *rendezvous, int listener, ls_hello *hello) {
     const int caller = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     if (caller < 0)
         return -1;
     limit_wait(caller, SO_RCVTIMEO, HELLO_SECONDS);
-    if ((listener == self->far || is_same_user(caller)) &&
+    if ((listener == rendezvous->far || is_same_user(caller)) &&
         recv(caller, hello, sizeof *hello, MSG_WAITALL) == sizeof *hello &&
-        memcmp(hello->key, self->address, LS_KEY_DIGITS) == 0 &&
+        memcmp(hello->key, rendezvous->address, LS_KEY_DIGITS) == 0 &&
         fcntl(caller, F_SETFL, O_NONBLOCK) == 0)
         return caller;
     close(caller);

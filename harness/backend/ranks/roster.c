@@ -16,13 +16,15 @@
 #define STRANDED_SECONDS 1.0
 #define NOTABLE_SILENCE_SECONDS 1.5
 
+static const char advice[] =
+    "Use the launcher of the MPI that lockstep was built with; or Hydra, with MPICH's libmpi.so.12 "
+    "on LD_LIBRARY_PATH; or give srun --mpi=pmix for Open MPI, --mpi=pmi2 for MPICH";
+
 static bool refuse_worlds(int processes, int size, ls_error *error) {
     return ls_fail(error, LS_FAILED,
                    "the launcher was to start %d processes as one MPI world, but a world has only "
-                   "%d. Use the launcher of the MPI that lockstep was built with; or Hydra, with "
-                   "MPICH's libmpi.so.12 on LD_LIBRARY_PATH; or give srun --mpi=pmix for Open MPI, "
-                   "--mpi=pmi2 for MPICH",
-                   processes, size);
+                   "%d. %s",
+                   processes, size, advice);
 }
 
 bool ls_enrol(ls_roster *roster, ls_hello *hello, int least_size, ls_error *error) {
@@ -200,6 +202,8 @@ static const ls_seat *state_trouble(const ls_roster *roster, ls_trouble trouble,
     const ls_seat *seat = name_culprits(roster, LS_RANK_ENDED, error);
     if (seat) {
         add_fate(&seat->report, error);
+        if (seat->rank < 0 && seat->report.fate == LS_RANK_EXITED)
+            APPEND(error, "\nThe launcher may not fit the MPI library. %s", advice);
     } else if ((seat = name_culprits(roster, LS_RANK_SILENT, error))) {
         APPEND(error, " %s", "stopped responding");
     } else if (trouble == LS_LAUNCHER_ENDED) {

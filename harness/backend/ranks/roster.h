@@ -27,7 +27,8 @@ typedef struct {
 bool ls_enrol(ls_roster *roster, ls_hello *hello, int least_size, ls_error *error);
 /* -1 if the rank has not joined. */
 int ls_seat_of(const ls_roster *roster, int rank);
-void ls_take_report(ls_roster *roster, int seat, const ls_rank_report *report, double now);
+/* `number` is that of the seat. */
+void ls_take_report(ls_roster *roster, int number, const ls_rank_report *report, double now);
 
 typedef enum {
     LS_NO_TROUBLE,
