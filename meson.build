@@ -65,6 +65,12 @@ lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, insta
   build_rpath: openblas_folder, install_rpath: openblas_folder)
 alias_target('program', lockstep, program_modules)
 subdir('harness/report/tests')
+commands_page = [find_program('harness/runner/write-manual').full_path(), lockstep,
+  meson.project_source_root() / 'docs/reference/commands.md']
+run_target('update-commands', command: [shell, '-c', '"$0" "$1" >"$2"', commands_page])
+test('commands_are_current', shell, suite: 'harness', args: ['-c',
+  '"$0" "$1" | diff "$2" - || ! echo "out of date; run ninja -C build update-commands"',
+  commands_page])
 subdir('harness/tests/compatibility')
 subdir('kernels/cuda/tests/cases')
 subdir('tools/benches')

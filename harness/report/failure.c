@@ -115,7 +115,10 @@ void ls_print_failure(FILE *out, const json_t *result, const char *folder) {
     print_row(out, "line", source);
     print_tensor(out, failure);
     print_values(out, failure);
-    print_row(out, "flipped", ls_text_at(failure, "flipped_bits"));
+    const json_t *bound = json_object_get(failure, "bound");
+    /* Bits say something of one op's output, or where equal bits were due; not of a whole step. */
+    if (*ls_text_at(failure, "op") || (json_is_number(bound) && json_number_value(bound) == 0))
+        print_row(out, "flipped", ls_text_at(failure, "flipped_bits"));
     print_row(out, "hint", ls_text_at(failure, "hint"));
     print_row(out, "device", ls_text_at(result, "device"));
     print_row(out, "card", ls_text_at(result, "card"));

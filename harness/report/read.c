@@ -109,9 +109,7 @@ bool ls_attach_faults(json_t *record, const char *folder, ls_error *error) {
     if (!file)
         return false;
     json_t *faults = json_object_get(file, "faults");
-    bool ok = (faults && ls_integer_at(file, "schema") == 1) ||
-              ls_fail(error, LS_INVALID, "it should hold \"schema\": 1 and \"faults\"");
-    ok = (ok && ls_check_definition(faults, "faults", error)) || ls_fail_within(error, "%s", path);
+    bool ok = ls_check_definition(file, "faults_file", error) || ls_fail_within(error, "%s", path);
     ok = ok && (json_object_set(record, "faults", faults) == 0 || ls_out_of_memory(error));
     json_decref(file);
     return ok;

@@ -65,7 +65,8 @@ json_t *ls_remarks(const json_t *record);
 /* Those, and the rest of the overview's caveats. */
 json_t *ls_caveats(const json_t *record, bool idle);
 
-/* Holds a value against one of the schema's definitions, such as "faults"; NULL is the record. */
+/* Holds a value against one of the schema's definitions, such as "faults_file"; NULL is the record.
+ */
 bool ls_check_definition(const json_t *json, const char *definition, ls_error *error);
 /* Adds the faults of the faults.json in `folder` to the record, if there is such a file. */
 bool ls_attach_faults(json_t *record, const char *folder, ls_error *error);

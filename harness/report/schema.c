@@ -105,9 +105,8 @@ bool ls_check_definition(const json_t *json, const char *definition, ls_error *e
     if (!schema)
         return ls_out_of_memory(error);
     const checker in = {json_object_get(schema, "$defs"), error};
-    const bool ok = definition ? check(&in, json, json_object_get(in.definitions, definition),
-                                       &(place){NULL, definition, 0})
-                               : check(&in, json, schema, NULL);
+    const bool ok =
+        check(&in, json, definition ? json_object_get(in.definitions, definition) : schema, NULL);
     json_decref(schema);
     return ok;
 }

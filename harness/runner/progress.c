@@ -41,9 +41,11 @@ void ls_show_totals(ls_progress *progress, double seconds, const ls_burn_totals 
     char left[32];
     write_clock(left, progress->duration - seconds);
     snprintf(progress->totals, sizeof progress->totals,
-             "%s left, round %lld, %.3g TFLOP/s checked, %lld error%s", left,
-             (long long)totals->rounds + 1, totals->flops / seconds / 1e12,
-             (long long)totals->errors, totals->errors == 1 ? "" : "s");
+             "%s%s, round %lld, %.3g TFLOP/s checked, %lld error%s",
+             seconds < progress->duration ? left : "",
+             seconds < progress->duration ? " left" : "finishing", (long long)totals->rounds + 1,
+             totals->flops / seconds / 1e12, (long long)totals->errors,
+             totals->errors == 1 ? "" : "s");
     if (progress->terminal) {
         fputs(CLEAR_LINE, stdout);
     } else if (seconds - progress->logged >= fmin(fmax(progress->duration / 20, 5), 60)) {

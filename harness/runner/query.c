@@ -17,11 +17,13 @@ ls_flag_table ls_query_flags(ls_case_query *query) {
     return (ls_flag_table){{
         {"filter", "TEXT", "Only cases whose id contains the text; may be repeated",
          .words = &query->filters},
-        {"tags", "LIST", "Only cases with one of these tags", .list = &query->tags},
+        {"tags", "LIST", "Only cases with one of these comma-separated tags", .list = &query->tags},
         {"skip-tags", "LIST", "No case with one of these tags", .list = &query->skipped_tags},
         {"id", "ID", "Only the case with exactly this id; may be repeated", .words = &query->ids},
-        {"all", NULL, "Include the cases tagged slow or large", .on = &query->all},
-        {"shard", "I/N", "Only the Ith of N equal parts, counting from 1", .text = &query->shard},
+        {"all", NULL, "Also the cases tagged slow or large; burn cases need --tags burn",
+         .on = &query->all},
+        {"shard", "I/N", "Only every Nth case, from the Ith; `lockstep merge` joins the reports",
+         .text = &query->shard},
     }};
 }
 

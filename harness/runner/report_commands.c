@@ -191,7 +191,7 @@ static int print_changes(const json_t *changes, bool same_bits, bool all) {
 int ls_diff_command(ls_invocation *invocation) {
     bool same_bits = false, all = false;
     const ls_flag flags[] = {
-        {"same-bits", NULL, "Count changed bits, or a changed seed, as a regression",
+        {"same-bits", NULL, "Count bits that changed, or cannot be compared, as a regression",
          .on = &same_bits},
         {"all", NULL, "List every change, not only the first 30 of each kind", .on = &all},
         {0},

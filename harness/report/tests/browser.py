@@ -25,7 +25,15 @@ class Browser:
         # Chromium reads commands from descriptor 3 and answers on 4.
         wiring = 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1'
         self.process = subprocess.Popen(
-            ["sh", "-c", wiring, "sh", program, *FLAGS, f"--user-data-dir={self.profile.name}"],
+            [
+                "sh",
+                "-c",
+                wiring,
+                "sh",
+                program,
+                *FLAGS,
+                f"--user-data-dir={self.profile.name}",
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -33,7 +41,9 @@ class Browser:
         self.unread = b""
         self.events: list[Json] = []
         self.session: Json = {}
-        self.session = self.call("Target.attachToTarget", flatten=True, **self.new_tab())
+        self.session = self.call(
+            "Target.attachToTarget", flatten=True, **self.new_tab()
+        )
         for domain in "Page", "Runtime", "Log", "Network":
             self.call(f"{domain}.enable")
         self.call("Emulation.setFocusEmulationEnabled", enabled=True)
@@ -83,7 +93,10 @@ class Browser:
         self.call("Emulation.setDeviceMetricsOverride", **size)
         feature = {"name": "prefers-color-scheme", "value": scheme}
         self.call("Emulation.setEmulatedMedia", features=[feature])
-        for place in "about:blank", address:  # a change of fragment alone would load nothing
+        for place in (
+            "about:blank",
+            address,
+        ):  # a change of fragment alone would load nothing
             self.events.clear()
             self.call("Page.navigate", url=place)
             while not self.seen("Page.loadEventFired"):

@@ -32,7 +32,9 @@ CPU: Json = {"name": "cpu", "gpu": False, "simulated": False}
 GPU: Json = {"name": "cuda", "gpu": True, "simulated": False, "nccl": "exercised"}
 
 
-def run(precision: str = "f32", plan: str = "single", share: float = 0.2, steps: int = 3) -> Json:
+def run(
+    precision: str = "f32", plan: str = "single", share: float = 0.2, steps: int = 3
+) -> Json:
     return {
         "precision": precision,
         "plan": plan,
@@ -42,7 +44,13 @@ def run(precision: str = "f32", plan: str = "single", share: float = 0.2, steps:
             "twin": {"ran": False, "share": 0.0, "note": "the backend has no f64"},
         },
         "steps": [
-            {"step": n, "loss": 2 / n, "share": share / n, "conclusive": True, "skipped": False}
+            {
+                "step": n,
+                "loss": 2 / n,
+                "share": share / n,
+                "conclusive": True,
+                "skipped": False,
+            }
             for n in range(1, steps + 1)
         ],
     }
@@ -70,7 +78,12 @@ def failure(**changes: Any) -> Json:
 
 
 def case(name: str, status: str = "pass", **changes: Any) -> Json:
-    result: Json = {"id": f"amp/a.lua::{name}", "seed": 0, "status": status, "seconds": 0.25}
+    result: Json = {
+        "id": f"amp/a.lua::{name}",
+        "seed": 0,
+        "status": status,
+        "seconds": 0.25,
+    }
     if status in ("pass", "fail", "xfail", "xpass"):
         result |= {"digest": "00aa", "runs": [run()]}
     if status in ("fail", "error", "timeout", "xfail"):
@@ -100,18 +113,41 @@ def every_status() -> list[Json]:
 
 def hostile_record(text: str) -> Json:
     """A record with `text` wherever a user or a device can put words."""
-    texts = ["message", "judge", "op", "phase", "scope", "tensor", "source", "hint", "job", "rerun"]
-    judged = run(text, text) | {"judges": {text: {"ran": True, "share": 0.5, "note": text}}}
+    texts = [
+        "message",
+        "judge",
+        "op",
+        "phase",
+        "scope",
+        "tensor",
+        "source",
+        "hint",
+        "job",
+        "rerun",
+    ]
+    judged = run(text, text) | {
+        "judges": {text: {"ran": True, "share": 0.5, "note": text}}
+    }
     return record(
         case(
-            text, "fail", tags=[text], runs=[judged], failure=failure(**dict.fromkeys(texts, text))
+            text,
+            "fail",
+            tags=[text],
+            runs=[judged],
+            failure=failure(**dict.fromkeys(texts, text)),
         ),
         case(f"skipped {text}", "unsupported", reason=text, device=text),
         backend=CPU | {"name": text, "note": text, text: text},
         host={"name": text},
         command=[text],
         faults=[
-            {"id": text, "title": text, "source": "javascript:1", "caught_by": [], "located": False}
+            {
+                "id": text,
+                "title": text,
+                "source": "javascript:1",
+                "caught_by": [],
+                "located": False,
+            }
         ],
     )
 
@@ -148,6 +184,8 @@ class ReportTest(unittest.TestCase):
         return path.parent
 
     def merge(self, *contents: Json, status: int = 0) -> Json:
-        self.lockstep("merge", *map(self.save, contents), "--out", "merged", status=status)
+        self.lockstep(
+            "merge", *map(self.save, contents), "--out", "merged", status=status
+        )
         merged: Json = json.loads((self.folder / "merged/report.json").read_bytes())
         return merged

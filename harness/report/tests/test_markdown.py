@@ -22,10 +22,19 @@ class Markdown(ReportTest):
 
     def test_foreign_text_never_changes_the_structure(self) -> None:
         def outline(nodes: list[tuple[str, str]]) -> list[tuple[str, str]]:
-            return [(kind, "" if kind.startswith("code") else text) for kind, text in nodes]
+            return [
+                (kind, "" if kind.startswith("code") else text) for kind, text in nodes
+            ]
 
         plain = outline(self.parse(hostile_record("plain")))
-        edges = ["`", "`" * 2000 + "<b>", " ", "x" * 5000, "a\n\n# b\n```\n<b>\n\t- c", "模" * 2000]
+        edges = [
+            "`",
+            "`" * 2000 + "<b>",
+            " ",
+            "x" * 5000,
+            "a\n\n# b\n```\n<b>\n\t- c",
+            "模" * 2000,
+        ]
         for text in [*HOSTILE, *edges]:
             with self.subTest(text[:80]):
                 self.assertEqual(outline(self.parse(hostile_record(text))), plain)
