@@ -53,16 +53,28 @@ typedef struct {
     ls_arena arena; /* holds them */
 } recorder;
 
-static bool record_pending(recorder *self, ls_error *error) {
-    ls_recording *recording = self->recording;
-    for (int i = 0; i < self->n_pending; i++) {
-        ls_fingerprint *items =
-            ls_arena_grow(&recording->arena, recording->items, recording->count, sizeof *items);
-        if (!items)
-            return ls_out_of_memory(error);
-        items[recording->count++] = take_fingerprint(&self->pending[i]);
-        recording->items = items;
+enum { BLOCK = 256 };
+
+static bool record(ls_recording *recording, const ls_tensor *output) {
+    const int block = (int)(recording->count / BLOCK);
+    if (recording->count % BLOCK == 0) {
+        ls_fingerprint **blocks =
+            ls_arena_grow(&recording->arena, (void *)recording->blocks, block, sizeof(void *));
+        if (!blocks)
+            return false;
+        recording->blocks = blocks;
+        blocks[block] = LS_NEW(&recording->arena, ls_fingerprint, BLOCK);
+        if (!blocks[block])
+            return false;
     }
+    recording->blocks[block][recording->count++ % BLOCK] = take_fingerprint(output);
+    return true;
+}
+
+static bool record_pending(recorder *self, ls_error *error) {
+    for (int i = 0; i < self->n_pending; i++)
+        if (!record(self->recording, &self->pending[i]))
+            return ls_out_of_memory(error);
     ls_arena_free(&self->arena);
     self->pending = NULL;
     self->n_pending = 0;
@@ -163,7 +175,9 @@ bool ls_replay(ls_op_check *check, ls_recording *recording, const ls_op_call *se
             continue;
         if (recording->next == recording->count)
             return ls_fail(check->error, LS_FAILED, "the job ran more ops the second time");
-        const ls_fingerprint *print = &recording->items[recording->next++];
+        const ls_fingerprint *print =
+            &recording->blocks[recording->next / BLOCK][recording->next % BLOCK];
+        recording->next++;
         if (ls_hash_tensor(0, &seen->outputs[i]) != print->hash) {
             *differs = true;
             return ls_is_unrepeatable(check->device, seen->def) || reject(check, seen, i, print);

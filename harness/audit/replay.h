@@ -12,9 +12,9 @@ typedef struct {
 
 /* In the order in which this process made the outputs, which every run of a job repeats. */
 typedef struct {
-    ls_fingerprint *items;
-    int count;
-    int next; /* the first that the second run has not reached */
+    ls_fingerprint **blocks; /* of equal size */
+    int64_t count;
+    int64_t next; /* the first that the second run has not reached */
     ls_arena arena;
 } ls_recording;
 

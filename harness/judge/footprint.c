@@ -42,7 +42,7 @@ static void gauge_call(gauge *self, const ls_op_call *call) {
     const bool widens = !(call->def->flags & (LS_OP_EXACT | LS_OP_OPTIMIZER | LS_OP_COLLECTIVE));
     const double live = (double)ls_executor_live(self->executor), device = live + widens * widened;
     self->pending = outputs + (self->pending > LS_MOST_PENDING_BYTES ? 0 : self->pending);
-    footprint->fingerprints += 2.0 * call->n_outputs * sizeof(ls_fingerprint);
+    footprint->fingerprints += (double)call->n_outputs * sizeof(ls_fingerprint);
     footprint->tensors = fmax(footprint->tensors, self->fed + live);
     raise_peak(&footprint->plain, self->fed, device);
     raise_peak(&footprint->recorded, self->fed + self->pending, device);
