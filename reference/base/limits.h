@@ -10,7 +10,6 @@
 enum {
     LS_MAX_OPS = 1 << 20, /* in one program, after every pass */
     LS_MAX_STEPS = 100000,
-    LS_MAX_TRACED_GIB = 256, /* of parameters, over all the steps of a run */
     LS_MAX_MICRO_BATCHES = 1024,
     LS_MAX_NAME = 200, /* bytes in a tensor's name, with the prefixes of its blocks */
 };

@@ -83,14 +83,6 @@ static bool check_plan(const ls_job *job, ls_error *error) {
 static bool check_steps(const ls_job *job, ls_error *error) {
     REQUIRE(job->steps >= 1, "steps must be at least 1");
     REQUIRE(job->steps <= LS_MAX_STEPS, "steps passes the limit of %d", LS_MAX_STEPS);
-    double gib = 0;
-    for (const ls_leaf *leaf = job->leaves; leaf < job->leaves + job->n_leaves; leaf++)
-        gib += leaf->role == LS_PARAM ? (double)job->steps * (double)ls_bytes(&leaf->type) * 0x1p-30
-                                      : 0;
-    REQUIRE(gib <= LS_MAX_TRACED_GIB,
-            "a run keeps every step, and %d steps of these parameters take %.0f GiB; the limit is "
-            "%d GiB",
-            job->steps, gib, LS_MAX_TRACED_GIB);
     REQUIRE(in_range(job->restart_after, 0, job->steps),
             "restart_after must be below steps (%d), or nothing would follow it", job->steps);
     for (int i = 0; i < job->n_overflows; i++) {

@@ -123,11 +123,6 @@ ls.case("mistake: the model must return the loss", function(t)
   t:train{model = function() end} -- here
 end)
 
-ls.case("mistake: take 6250 GiB; the limit is 256 GiB", function(t)
-  local function model(m) return ls.sum(m:param("w", {4096, 4096}, ls.fill(1))) end
-  t:train{model = model, steps = 100000} -- here
-end)
-
 ls.case("mistake: kept from another run", function(t)
   local kept
   local function model(m)
