@@ -1,3 +1,5 @@
+/* The judges of ops watch the job while it runs. Those of traces then take turns on what it left,
+ * the cheap ones first. All add to one verdict, which keeps the earliest failure. */
 #include "harness/judge/judge.h"
 
 #include "harness/judge/features.h"

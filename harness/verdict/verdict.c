@@ -104,15 +104,6 @@ void ls_failure_in_tensor(ls_failure *failure, const char *tensor, const ls_tens
     ls_map_tensors(failure, 0, got, want);
 }
 
-void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_type *type,
-                           const double *got, const double *want, int64_t index, double bound) {
-    ls_type wide = *type;
-    wide.dtype = LS_F64;
-    ls_failure_in_tensor(failure, tensor, &(ls_tensor){wide, (void *)got},
-                         &(ls_tensor){wide, (void *)want}, index, bound);
-    failure->type = *type;
-}
-
 /* Assertions come after all judges. */
 static int judge_order(const char *name) {
     int judge = 0;

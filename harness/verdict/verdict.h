@@ -69,10 +69,7 @@ bool ls_judge_is_tight(ls_judge judge);
 
 /* A failure with a message and nothing else known. */
 ls_failure ls_new_failure(const char *judge, int step, const char *format, ...) LS_PRINTF(3, 4);
-/* Fills in tensor, type, index, got, want, bound and the map, from all elements of both sides. */
-void ls_failure_at_element(ls_failure *failure, const char *tensor, const ls_type *type,
-                           const double *got, const double *want, int64_t index, double bound);
-/* The same from tensors of one shape and any dtypes, which it reads a tile at a time. */
+/* Fills in tensor, type, index, got, want, bound and the map, from tensors of one shape. */
 void ls_failure_in_tensor(ls_failure *failure, const char *tensor, const ls_tensor *got,
                           const ls_tensor *want, int64_t index, double bound);
 /* The same in two parts, for tensors that are not at hand whole. The first leaves the map empty.

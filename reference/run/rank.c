@@ -1,3 +1,6 @@
+/* A rank walks its program in order. A value's buffer is released at its last use, so the peak is
+ * that of the live tensors alone. Views share a buffer, which counts its holders. State stays on the
+ * device between steps, in a slot that holds the buffer from its fetch to its next feed. */
 #include "reference/run/rank.h"
 
 #include "reference/graph/op.h"
