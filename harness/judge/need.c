@@ -48,11 +48,17 @@ static void take(estimate *self, ls_judge judge, double host, double card) {
     }
 }
 
+/* A launcher starts a process for each rank, with a card of its own. */
+static int processes(const estimate *self) {
+    return ls_backend_target(self->backend) ? 1 : ls_job_ranks(self->job);
+}
+
 static double fullest_card(const estimate *self, const ls_footprint *footprint, double extra) {
+    const int n_cards = self->n_cards * processes(self);
     double fullest = 0;
-    for (int card = 0; card < self->n_cards; card++) {
+    for (int card = 0; card < n_cards; card++) {
         double bytes = extra;
-        for (int rank = card; rank < LS_MAX_RANKS; rank += self->n_cards)
+        for (int rank = card; rank < LS_MAX_RANKS; rank += n_cards)
             bytes += footprint->rank_peaks[rank];
         fullest = fmax(fullest, bytes);
     }
@@ -60,7 +66,8 @@ static double fullest_card(const estimate *self, const ls_footprint *footprint, 
 }
 
 static double on_host(const estimate *self, const ls_peak *peak) {
-    return self->n_cards > 0 ? peak->copies : peak->with_device;
+    return (self->n_cards > 0 ? peak->copies : peak->with_device) +
+           (processes(self) - 1) * peak->copies;
 }
 
 static double trace_bytes(const ls_footprint *footprint, int steps) {
@@ -113,10 +120,11 @@ static bool take_twin(estimate *self, const ls_footprint *f64_step) {
     const double kept = !stepwise   ? trace_bytes(&wide, steps)
                         : steps > 1 ? 2 * wide.twin_step
                                     : wide.twin_step;
+    const double saved = stepwise && steps > 1 && job.restart_after ? wide.step : 0;
     const double waiting = stepwise && steps > 1 && self->n_cards == 0 ? wide.state : 0;
     const double judging = waiting + f64_step->tensors + f64_step->step + 2 * wide.split;
     const double running = elsewhere(self, &wide, steps) + on_host(self, &wide.plain);
-    take(self, LS_JUDGE_TWIN, kept + fmax(running, judging), fullest_card(self, &wide, 0));
+    take(self, LS_JUDGE_TWIN, kept + saved + fmax(running, judging), fullest_card(self, &wide, 0));
     return true;
 }
 
