@@ -5,11 +5,12 @@ local mlp = require "models.mlp"
 local normal = ls.normal(0, 0.02)
 
 ls.case("lookup", function(t)
-  local run = t:forward{model = function(m)
-    local words = m:param("words", {128256, 4096}, normal, {dtype = "bf16"})
-    return ls.embedding(words, m:input("ids", {4096}, ls.integers(0, 128256)))
+  local run = t:train{optimizer = ls.sgd{lr = 0.1}, model = function(m)
+    local words = m:param("words", {128256, 4096}, ls.normal(0, 1), {dtype = "bf16"})
+    local rows = ls.embedding(words, m:input("ids", {256}, ls.integers(0, 128256)))
+    return ls.mse(ls.cast(rows, "f32"), m:input("y", {256, 4096}, ls.normal(0, 1)))
   end}
-  t:check(run:norm("out") > 0, "the rows hold numbers")
+  t:check(run:values("loss")[1] > 0, "there is a loss")
 end)
 
 ls.case("adam", function(t)

@@ -51,7 +51,7 @@ def large() -> Iterator[Figure]:
 def memory() -> Iterator[Figure]:
     """Peak memory on cpu with every judge on, in MiB"""
     for case, what, most in (
-        ("lookup", "a lookup in bf16[128256, 4096]", 8192),
+        ("lookup", "a step on a bf16[128256, 4096] table", 8192),
         ("adam", "3 Adam steps on a 2048 x 2048 weight", 600),
         ("steps", "10,000 steps of a tiny MLP, twice", 500),
     ):

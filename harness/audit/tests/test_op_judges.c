@@ -277,18 +277,17 @@ static const struct {
     {BAD_DOWNLOAD, "relu", "relu", LS_F32, false, "input"},
 };
 
-START_TEST(a_broken_kernel_fails_its_trial) {
+START_TEST(a_broken_kernel_fails_its_test) {
     for (int broken = 0; broken < 2; broken++) {
         const char *op = kernel_defects[_i].op, *name = kernel_defects[_i].kernel;
         broken_device *device = open_broken_device(broken ? kernel_defects[_i].defect : SOUND, op);
         device->strike = 1;
         ls_error error;
-        ls_kernel_test test = {{&device->device, .error = &error}};
-        const ls_dtype dtype = kernel_defects[_i].dtype;
-        ck_assert_ok(kernel_defects[_i].every_input
-                         ? ls_try_every_input(&test, ls_find_op(op), name, dtype)
-                         : ls_try_kernel(&test, ls_find_op(op), name, dtype, 2),
-                     error);
+        ls_kernel_test test = {ls_find_op(op), name, kernel_defects[_i].dtype,
+                               .check = {&device->device, .error = &error}};
+        const bool ok =
+            kernel_defects[_i].every_input ? ls_try_every_input(&test) : ls_try_kernel(&test, 2);
+        ck_assert_ok(ls_end_kernel_test(&test, ok), error);
         const ls_failure *failure = &test.verdict.failure;
         ck_assert_msg(failure->failed == broken, "%s", failure->message);
         ck_assert_msg(!broken || strstr(failure->message, kernel_defects[_i].words) ||
@@ -311,5 +310,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_broken_collective_is_named);
     tcase_add_test(tests, a_judge_that_is_off_finds_nothing);
     tcase_add_test(tests, the_evidence_shows_the_failure_again);
-    tcase_add_loop_test(tests, a_broken_kernel_fails_its_trial, 0, LS_LENGTH(kernel_defects));
+    tcase_add_loop_test(tests, a_broken_kernel_fails_its_test, 0, LS_LENGTH(kernel_defects));
 }
