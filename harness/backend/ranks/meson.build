@@ -1,5 +1,6 @@
 harness_sources += files('backend.c', 'keeper.c', 'launch.c', 'launcher.c', 'local.c', 'message.c',
-  'mpi_choice.c', 'rank.c', 'rank_device.c', 'remote_device.c', 'rendezvous.c', 'roster.c', 'team.c')
+  'mpi_choice.c', 'rank.c', 'rank_device.c', 'remote_call.c', 'remote_device.c',
+  'rendezvous.c', 'roster.c', 'team.c')
 
 mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
 if mpi.found()

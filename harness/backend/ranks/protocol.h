@@ -15,7 +15,7 @@ typedef enum {
     LS_ORDER_OPEN, /* for all ranks. Body: the device's name, then keys and values, as C strings */
     LS_ORDER_RUN,  /* body: a job. Its answer's: a trace of that rank */
     LS_ORDER_INSPECT, /* the same, watched */
-    LS_ORDER_CALL,    /* one op or collective; see remote_device.c */
+    LS_ORDER_CALL,    /* one op or collective; see remote_call.h */
 } ls_order_kind;
 
 /* The body follows. */

@@ -1,9 +1,11 @@
 /* A rank process: it joins the others, and carries out orders until its connection ends. */
 #include "harness/backend/crash.h"
+#include "harness/backend/ranks/message.h"
 #include "harness/backend/ranks/protocol.h"
 #include "harness/backend/ranks/rank_device.h"
 #include "harness/backend/ranks/ranks.h"
-#include "harness/backend/ranks/remote_device.h"
+#include "harness/backend/ranks/remote_call.h"
+#include "harness/backend/ranks/rendezvous.h"
 #include "harness/base/json.h"
 #include "harness/format/job_file.h"
 #include "harness/format/trace_file.h"
@@ -66,15 +68,14 @@ static bool run_job(ls_backend *backend, const ls_rank_order *order, ls_buffer b
 static bool obey(rank_process *self, const ls_inbox *message, ls_rank_answer *answer,
                  ls_buffer *result, ls_arena *arena) {
     const ls_rank_order *order = (const ls_rank_order *)message->bytes;
-    char *rest = message->bytes + sizeof *order;
-    const ls_buffer body = {rest, message->length - sizeof *order};
+    const ls_buffer body = {message->bytes + sizeof *order, message->length - sizeof *order};
     *self->progress = (ls_progress){order->number, self->progress->events + 1};
     ls_set_crash_folder(order->crash_folder);
     if (order->kind == LS_ORDER_OPEN)
         return open_device(self, order, body, &answer->error);
     self->backend->begin_case(self->backend); /* the program adds up the orders of a case */
     if (order->kind == LS_ORDER_CALL)
-        return ls_make_remote_call(self->backend->device, self->fabric->rank, rest, result,
+        return ls_make_remote_call(self->backend->device, self->fabric->rank, body, result, arena,
                                    &answer->error);
     return run_job(self->backend, order, body, answer, result, arena);
 }

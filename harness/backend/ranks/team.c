@@ -102,6 +102,7 @@ static bool launch_team(ls_team *team, int n_ranks, ls_error *error) {
     const ls_backend_config *config = &team->config;
     ls_end_launch(&team->launch);
     team->size = 0;
+    team->launches++;
     const double patience = fmin(fmax(config->timeout_seconds / 4, LEAST_PATIENCE), MOST_PATIENCE);
     const double deadline =
         team->case_deadline ? team->case_deadline

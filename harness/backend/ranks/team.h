@@ -11,6 +11,7 @@ typedef struct {
     ls_backend_config config;
     double case_deadline; /* on ls_clock_seconds; 0 gives each order the whole timeout */
     ls_launch launch;
+    int launches;                       /* so far */
     int size;                           /* ranks that are ready; 0 when there are none */
     json_t *descriptions[LS_MAX_RANKS]; /* each rank's latest, kept across launches */
     json_t *places;                     /* the `ops` of all their descriptions so far; or NULL */

@@ -197,6 +197,18 @@ START_TEST(ranks_can_call_as_from_another_machine) {
 }
 END_TEST
 
+/* Tensors of 2 MiB stay on their rank between calls, and a wrong element there is still found. */
+START_TEST(large_tensors_stay_on_their_ranks) {
+    write_cases("large.lua",
+                "for _, op in ipairs{'all_reduce on 2 ranks', 'relu', 'tanh'} do\n"
+                "  ls.case(op, function(t) t:kernel_at(op, 'f32', {512, 1024}, {calls = 1}) end)\n"
+                "end");
+    shell(1, "lockstep run large.lua --launcher local --out out --option victim=0 --option "
+             "deed=miscompute --backend \"$LOCKSTEP_BUILD/harness/backend/ranks/saboteur.so\"");
+    ck_assert_str_eq(column(report_in("out"), "status"), "pass pass fail");
+}
+END_TEST
+
 START_TEST(separate_worlds_never_pass) {
     write_plans();
     write_file("apart",
@@ -220,6 +232,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_launcher_that_cannot_work_says_why);
     tcase_add_loop_test(tests, a_fixed_number_of_ranks_limits_the_jobs, 1, LAUNCHERS);
     tcase_add_test(tests, ranks_can_call_as_from_another_machine);
+    tcase_add_test(tests, large_tensors_stay_on_their_ranks);
     tcase_add_test(tests, separate_worlds_never_pass);
     if (LAUNCHERS == 1)
         puts("skipped: the tests under mpirun, since MPI was not found");
