@@ -21,14 +21,16 @@ static json_t *add_burn(json_t *remarks, const json_t *record) {
     const double errors = sum_burns(record, "errors"), kept = sum_burns(record, "errors_kept");
     const double tera = sum_burns(record, "flops") / 1e12;
     if (runs > 0)
-        remarks =
-            ls_json_plus(remarks, json_sprintf("The burn ran %.0f case%s in %.0f s, checked %.3g "
-                                               "TFLOP (%.3g TFLOP/s) and met %.0f error%s.",
-                                               runs, plural(runs), seconds, tera,
-                                               tera / fmax(seconds, 1e-3), errors, plural(errors)));
+        remarks = ls_json_plus(
+            remarks, json_sprintf("The burn gave %.0f result%s in %.0f s, with %.0f error%s.", runs,
+                                  plural(runs), seconds, errors, plural(errors)));
     if (kept < errors)
         remarks =
             ls_json_plus(remarks, json_sprintf("Only %.0f of those errors are listed.", kept));
+    if (tera > 0)
+        remarks =
+            ls_json_plus(remarks, json_sprintf("It checked %.3g TFLOP of matmuls, at %.3g TFLOP/s.",
+                                               tera, tera / fmax(seconds, 1e-3)));
     return remarks;
 }
 

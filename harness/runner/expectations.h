@@ -13,9 +13,10 @@ bool ls_read_expectations(const char *path, json_t *all, ls_error *error);
 /* A new array of the expectations in the bundled files and in `files`. */
 json_t *ls_load_expectations(const ls_names *files, ls_error *error);
 
-const char *ls_expected_status(const json_t *expectation);
+/* `it` is one expectation. */
+const char *ls_expected_status(const json_t *it);
 /* Whether it matches any failure or error of its judge, and so could hide a second bug. */
-bool ls_is_loose(const json_t *expectation);
+bool ls_is_loose(const json_t *it);
 
 /* Makes a result an xfail, an xpass or an allowed gap, with the reason, where an expectation says
  * so. `backend` is the report's object. False only when memory is exhausted. */

@@ -81,8 +81,9 @@ static void show_heading(const ls_progress *progress, const json_t *result) {
         printf("seed %lld, ", (long long)ls_integer_at(result, "seed"));
     if (*ls_text_at(result, "device"))
         ls_say("device ", ls_text_at(result, "device"), ", ");
-    if (json_object_get(result, "on_cpu"))
-        printf("%zu ops on the CPU, ", json_array_size(json_object_get(result, "on_cpu")));
+    const size_t borrowed = json_array_size(json_object_get(result, "on_cpu"));
+    if (borrowed)
+        printf("%zu op%s on the CPU, ", borrowed, borrowed == 1 ? "" : "s");
     printf("%.2f s)", ls_seconds_of(result));
 }
 

@@ -1,8 +1,8 @@
 #include "harness/runner/result.h"
 
 #include "harness/backend/crash.h"
-#include "harness/base/json.h"
 #include "harness/report/evidence.h"
+#include "harness/report/record.h"
 #include "harness/runner/quote.h"
 
 #include <math.h>
@@ -117,6 +117,8 @@ static bool shorten_evidence(json_t *failure, const char *evidence) {
 
 /* The ops that --missing-ops ran on the CPU, from the backend's table of ops by types. */
 static bool add_borrowed_ops(json_t *result, const json_t *backend) {
+    if (ls_status_is(result, "unsupported"))
+        return true;
     json_t *names = json_array(), *types = NULL, *place = NULL;
     const char *op = NULL, *type = NULL;
     json_object_foreach(json_object_get(backend, "ops"), op, types) {

@@ -151,6 +151,23 @@ START_TEST(threads_follow_from_the_case_and_not_from_jobs) {
 }
 END_TEST
 
+START_TEST(ops_that_ran_on_the_cpu_are_named) {
+    write_cases("a.lua",
+                "ls.case('a', {matrix = {op = {'relu', 'exp'}}}, function(t, p) ok(t)\n"
+                "t:eval(function(m) return ls[p.op](ls.relu(m:input('x', {2}, {1, 2}))) end) end)");
+    assert_contains(shell(0, RUN "a.lua --missing-ops cpu --skip-judges twin --out out"),
+                    "In 1 case, some ops ran on the CPU");
+    const json_t *record = report_in("out"),
+                 *ops = json_object_get(json_object_get(record, "backend"), "ops");
+    ck_assert_str_eq(
+        json_string_value(json_array_get(json_object_get(result_at(record, 1), "on_cpu"), 0)),
+        "exp");
+    ck_assert_str_eq(ls_text_at(json_object_get(ops, "relu"), "f32"), "module");
+    ck_assert_str_eq(ls_text_at(json_object_get(ops, "exp"), "f32"), "cpu");
+    shell(2, RUN "a.lua --missing-ops cpu --strict");
+}
+END_TEST
+
 START_TEST(each_device_names_the_bad_card) {
     write_troubles("a.lua", "fine fine");
     shell(1, RUN "a.lua --devices good,bad,absent --each-device --out out");
@@ -199,6 +216,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, two_runs_into_one_folder_do_not_mix);
     tcase_add_test(tests, the_backend_is_described_as_all_workers_left_it);
     tcase_add_test(tests, threads_follow_from_the_case_and_not_from_jobs);
+    tcase_add_test(tests, ops_that_ran_on_the_cpu_are_named);
     tcase_add_test(tests, each_device_names_the_bad_card);
     tcase_add_test(tests, an_unavailable_backend_replaces_a_passing_report);
     tcase_add_test(tests, expected_failures_keep_a_run_green);
