@@ -139,7 +139,8 @@ static ls_trace *take_step(comparison *sides, const side *one, int variant) {
     *ls_reference_evaluation(sides->device) =
         (ls_evaluation){.mode = variant ? LS_PERTURBED : LS_NEAREST,
                         .liberties = &(ls_liberties){0},
-                        .variant = (uint64_t)variant};
+                        .variant = (uint64_t)variant,
+                        .errs_near_zero = variant >= LS_FIRST_TO_ERR_NEAR_ZERO};
     const ls_execution execution = {
         .job = &one->job,
         .plan = &one->plan,
@@ -185,7 +186,7 @@ static double least_bound(comparison *sides, const ls_piece *piece, double norm)
 static double rounding_error(comparison *sides, const char *name, double enough) {
     double largest = 0;
     for (int variant = 1; variant < LS_MAX_REFERENCES && largest < enough; variant++) {
-        const side *one = variant % 2 ? &sides->a : &sides->b;
+        const side *one = variant / 2 % 2 == 0 ? &sides->a : &sides->b;
         ls_trace *trace = take_step(sides, one, variant);
         if (!trace)
             break;

@@ -20,12 +20,15 @@ static void describe_arithmetic(ls_kernel *kernel, const ls_evaluation *evaluati
     /* An ULP is up to two units, and no function does better than half of one. */
     kernel->function_error = 2 * fmax(kernel->liberties.ulps, 0.5) * kernel->unit;
     kernel->largest = ls_largest(kernel->compute);
+    if (kernel->mode == LS_AUDIT || evaluation->errs_near_zero)
+        kernel->underflow = kernel->liberties.flushes_subnormals
+                                ? ls_smallest_normal(kernel->compute)
+                                : ls_ulp(kernel->compute, 0);
+    kernel->loses_small_results = evaluation->variant % 2 == 0;
     if (kernel->mode != LS_AUDIT)
         return;
     kernel->least = evaluation->least;
     kernel->greatest = evaluation->greatest;
-    kernel->underflow = kernel->liberties.flushes_subnormals ? ls_smallest_normal(kernel->compute)
-                                                             : ls_ulp(kernel->compute, 0);
     if (kernel->compute == LS_F64) {
         /* The reference errs as a device does; SLEEF's functions by up to 1.5 ULPs. */
         kernel->function_error += 3 * kernel->unit;

@@ -27,6 +27,10 @@ typedef struct {
     ls_mode mode;
     const ls_liberties *liberties; /* of the device in question; unused by LS_NEAREST */
     uint64_t variant;
+    /* LS_PERTURBED: also err near zero, where errors are not relative. The noise then includes
+     * terms that underflow. In even variants a result that is smaller than its noise is exactly
+     * zero, and in odd ones a tiny result grows by up to the smallest normal number. */
+    bool errs_near_zero;
     /* LS_AUDIT, or NULL: by element of the first output, the least and the greatest number of its
      * dtype that a correct device could give. Only for ordinary numbers: no overflow, no NaN. */
     double *least, *greatest;

@@ -27,7 +27,8 @@ struct ls_kernel {
     const ls_attrs *attrs;
     ls_mode mode;
     ls_liberties liberties;
-    uint64_t salt; /* of the op and the variant */
+    uint64_t salt;            /* of the op and the variant */
+    bool loses_small_results; /* see errs_near_zero, which sets `underflow` */
 
     bool wants_slack;
     ls_dtype compute;      /* the type of a device's arithmetic */

@@ -66,6 +66,19 @@ LS_VECTORISED static void perturb_tile(uint64_t salt, ls_dtype dtype, int64_t fi
     }
 }
 
+static void err_near_zero(const ls_kernel *kernel, int64_t count, const double *values,
+                          const double *slack, double *perturbed) {
+    const double least = ls_smallest_normal(kernel->compute);
+    for (int64_t i = 0; i < count; i++) {
+        const double size = fabs(values[i]);
+        if (kernel->loses_small_results && size <= fabs(slack[i]) + least && isfinite(slack[i]))
+            perturbed[i] = copysign(0, values[i]);
+        else if (!kernel->loses_small_results && size * kernel->unit < least)
+            perturbed[i] =
+                copysign(fabs(perturbed[i]) + least * chance(kernel->salt, 8), values[i]);
+    }
+}
+
 LS_VECTORISED static bool any_is_negative(const double *slack, int64_t count) {
     int64_t found = 0;
 #pragma omp simd reduction(| : found)
@@ -208,6 +221,8 @@ void ls_store(ls_task *task, int output, int64_t first, int64_t count, const dou
         ls_note_peak(&task->tally, dtype, ls_largest_finite_size(part, length));
         if (kernel->mode == LS_PERTURBED) {
             perturb_tile(kernel->salt, dtype, first + done, length, part, part_slack, perturbed);
+            if (slack && kernel->underflow > 0)
+                err_near_zero(kernel, length, part, part_slack, perturbed);
             part = perturbed;
             task->tally.may_overflow |= slack && any_is_negative(part_slack, length);
             if (kernel->flush == LS_FLUSH_ALL)

@@ -24,7 +24,7 @@ bool ls_measure_reference(const ls_tensor_error *item, const ls_trace *reference
     ls_tensor tensor;
     const bool ok = ls_step_gather(&reference->steps[1], item->name, &tensor, &scratch, error);
     if (ok)
-        *distance = ls_distance_between(&tensor, &item->want);
+        *distance = ls_distance_between(&tensor, &item->center);
     ls_arena_free(&scratch);
     return ok;
 }

@@ -5,8 +5,11 @@
  *
  * The references take the step in the job's own types and round at random, so their errors sample
  * those of correct devices, cancellation included. Each tensor is held to its own norm and its own
- * references, so a small one cannot hide behind a large one. In an f64 run the last term is nearly
- * the whole bound, and so this is the twin judge too.
+ * references, so a small one cannot hide behind a large one.
+ *
+ * In an f64 run the last term is nearly the whole bound, and so this is the twin judge too. That is
+ * there to test the job's parallel plan, which the references share. So it measures their errors
+ * from reference 0, and a mistake in the plan adds nothing to its bound.
  *
  * A tensor may be infinite or NaN only if it is so in some reference, one of which overflows
  * wherever a device might. The backward pass is linear in the gradients, so what overflows there
@@ -71,6 +74,7 @@ static bool list_errors(ls_trace_check *check, const ls_step *f64_step, const ls
             !ls_find_traced(check, check->step, item.name, &item.want.type, &check->arena,
                             &item.got))
             continue;
+        item.center = item.want;
         item.is_gradient = ls_after_prefix(item.name, LS_TRACE_RAW_GRAD);
         item.distance = ls_distance_between(&item.got, &item.want);
         item.floor = LS_F64_AGREEMENT * item.distance.norm + underflow_of(&item.got.type);
@@ -103,6 +107,13 @@ static void check_storage(ls_trace_check *check, ls_tensor_error *item, const ls
     ls_arena_free(&scratch);
 }
 
+static void move_center(ls_trace_check *check, ls_tensor_error *item, const ls_step *nearest) {
+    ls_tensor tensor;
+    if (ls_step_gather(nearest, item->name, &tensor, &check->arena, check->error) &&
+        ls_tensor_new(&item->center, &tensor.type, &check->arena, check->error))
+        memcpy(item->center.data, tensor.data, ls_bytes(&tensor.type));
+}
+
 static bool add_reference(ls_trace_check *check, ls_references *references, int variant,
                           ls_step_errors *errors, ls_relu_flips *flips) {
     bool forward_may_overflow = false;
@@ -110,6 +121,11 @@ static bool add_reference(ls_trace_check *check, ls_references *references, int 
     if (!trace)
         return false;
     for (ls_tensor_error *item = errors->items; item < errors->items + errors->count; item++) {
+        if (variant == 0 && check->judge == LS_JUDGE_TWIN) {
+            if (is_open(item))
+                move_center(check, item, &trace->steps[1]);
+            continue;
+        }
         ls_l2_distance distance;
         if ((variant > 0 && !is_open(item)) ||
             !ls_measure_reference(item, trace, &distance, check->error))
@@ -165,10 +181,11 @@ static void judge_step(ls_trace_check *check, ls_references *references) {
     ls_relu_flips flips = ls_find_flips(check, &f64_step->steps[1]);
     ls_step_errors errors = {0};
     bool ok = list_errors(check, &f64_step->steps[1], &flips, &errors);
-    /* The twin judge's reference 0 would be the f64 step again. */
-    int variant = check->judge == LS_JUDGE_TWIN;
+    const int at_least = check->judge == LS_JUDGE_ENVELOPE;
+    /* With no plan to speak of, the twin judge's reference 0 would be the f64 step again. */
+    int variant = !at_least && ls_job_ranks(check->job) * check->job->accumulate.count == 1;
     while (ok && variant < LS_MAX_REFERENCES &&
-           (variant == 0 || flips.count > 0 || any_is_open(&errors)))
+           (variant < at_least || flips.count > 0 || any_is_open(&errors)))
         ok = add_reference(check, references, variant++, &errors, &flips);
     if (ok)
         give_verdict(check, references, &errors, &flips);

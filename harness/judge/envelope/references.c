@@ -14,9 +14,6 @@
 #include <math.h>
 #include <string.h>
 
-/* These come last, since they blunt the bound of whatever is that small. */
-enum { FIRST_WITH_UNDERFLOW = LS_MAX_REFERENCES - 8 };
-
 typedef struct {
     ls_watcher watcher;
     int variant;
@@ -32,21 +29,6 @@ void ls_jitter(const ls_tensor *tensor, ls_dtype dtype, uint64_t salt) {
         memcpy(&bits, &x[i], sizeof bits);
         const double share = 2 * ls_random_unit((uint32_t)ls_hash_word(salt, bits)) - 1;
         x[i] += isfinite(x[i]) ? x[i] * ulp * share : 0;
-    }
-}
-
-/* An op's own noise is relative, and so leaves out the terms that underflow inside it. Later ops
- * may scale that loss up. It is far below the smallest normal number, which stands in for it. */
-static void add_underflow(const ls_tensor *y, int variant) {
-    if (!ls_is_float(y->type.dtype) ||
-        ls_smallest_normal(y->type.dtype) > ls_smallest_normal(LS_F32))
-        return;
-    const double least = ls_smallest_normal(y->type.dtype);
-    const double added = least * ls_random_unit((uint32_t)ls_hash_word(0, (uint64_t)variant));
-    for (int64_t i = 0, count = ls_elements(&y->type); i < count; i++) {
-        const double x = ls_tensor_get(y, i);
-        if (fabs(x) < least / ls_unit_roundoff(y->type.dtype))
-            ls_tensor_set(y, i, x + copysign(added, x));
     }
 }
 
@@ -75,7 +57,9 @@ static void mark_overflow(step_watcher *self, const ls_evaluation *evaluation, c
 
 static ls_evaluation *begin_op(ls_device *device, ls_mode mode) {
     ls_evaluation *evaluation = ls_reference_evaluation(device);
-    *evaluation = (ls_evaluation){mode, evaluation->liberties, evaluation->variant};
+    *evaluation =
+        (ls_evaluation){mode, evaluation->liberties, evaluation->variant,
+                        .errs_near_zero = evaluation->variant >= LS_FIRST_TO_ERR_NEAR_ZERO};
     return evaluation;
 }
 
@@ -102,8 +86,6 @@ static bool run_op(ls_watcher *watcher, ls_device *device, const ls_point *point
         mark_overflow(self, evaluation, op, call);
     for (int output = 0; output < call->n_outputs; output++) {
         const ls_tensor *y = &call->outputs[output];
-        if (self->variant >= FIRST_WITH_UNDERFLOW && !(op->def->flags & LS_OP_EXACT))
-            add_underflow(y, self->variant);
         if (y->type.dtype != LS_F64)
             continue;
         const ls_dtype meant = self->meant ? self->meant[op->outputs[output]->id] : LS_F64;
@@ -144,10 +126,8 @@ static bool widen_values(ls_references *references, ls_error *error) {
 }
 
 bool ls_open_references(ls_references *references, const ls_trace_check *check) {
-    *references = (ls_references){.check = check, .plain = ls_plain_job(check->job)};
-    /* The envelope's references split their sums as the job does. The twin judge is there to test
-     * that very plan, so its references must not share it. */
-    references->rounded = check->judge == LS_JUDGE_TWIN ? references->plain : *check->job;
+    /* The references split their sums as the job does. */
+    *references = (ls_references){check, ls_plain_job(check->job), *check->job};
     references->rounded.recompute = references->plain.recompute;
 
     const ls_compile_options options = {.policy = &check->backend->policy,

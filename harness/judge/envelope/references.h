@@ -7,6 +7,8 @@
 
 /* A bound only grows, so references are added until it holds, and a failure takes this many. */
 enum { LS_MAX_REFERENCES = 64 };
+/* These come last, since they blunt the bound of whatever comes near zero. */
+enum { LS_FIRST_TO_ERR_NEAR_ZERO = LS_MAX_REFERENCES - 8 };
 
 typedef struct {
     const ls_trace_check *check;

@@ -8,6 +8,7 @@
 typedef struct {
     const char *name;
     ls_tensor got, want; /* the run's, and the f64 step's */
+    ls_tensor center;    /* from which the references' errors are measured */
     bool is_gradient;
     ls_l2_distance distance;
     double floor, bound;
@@ -32,7 +33,7 @@ static inline bool ls_is_sharp(double bound, double norm) {
     return bound <= norm / 2;
 }
 
-/* How far the item's tensor in a step of the references lies from the f64 step's. */
+/* How far the item's tensor in a step of the references lies from its center. */
 bool ls_measure_reference(const ls_tensor_error *item, const ls_trace *reference,
                           ls_l2_distance *distance, ls_error *error);
 /* Records how much a step's errors prove: its share, its ratio and whether it is conclusive. */

@@ -82,6 +82,21 @@ ls.case("partial sums may overflow where their total does not", {
   t:check(true)
 end)
 
+ls.case("a result within its noise of zero may be zero", {allow = {"nonfinite"}}, function(t)
+  t:eval(function(m) return 1 / ls.gelu(m:input("x", {4}, ls.uniform(-9, -8))) end)
+  t:check(true)
+end)
+
+-- Split classes go through a log-sum-exp, whose rounding grows with the logits.
+ls.case("the twin allows for the rounding of the plan", function(t)
+  t:train{dtype = "f64", parallel = {tp = 2}, model = function(m)
+    local x = m:input("x", {16, 4}, ls.normal(0, 1e4), {grad = true})
+    local logits = ls.matmul(x, m:param("w", {4, 6}, ls.fill(1), {tp = 1}))
+    return ls.cross_entropy(logits, m:input("labels", {16}, ls.integers(0, 6)))
+  end}
+  t:check(true)
+end)
+
 ls.case("like terms drift, and lost terms may be scaled up", {allow = {"zero"}}, function(t)
   t:train{model = function(m)
     local ids = m:input("ids", {900}, ls.integers(0, 1))
