@@ -87,6 +87,7 @@ static bool judge_run(ls_run *run, ls_error *error) {
         if (!ls_is_small_job(run->job)) /* what follows takes blocks of other sizes */
             ls_return_freed_memory();
     }
+    ls_note_idle_features(run);
     if (verdict->failure.failed && run->backend->keep && run->judging.evidence)
         return keep_failed_job(run, error);
     return true;
