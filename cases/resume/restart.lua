@@ -14,6 +14,7 @@ ls.case("a resumed run equals the unbroken one", {
     {amp = {level = "O1", dtype = "f16", loss_scale = scale}},
     {amp = {level = "O2", dtype = "f16", loss_scale = scale}},
     {parallel = {dp = 2, sync = "buckets"}},
+    {parallel = {dp = 2, zero = 1}},
     {parallel = {dp = 4, sync = "buckets", bucket_bytes = 256}}, -- here the order of a sum counts
     {parallel = {dp = 2, tp = 2, zero = 1}, amp = {level = "O2", dtype = "bf16"}},
   }},

@@ -199,12 +199,13 @@ class TorchTrainer(Trainer):
     def save(self) -> bytes:
         file = io.BytesIO()
         states = [part.state_dict() for part in self._stateful()]
-        torch.save((states, self._generator().get_rng_state()), file)
+        # ZeRO hands the rate to the rank's own optimizer only when it steps.
+        torch.save((states, self.learning_rate(), self._generator().get_rng_state()), file)
         return file.getvalue()
 
     def load(self, saved: bytes) -> None:
-        states, random_state = torch.load(io.BytesIO(saved), weights_only=False)
+        states, rate, random_state = torch.load(io.BytesIO(saved), weights_only=False)
         for part, state in zip(self._stateful(), states, strict=True):
             part.load_state_dict(state)
-        self.optimizer.param_groups[0]["lr"] = self._own_optimizer().param_groups[0]["lr"]
+        self.optimizer.param_groups[0]["lr"] = rate
         self._generator().set_rng_state(random_state)
