@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs the default suite on both frameworks, and writes results/torch/ and results/paddle/.
 
-It leaves out cases/kernels, which only a device can run. It prints the table in docs/frameworks.md.
+It leaves out the cases that only a device can run, and prints a table of the results.
 """
 
 import json
@@ -14,12 +14,13 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 BACKENDS = ("torch", "paddle")
+LEFT_OUT = ("kernels", "large", "burn", "faults")
 STATUSES = ("pass", "xfail", "unsupported")
 
 
 def run(backend: str) -> dict[str, Any]:
-    folders = [f"cases/{path.name}" for path in sorted(ROOT.glob("cases/*")) if path.is_dir()]
-    folders = [folder for folder in folders if folder not in ("cases/kernels", "cases/faults")]
+    names = sorted(path.name for path in ROOT.glob("cases/*") if path.is_dir())
+    folders = [f"cases/{name}" for name in names if name not in LEFT_OUT]
     out = f"build/{backend}-published"
     subprocess.run(["tools/run", *folders, "--backend", backend, "--out", out], check=True)
     text = Path(out, "report.json").read_text()
