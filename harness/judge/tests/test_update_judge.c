@@ -37,11 +37,24 @@ START_TEST(adam_passes_in_any_order_at_any_scale) {
         const ls_param_update update = {&adamw, 2,      rate,    0,       LS_F32,
                                         LS_F32, LS_F32, 0x1p-24, 0x1p-149};
         ls_adam_weight(&update, &tile);
-        if (!(fabs(tile.got[0] - tile.want[0]) <= tile.slack[0] + 0x1p-126))
+        if (!(fabs(tile.got[0] - tile.want[0]) <= fabs(tile.slack[0]) + 0x1p-126))
             ck_abort_msg("rate %g, w %g, m %g, v %g, eps %g", rate, w, m, v, eps);
-        sharp += tile.slack[0] < 1e-4 * fabs(tile.want[0]);
+        sharp += tile.slack[0] >= 0 && tile.slack[0] < 1e-4 * fabs(tile.want[0]);
     }
     ck_assert_int_gt(sharp, 25000);
+}
+END_TEST
+
+/* The weight is 1e38, and lr * weight_decay is 4 or 2: both leave a result that f32 holds. */
+START_TEST(an_infinite_weight_passes_only_if_a_term_overflows) {
+    static ls_rule_tile tile = {.count = 1, .x[LS_OLD_WEIGHT] = {1e38}, .x[LS_NEW_SECOND] = {1}};
+    const bool overflows = _i % 2, adamw = _i / 2;
+    const ls_optimizer optimizer = {adamw ? LS_ADAMW : LS_SGD, .weight_decay = 1};
+    const ls_param_update update = {&optimizer, 1,      overflows ? 4 : 2, !adamw, LS_F32, LS_F32,
+                                    LS_F32,     0x1p-24};
+    (adamw ? ls_adam_weight : ls_descent_weight)(&update, &tile);
+    ck_assert(isfinite((float)tile.want[0]));
+    ck_assert_int_eq(tile.slack[0] < 0, overflows);
 }
 END_TEST
 
@@ -89,6 +102,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, adam_passes_in_any_order_at_any_scale);
+    tcase_add_loop_test(tests, an_infinite_weight_passes_only_if_a_term_overflows, 0, 4);
     tcase_add_loop_test(tests, a_large_norm_that_is_a_little_short_fails_at_its_first_element, 0,
                         3);
 }

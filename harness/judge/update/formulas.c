@@ -21,6 +21,11 @@ static double narrow_product(const ls_param_update *update, double scalar, doubl
     return scalar != 1 ? error + narrow_rounding(update, fabs(scalar * x) + error) : 0;
 }
 
+/* The size from which a term may overflow, a few roundings short of the largest number. */
+static double overflow_size(const ls_param_update *update) {
+    return ls_largest(ls_compute_dtype(update->weight_dtype)) * (1 - 8 * update->u);
+}
+
 /* With the decay added. */
 typedef struct {
     double value, size;
@@ -59,6 +64,7 @@ static double new_moment(moment kind, double old, double g) {
 
 static void expect_moment(const ls_param_update *update, ls_rule_tile *tile, bool second) {
     const moment kind = moment_of(update->optimizer, second);
+    const double huge = overflow_size(update);
     const double *old = tile->x[second ? LS_OLD_SECOND : LS_OLD_FIRST],
                  most_kept = fmax(kind.keep, 1);
     for (int64_t i = 0; i < tile->count; i++) {
@@ -73,6 +79,8 @@ static void expect_moment(const ls_param_update *update, ls_rule_tile *tile, boo
                 narrow_product(update, kind.take, second ? most * most : most) +
                 kind.take * (second ? most * most - g.value * g.value : g.narrow_error);
         }
+        if (kind.keep * fabs(old[i]) > huge || (second ? g.size * g.size : g.size) > huge)
+            tile->slack[i] *= -1;
     }
 }
 
@@ -116,6 +124,7 @@ void ls_adam_weight(const void *context, ls_rule_tile *tile) {
                  root = sqrt(1 - pow(adam->beta2, update->number));
     const double shrink = adam->kind == LS_ADAMW ? update->rate * adam->weight_decay : 0;
     const double normal = ls_smallest_normal(ls_compute_dtype(update->weight_dtype));
+    const double huge = overflow_size(update);
     /* 1 - beta^t magnifies the rounding of beta. */
     const double roundings = 16 + 2 / (1 - adam->beta1) + 2 / (1 - adam->beta2);
     for (int64_t i = 0; i < tile->count; i++) {
@@ -142,6 +151,9 @@ void ls_adam_weight(const void *context, ls_rule_tile *tile) {
             tile->slack[i] += 7 * ls_unit_roundoff(update->weight_dtype) * fabs(change) +
                               narrow_product(update, rate, rate != 0 ? change / rate : 0) +
                               narrow_product(update, 1 - shrink, w);
+        if (fabs(w) * shrink > huge || fabs(rate * m) > huge || fabs(m) > huge * denominator ||
+            fabs(change) > huge)
+            tile->slack[i] *= -1;
     }
 }
 
@@ -149,6 +161,7 @@ void ls_descent_weight(const void *context, ls_rule_tile *tile) {
     const ls_param_update *update = context;
     const double rate = update->rate, *velocity = tile->x[LS_NEW_FIRST];
     const double underflow = rate * update->lost; /* of the decayed gradient */
+    const double huge = overflow_size(update);
     for (int64_t i = 0; i < tile->count; i++) {
         const double w = tile->x[LS_OLD_WEIGHT][i];
         const gradient g = update->optimizer->kind == LS_MOMENTUM
@@ -159,5 +172,7 @@ void ls_descent_weight(const void *context, ls_rule_tile *tile) {
         if (update->narrow)
             tile->slack[i] += narrow_product(update, rate, fabs(g.value) + g.narrow_error) +
                               rate * g.narrow_error;
+        if (g.size > huge || rate * g.size > huge)
+            tile->slack[i] *= -1;
     }
 }

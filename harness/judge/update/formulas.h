@@ -21,7 +21,7 @@ typedef struct {
 
 void ls_first_moment(const void *update, ls_rule_tile *tile);
 void ls_second_moment(const void *update, ls_rule_tile *tile);
-void ls_adam_weight(const void *update, ls_rule_tile *tile);
-void ls_descent_weight(const void *update, ls_rule_tile *tile); /* SGD, and momentum */
+void ls_adam_weight(const void *context, ls_rule_tile *tile);
+void ls_descent_weight(const void *context, ls_rule_tile *tile); /* SGD, and momentum */
 
 #endif

@@ -58,9 +58,9 @@ static finding compare_to_bounds(const ls_rule_tile *tile, ls_dtype dtype) {
     double share = 0;
     for (int64_t i = 0; i < tile->count; i++) {
         const double x = tile->got[i], want = tile->want[i];
-        if (x == want || (!isfinite(x) && !isfinite(want)))
+        if (x == want || (!isfinite(x) && (!isfinite(want) || tile->slack[i] < 0)))
             continue;
-        double bound = tile->slack[i] + tiny;
+        double bound = fabs(tile->slack[i]) + tiny;
         if (is_half && isfinite(want))
             bound += ls_ulp(dtype, fabs(want) + bound) / 2;
         if (isinf(x) && signbit(x) == signbit(want) && fabs(want) + bound > largest)

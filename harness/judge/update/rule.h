@@ -18,7 +18,9 @@ enum { LS_RULE_TILE = 512, LS_RULE_INPUTS = 6 };
 typedef struct {
     int64_t count;
     double x[LS_RULE_INPUTS][LS_RULE_TILE], got[LS_RULE_TILE];
-    double want[LS_RULE_TILE], slack[LS_RULE_TILE]; /* for the formula to set */
+    /* For the formula to set. A negative slack says that a term may overflow: an infinity or a NaN
+     * then passes, while a number is still held to the slack's size. */
+    double want[LS_RULE_TILE], slack[LS_RULE_TILE];
 } ls_rule_tile;
 
 typedef struct {
