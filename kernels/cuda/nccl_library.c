@@ -1,3 +1,7 @@
+/* NCCL's calls have no time-out, so its communicators are made non-blocking. Every request goes in
+ * a group call, since one thread may drive several ranks, and is then polled until NCCL has put it
+ * in the streams or the deadline has passed. No function here returns while NCCL is still
+ * launching, unless it has failed; the caller then aborts the communicators. */
 #include "kernels/cuda/nccl_library.h"
 
 #include "kernels/cuda/deadline.h"

@@ -1,4 +1,7 @@
-/* Choosing how each group's collectives travel: through NCCL wherever it can serve. */
+/* Choosing how each group's collectives travel. At a group's first collective its members tell each
+ * other their GPU and whether they have NCCL. It serves if all have it and no two share a GPU;
+ * otherwise the group uses copies. All decide from the same facts, so all take the same route. A
+ * failure drops every route, and the next collective chooses again. */
 #include "kernels/cuda/cuda_device.h"
 
 #include <stdio.h>
@@ -55,7 +58,6 @@ bool ls_cuda_broadcast(const ls_cuda_device *device, const ls_cuda_group *group,
     return config->broadcast(config->context, ranks, group->size, data, bytes, error);
 }
 
-/* Every process decides from the same facts, so that all take the same route. */
 static bool choose(const ls_cuda_device *device, ls_cuda_route *route, ls_error *error) {
     const ls_cuda_group *group = &route->group;
     const bool in_processes = device->config.only_rank >= 0;

@@ -89,7 +89,7 @@ template <class T> static bool dropout(Task task) {
         return true;
     ls_cuda_walk walk = ls_cuda_walk_start();
     for (int axis = x->ndim - 1; axis >= 0; axis--)
-        ls_cuda_walk_add(&walk, x->shape[axis], span(x, axis + 1, x->ndim),
+        ls_cuda_walk_add(&walk, x->shape[axis], ls_span(x, axis + 1, x->ndim),
                          int_attr(task, 2 + axis), 0);
     const double keep = 1 - real_attr(task, 0);
     const Draw draw = {static_cast<uint64_t>(int_attr(task, 0)), int_attr(task, 1),

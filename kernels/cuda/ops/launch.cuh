@@ -48,10 +48,6 @@ inline double real_attr(Task task, int index) {
     return task->call->attrs.reals[index];
 }
 
-inline Index span(const ls_type *type, int64_t from, int64_t to) {
-    return ls_span(type, static_cast<int>(from), static_cast<int>(to));
-}
-
 /* A tensor seen as [rows, row_length]. */
 inline Index rows(const ls_type *type) {
     return ls_span(type, 0, type->ndim - 1);

@@ -21,10 +21,10 @@ static bool copy_part(Task task, int index, int64_t to, int64_t from, int64_t le
     if (length == 0)
         return true;
     const ls_type *x = input_type(task, index), *y = output_type(task);
-    const int64_t axis = int_attr(task, 0), inner = span(y, axis + 1, y->ndim);
+    const int64_t axis = int_attr(task, 0), inner = ls_span(y, axis + 1, y->ndim);
     ls_cuda_walk walk = ls_cuda_walk_start();
     ls_cuda_walk_add(&walk, length * inner, 1, 1, 0);
-    ls_cuda_walk_add(&walk, span(y, 0, axis), y->shape[axis] * inner, x->shape[axis] * inner, 0);
+    ls_cuda_walk_add(&walk, ls_span(y, 0, axis), y->shape[axis] * inner, x->shape[axis] * inner, 0);
     return copy(task, output<Bits<T>>(task) + to * inner,
                 input<Bits<T>>(task, index) + from * inner, walk);
 }
@@ -89,8 +89,9 @@ template <class T> static bool transpose(Task task) {
     const ls_type *x = input_type(task, 0);
     const int64_t a = least(int_attr(task, 0), int_attr(task, 1));
     const int64_t b = int_attr(task, 0) + int_attr(task, 1) - a;
-    const Index outer = span(x, 0, a), rows = span(x, a, a + 1), middle = span(x, a + 1, b);
-    const Index columns = a == b ? 1 : span(x, b, b + 1), inner = span(x, b + 1, x->ndim);
+    const Index outer = ls_span(x, 0, a), rows = ls_span(x, a, a + 1),
+                middle = ls_span(x, a + 1, b);
+    const Index columns = a == b ? 1 : ls_span(x, b, b + 1), inner = ls_span(x, b + 1, x->ndim);
     if (inner == 1 && least(rows, columns) >= SIDE / 4)
         return launch(task,
                       {outer * middle * divide_up(rows, SIDE) * divide_up(columns, SIDE), THREADS},

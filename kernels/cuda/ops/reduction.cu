@@ -26,10 +26,10 @@ static bool sum_rows(Task task, Index n, double divisor, const T *total, F f, co
 template <class T> static bool sum_axes(Task task, double divisor) {
     const ls_type *type = input_type(task, 0);
     const int64_t from = int_attr(task, 0), to = int_attr(task, 1);
-    const Index n = span(type, from, to), inner = span(type, to, type->ndim);
+    const Index n = ls_span(type, from, to), inner = ls_span(type, to, type->ndim);
     if (inner == 1)
         return sum_rows<T>(task, n, divisor, nullptr, Identity(), input<T>(task, 0));
-    return sum_columns(task, output<T>(task), input<T>(task, 0), span(type, 0, from), n, inner,
+    return sum_columns(task, output<T>(task), input<T>(task, 0), ls_span(type, 0, from), n, inner,
                        divisor);
 }
 

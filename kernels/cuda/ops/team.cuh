@@ -113,8 +113,8 @@ template <class S, class Merge> __device__ S butterfly(S state, Merge merge, int
     return state;
 }
 
-/* T is the type of the row. Every thread of a block makes
- * the same calls. `merge` must commute, so that all of a team get the same bits. */
+/* T is the type of the row. Every thread of a block makes the same calls. `merge` must commute, so
+ * that all of a team get the same bits. */
 template <class T> struct Team {
     static constexpr int W = WIDTH<T>;
 
