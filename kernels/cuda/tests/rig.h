@@ -24,6 +24,14 @@ ls_sample rig_sample(const char *op, ls_args args, int n_inputs, const ls_type *
 #define RIG_INTS(...) ((ls_args){.attrs.ints = {__VA_ARGS__}})
 
 typedef struct {
+    const char *op;
+    ls_sample sample;
+} rig_call;
+
+#define RIG_CALL(op, args, ...)                                                                    \
+    { op, RIG_SAMPLE(op, args, __VA_ARGS__) }
+
+typedef struct {
     ls_device *device;
     uint64_t seed;
     bool special;                  /* values */

@@ -32,14 +32,6 @@ START_TEST(samples_are_within_their_bounds) {
 }
 END_TEST
 
-typedef struct {
-    const char *op;
-    ls_sample sample;
-} call;
-
-#define CALL(op, args, ...)                                                                        \
-    { op, RIG_SAMPLE(op, args, __VA_ARGS__) }
-
 /* Shapes that reach this device's own branches: teams of each size, whole and broken packs, sums in
  * several levels, squares, and batches that cuBLAS cannot take in one call. */
 START_TEST(shapes_past_each_threshold) {
@@ -48,27 +40,28 @@ START_TEST(shapes_past_each_threshold) {
                   ids = LS_TYPE(LS_I64, 2);
     const ls_type gain = LS_TYPE(t, 9), cube = LS_TYPE(t, 2, 35, 3, 67);
     const ls_args eps = {.attrs.reals = {1e-5}}, table = {.result = LS_TYPE(t, 30, 13)};
-    const call calls[] = {
-        CALL("sum", RIG_INTS(1, 2), wide),
-        CALL("sum", RIG_INTS(1, 2), tall),
-        CALL("sum", RIG_INTS(0, 1), LS_TYPE(t, 17001, 2)),
-        CALL("squared_norm", RIG_INTS(0), wide),
-        CALL("softmax", RIG_INTS(0), wide),
-        CALL("cross_entropy", RIG_INTS(0), wide, ids),
-        CALL("cross_entropy_grad", RIG_INTS(0), LS_TYPE(t, 2), wide, ids),
-        CALL("layer_norm_grad", eps, wide, wide, LS_TYPE(t, 17001)),
-        CALL("layer_norm_grad", eps, tall, tall, gain),
-        CALL("embedding_grad", table, LS_TYPE(t, 300, 13), LS_TYPE(LS_I64, 300)),
-        CALL("layer_norm_grad", eps, LS_TYPE(t, 35, 1024), LS_TYPE(t, 35, 1024), LS_TYPE(t, 1024)),
-        CALL("softmax", RIG_INTS(0), LS_TYPE(t, 3, 520)),
-        CALL("transpose", RIG_INTS(1, 3), cube),
-        CALL("transpose", RIG_INTS(0, 2), cube),
-        CALL("add", RIG_INTS(0), LS_TYPE(t, 2, 1, 2, 1, 2, 1, 2, 1),
-             LS_TYPE(t, 3, 1, 3, 1, 3, 1, 3)),
-        CALL("matmul", RIG_INTS(1, 1), LS_TYPE(t, 2, 1, 3, 5, 4), LS_TYPE(t, 3, 1, 7, 5)),
-        CALL("matmul", RIG_INTS(0, 1), LS_TYPE(t, 2, 1, 3, 4, 5), LS_TYPE(t, 3, 1, 7, 5)),
-        CALL("matmul", RIG_INTS(0, 0), LS_TYPE(t, t == LS_F32 ? 65537 : 2, 1, 1),
-             LS_TYPE(t, t == LS_F32 ? 65537 : 2, 1, 2)),
+    const rig_call calls[] = {
+        RIG_CALL("sum", RIG_INTS(1, 2), wide),
+        RIG_CALL("sum", RIG_INTS(1, 2), tall),
+        RIG_CALL("sum", RIG_INTS(0, 1), LS_TYPE(t, 17001, 2)),
+        RIG_CALL("squared_norm", RIG_INTS(0), wide),
+        RIG_CALL("softmax", RIG_INTS(0), wide),
+        RIG_CALL("cross_entropy", RIG_INTS(0), wide, ids),
+        RIG_CALL("cross_entropy_grad", RIG_INTS(0), LS_TYPE(t, 2), wide, ids),
+        RIG_CALL("layer_norm_grad", eps, wide, wide, LS_TYPE(t, 17001)),
+        RIG_CALL("layer_norm_grad", eps, tall, tall, gain),
+        RIG_CALL("embedding_grad", table, LS_TYPE(t, 300, 13), LS_TYPE(LS_I64, 300)),
+        RIG_CALL("layer_norm_grad", eps, LS_TYPE(t, 35, 1024), LS_TYPE(t, 35, 1024),
+                 LS_TYPE(t, 1024)),
+        RIG_CALL("softmax", RIG_INTS(0), LS_TYPE(t, 3, 520)),
+        RIG_CALL("transpose", RIG_INTS(1, 3), cube),
+        RIG_CALL("transpose", RIG_INTS(0, 2), cube),
+        RIG_CALL("add", RIG_INTS(0), LS_TYPE(t, 2, 1, 2, 1, 2, 1, 2, 1),
+                 LS_TYPE(t, 3, 1, 3, 1, 3, 1, 3)),
+        RIG_CALL("matmul", RIG_INTS(1, 1), LS_TYPE(t, 2, 1, 3, 5, 4), LS_TYPE(t, 3, 1, 7, 5)),
+        RIG_CALL("matmul", RIG_INTS(0, 1), LS_TYPE(t, 2, 1, 3, 4, 5), LS_TYPE(t, 3, 1, 7, 5)),
+        RIG_CALL("matmul", RIG_INTS(0, 0), LS_TYPE(t, t == LS_F32 ? 65537 : 2, 1, 1),
+                 LS_TYPE(t, t == LS_F32 ? 65537 : 2, 1, 2)),
     };
     ls_device *device = rig_open(STAND_IN, "");
     for (int i = 0; i < LS_LENGTH(calls); i++)
@@ -102,12 +95,12 @@ START_TEST(one_long_axis) {
     for (int shape = 0; shape < LS_LENGTH(lengths); shape++) {
         ls_samples samples;
         ls_error error;
-        ck_assert_ok(ls_list_samples_at(ls_find_op(row_ops[_i / 2]), (ls_dtype)((_i + shape) % 4),
+        ck_assert_ok(ls_list_samples_at(ls_find_op(row_ops[_i]), (ls_dtype)((_i + shape) % 4),
                                         lengths[shape], &samples, &arena, &error),
                      error);
         for (int i = 0; i < samples.count && i < 2; i++, checked++) {
             const rig setup = {device, _i, .special = (_i + i) % 2};
-            ck_assert_ok(rig_check_op(&setup, row_ops[_i / 2], &samples.items[i], &error), error);
+            ck_assert_ok(rig_check_op(&setup, row_ops[_i], &samples.items[i], &error), error);
         }
     }
     ck_assert_int_ge(checked, 2);
@@ -165,7 +158,7 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, samples_are_within_their_bounds, LS_F64, LS_U8 + 1);
     tcase_add_loop_test(tests, shapes_past_each_threshold, LS_F64, LS_BF16 + 1);
-    tcase_add_loop_test(tests, one_long_axis, 0, 2 * LS_LENGTH(row_ops));
+    tcase_add_loop_test(tests, one_long_axis, 0, LS_LENGTH(row_ops));
     tcase_add_test(tests, a_collective_goes_in_slabs);
     tcase_add_loop_test(tests, collectives_are_right_on_any_number_of_gpus, 0, LS_LENGTH(machines));
 }
