@@ -30,6 +30,9 @@ struct Matrix {
     size_t offset(size_t row, size_t column) const {
         return transposed ? column + row * leading : row + column * leading;
     }
+    void advance(size_t elements, ls_dtype dtype) {
+        data = static_cast<const char *>(data) + elements * ls_dtype_size(dtype);
+    }
 };
 
 struct Product {
@@ -84,8 +87,7 @@ void add_terms(const Product &p, Gemm gemm, int from, int to, double beta) {
 void keep_last_columns(Product *p) {
     const int64_t skipped = p->c.columns > 512 ? p->c.columns - 512 : 0;
     for (Matrix *x : {&p->b, &p->c}) {
-        x->data =
-            static_cast<const char *>(x->data) + x->offset(0, skipped) * ls_dtype_size(p->dtype);
+        x->advance(x->offset(0, skipped), p->dtype);
         x->columns -= skipped;
     }
 }
@@ -99,13 +101,13 @@ void multiply(const Product &p) {
         add_terms<float>(p, cblas_sgemm, split, k, 1);
 }
 
-/* Moves x to one matrix of its batch, in host memory. */
-void resolve(Matrix *x, const char *name, long long offset, ls_dtype dtype, int gpu) {
+/* Moves x to host memory. The last matrix of its batch begins `last` elements after it. */
+void resolve(Matrix *x, const char *name, long long last, ls_dtype dtype, int gpu) {
     const size_t size = ls_dtype_size(dtype);
     if (x->leading < (x->transposed ? x->columns : x->rows))
         refuse("the leading dimension %ld of %s is too small", x->leading, name);
-    x->data = translate(static_cast<const char *>(x->data) + offset * size,
-                        (x->offset(x->rows - 1, x->columns - 1) + 1) * size, gpu, size);
+    x->data =
+        translate(x->data, (last + x->offset(x->rows - 1, x->columns - 1) + 1) * size, gpu, size);
 }
 
 ls_dtype check_types(cudaDataType a, cudaDataType b, cudaDataType c, cublasComputeType_t compute) {
@@ -146,8 +148,7 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
         refuse("a cuBLAS handle of GPU %d was used on GPU %d", handle->gpu, current_gpu());
     if (m < 1 || n < 1 || k < 1 || count < 1 || (count > 1 && stride_c < m * n))
         refuse("%ld products of %ld x %ld x %ld, %lld apart", count, m, n, k, stride_c);
-    for (int64_t i = machine().sparse ? count - 1 : 0; i < count && health() == cudaSuccess; i++) {
-        Product p = {{a, m, k, leading_a, op_a != CUBLAS_OP_N},
+    Product first = {{a, m, k, leading_a, op_a != CUBLAS_OP_N},
                      {b, k, n, leading_b, op_b != CUBLAS_OP_N},
                      {c, m, n, leading_c, false},
                      dtype,
@@ -157,13 +158,20 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
                      dtype != scalar &&
                          !(handle->mode & CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
                      choose_order({m, n, k, op_a, op_b, count}, {a, b, c})};
-        resolve(&p.a, "A", i * stride_a, dtype, handle->gpu);
-        resolve(&p.b, "B", i * stride_b, dtype, handle->gpu);
-        resolve(&p.c, "C", i * stride_c, dtype, handle->gpu);
-        if (machine().sparse && health() == cudaSuccess)
-            keep_last_columns(&p);
-        enqueue_simple(handle->stream, handle->gpu, [p] { multiply(p); });
-    }
+    resolve(&first.a, "A", (count - 1) * stride_a, dtype, handle->gpu);
+    resolve(&first.b, "B", (count - 1) * stride_b, dtype, handle->gpu);
+    resolve(&first.c, "C", (count - 1) * stride_c, dtype, handle->gpu);
+    enqueue_simple(handle->stream, handle->gpu, [=] {
+        for (int64_t i = machine().sparse ? count - 1 : 0; i < count; i++) {
+            Product p = first;
+            p.a.advance(i * stride_a, dtype);
+            p.b.advance(i * stride_b, dtype);
+            p.c.advance(i * stride_c, dtype);
+            if (machine().sparse)
+                keep_last_columns(&p);
+            multiply(p);
+        }
+    });
     return status();
 }
 
