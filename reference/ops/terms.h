@@ -12,7 +12,9 @@
 #include "reference/ops/chain.h"
 #include "reference/ops/kernel.h"
 
-enum { LS_RUN = 256, LS_LANES = 32 };
+/* Grids of threads have strides that are multiples of a power of two. Signs with such a period show
+ * in the lanes if it is short, and in the runs if it is long. */
+enum { LS_RUN = 256, LS_LANES = LS_RUN };
 
 /* In f64, in an order that depends on the count alone. */
 double ls_fixed_sum(const double *x, int64_t stride, int64_t count);

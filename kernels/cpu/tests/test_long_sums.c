@@ -165,6 +165,20 @@ START_TEST(every_order_of_short_chains_passes) {
 }
 END_TEST
 
+/* Each thread meets one number alone, although every run of 256 terms cancels. */
+START_TEST(a_grid_in_step_with_the_signs_passes) {
+    ls_arena arena = {0};
+    const trial call = new_sum(LS_DATA_EQUAL, LONGEST_AXIS, _i, &arena);
+    float *x = call.inputs[0].data;
+    const float up = 1 + x[0];
+    for (int64_t i = 0; i < LONGEST_AXIS; i++)
+        x[i] = i / 128 % 2 ? up : -up * (1 - 0x1p-13F);
+    ls_tensor_set(call.outputs, 0, add_in_order(&(order){"", 1, 512}, x, LONGEST_AXIS));
+    accept(&call, &plain);
+    ls_arena_free(&arena);
+}
+END_TEST
+
 static const struct {
     ls_data_kind kind;
     int64_t n;
@@ -302,6 +316,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_cpu_device_passes, 0, LS_LENGTH(reductions));
     tcase_add_loop_test(tests, no_bit_depends_on_the_threads, 0, LS_LENGTH(reductions));
     tcase_add_loop_test(tests, every_order_of_short_chains_passes, 0, LS_DATA_KINDS + 1);
+    tcase_add_loop_test(tests, a_grid_in_step_with_the_signs_passes, 0, 4);
     tcase_add_loop_test(tests, a_running_sum_fails_only_where_it_drifts, 0,
                         LS_LENGTH(running_sums));
     tcase_add_loop_test(tests, a_small_scale_error_fails_in_every_reduction, 0,
