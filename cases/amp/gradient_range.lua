@@ -1,6 +1,6 @@
 -- Catches a backward pass that loses what its types can hold: small terms that a 16-bit running sum
--- absorbs, subnormal gradients that are flushed to zero, and a formula that overflows on its way to
--- an ordinary result.
+-- absorbs, subnormal gradients that are flushed to zero, and a formula that leaves the range on its
+-- way to an ordinary result.
 local ls = require "lockstep"
 
 local tags = {"amp", "backward"}
@@ -47,4 +47,13 @@ ls.case("the gradient of rsqrt does not overflow on its way", {tags = tags}, fun
     return ls.sum(ls.cast(ls.rsqrt(x), "f32") * 2 ^ -10)
   end
   t:equal(t:train{model = model}:values("grad/x"), {-128, -128, -128, -128})
+end)
+
+-- f16 cannot hold 1 / y^2, which is 2^-26. The gradient, -2^15 / y^2, it can.
+ls.case("the gradient of a quotient does not underflow on its way", {tags = tags}, function(t)
+  local function model(m)
+    local y = m:param("y", {2}, ls.fill(2 ^ 13), {dtype = "f16"})
+    return ls.sum(ls.cast(1 / y, "f32") * 2 ^ 15)
+  end
+  t:equal(t:train{model = model}:values("grad/y"), {-2 ^ -11, -2 ^ -11})
 end)

@@ -78,3 +78,13 @@ ls.case("an overflow on one rank makes every rank skip", {
     t:equal(history(run:at{rank = rank}, "updates", 3), {1, 1, 2})
   end
 end)
+
+-- The gradient is 2^140. f32 holds it while it is scaled, and not after. No op here has 16 bits.
+ls.case("a gradient that overflows as it is unscaled is not applied", {
+  tags = tags, allow = {"nonfinite", "unused"},
+}, function(t)
+  local function model(m) return ls.sum(m:param("w", {1}, ls.fill(2 ^ -100)) * 2 ^ 70) * 2 ^ 70 end
+  local run = t:train{model = model, optimizer = ls.sgd{lr = 0.1}, amp = scaled{init = 2 ^ -20}}
+  t:equal(run:values("updates"), {0})
+  t:equal(run:values("weight/w"), {2 ^ -100})
+end)

@@ -2,12 +2,14 @@
 """Runs the default suite on both frameworks, and writes results/torch/ and results/paddle/.
 
 It leaves out the cases that only a device can run, and prints a table of the results.
+Its arguments, such as --jobs 1, go to `lockstep run`.
 """
 
 import json
 import os
 import shutil
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,8 @@ def run(backend: str) -> dict[str, Any]:
     names = sorted(path.name for path in ROOT.glob("cases/*") if path.is_dir())
     folders = [f"cases/{name}" for name in names if name not in LEFT_OUT]
     out = f"build/{backend}-published"
-    subprocess.run(["tools/run", *folders, "--backend", backend, "--out", out], check=True)
+    flags = ["--backend", backend, "--out", out, *sys.argv[1:]]
+    subprocess.run(["tools/run", *folders, *flags], check=True)
     text = Path(out, "report.json").read_text()
     # Tracebacks name files by their whole paths.
     text = text.replace(f"{Path('.frameworks').resolve()}/", ".frameworks/").replace(f"{ROOT}/", "")

@@ -20,10 +20,12 @@ SYMPTOMS = {
     "paddle_float_of_scale": "only 0-dimensional arrays",
     "paddle_matmul_broadcast": "Input dimension size should be equal to 2",
     "torch_ddp_restart": "other bits the second time",
+    "torch_div_range": "the gradient is -0.0",
     "torch_dtensor_mse": "Greatest relative difference: 2.0",
     "torch_embedding_sum": "1024 uses give the gradient 256",
     "torch_fsdp_average": "the mean of two gradients of 1 is 2",
     "torch_rsqrt_f16": "the gradient is -inf",
+    "torch_unscale_overflow": "the step was not skipped",
 }
 
 
