@@ -14,9 +14,9 @@ endforeach
 configure_file(output: 'language.h',
   configuration: {'LS_LANGUAGE(X)': 'X(' + ') X('.join(language) + ')'})
 
-# What editors complete from, and docs/options.md, are written by the language itself.
+# What editors complete from, and docs/reference/options.md, are written by the language itself.
 write_options_source = files('write_options.c')
-written_options = files('../../docs/options.md', 'definitions/lockstep.lua')
+written_options = files('../../docs/reference/options.md', 'definitions/lockstep.lua')
 install_data('definitions/lockstep.lua', install_dir: bundled / 'definitions')
 
 foreach name : ['examples', 'files', 'language']

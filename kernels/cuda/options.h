@@ -1,4 +1,4 @@
-/* The device's --option pairs. docs/cuda.md lists them. */
+/* The device's --option pairs. docs/gpu.md lists them. */
 #ifndef LS_CUDA_OPTIONS_H
 #define LS_CUDA_OPTIONS_H
 

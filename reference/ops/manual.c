@@ -10,7 +10,7 @@ static const char *const preface[] = {
     "# Ops",
     "What a device must compute for each op. This page is printed from the op table in "
     "`reference/ops/`: change the table, then run "
-    "`LOCKSTEP_UPDATE_DOCS=1 meson test -C build op_manual`.",
+    "`tools/update-docs`.",
     "## Reading an entry",
     "The first line lists inputs and outputs in the order of `ls_call`; `[, x]` may be absent. "
     "Attributes are listed in the order of `ls_attrs`. Axes count from 0. Any length may be 0. A "

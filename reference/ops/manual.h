@@ -1,4 +1,4 @@
-/* The manual of the ops, which is docs/ops.md. */
+/* The manual of the ops, which is docs/reference/ops.md. */
 #ifndef LS_OPS_MANUAL_H
 #define LS_OPS_MANUAL_H
 

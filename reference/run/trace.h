@@ -1,4 +1,4 @@
-/* A trace: the named tensors that a run left, by step and rank. docs/architecture.md lists the
+/* A trace: the named tensors that a run left, by step and rank. graph/quantity.h lists the
  * names. Step 0 holds the initial state. Pieces with equal bits may share their data, so nothing
  * writes to a piece that is complete. */
 #ifndef LS_RUN_TRACE_H

@@ -1,5 +1,5 @@
 -- The five Paddle tests' own assertions and nothing more, to measure which planted faults they
--- catch. docs/faults.md has the command, which turns the judges off.
+-- catch. docs/figures.md has the command, which turns the judges off.
 local ls = require "lockstep"
 local custom_backward = require "models.paddle.custom_backward"
 local gpt_amp = require "models.paddle.gpt_amp"

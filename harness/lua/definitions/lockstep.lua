@@ -119,7 +119,7 @@
 ---@field rank? integer From 0: the dp index * tp + the tp index.
 
 ---@class lockstep.Filter
----@field op? string An op's name, as docs/ops.md lists them.
+---@field op? string An op's name, as docs/reference/ops.md lists them.
 ---@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"u8" As in Paddle's op statistics: an optimizer has its parameter's type, any other op that of its first floating input.
 ---@field phase? "forward"|"recompute"|"backward"|"update" The part of the step.
 ---@field scope? string A glob for a block. Blocks inside it count too.
@@ -131,7 +131,7 @@
 
 ---@class lockstep.Kernel
 ---@field name? string An op, or a form of one: `cast to f16`, `all_reduce on 3 ranks`.
----@field op? string As docs/ops.md lists them.
+---@field op? string As docs/reference/ops.md lists them.
 ---@field dtypes? ("f64"|"f32"|"f16"|"bf16"|"i64"|"u8")[] The types that it takes.
 ---@field collective? boolean Whether it runs on a group of ranks.
 ---@field axes? integer How many lengths `t:kernel_at` can set; 0 for an op on scalars.
@@ -418,7 +418,7 @@ function Library.adamw(settings) end
 ---@return lockstep.Kernel[]
 function Library.kernels() end
 
---- Declares the [fault](faults.md) of a fault's file. Unstable.
+--- Declares the [fault](../faults.md) of a fault's file. Unstable.
 ---@param fault lockstep.Fault
 function Library.fault(fault) end
 

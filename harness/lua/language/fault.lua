@@ -19,7 +19,7 @@ local wrapper = schema.kind("function", "fun(call: lockstep.FaultCall)", "a func
 
 local declared, declared_at
 
-api.ls.define{"fault", "Declares the [fault](faults.md) of a fault's file. Unstable.",
+api.ls.define{"fault", "Declares the [fault](../faults.md) of a fault's file. Unstable.",
   takes = {{"fault", schema.record("Fault", {
     {"title", schema.name, "What goes wrong, in one line.", required = true},
     {"source", schema.name, "The address of its public report."},

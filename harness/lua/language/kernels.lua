@@ -20,7 +20,7 @@ end
 api.ls.define{"kernels", "Every kernel in the op table, for making a case of each.",
   returns = schema.list(schema.record("Kernel", {
     {"name", schema.name, "An op, or a form of one: `cast to f16`, `all_reduce on 3 ranks`."},
-    {"op", schema.name, "As docs/ops.md lists them."},
+    {"op", schema.name, "As docs/reference/ops.md lists them."},
     {"dtypes", schema.list(schema.any_dtype), "The types that it takes."},
     {"collective", schema.boolean, "Whether it runs on a group of ranks."},
     {"axes", schema.integer(), "How many lengths `t:kernel_at` can set; 0 for an op on scalars."},

@@ -1,4 +1,5 @@
--- Writes docs/options.md and the definitions for editors from the declarations that check cases.
+-- Writes docs/reference/options.md and the definitions for editors from the declarations that
+-- check cases.
 require "lockstep"
 require "fault"
 
@@ -69,7 +70,7 @@ function manual.options()
   local add, result = writer()
   add("<!-- Written from harness/lua/language by `ninja -C build update-options`. -->")
   add("# Calls and options\n")
-  add("Everything that a case can use; [cases.md](cases.md) is the guide. `?` marks an argument")
+  add("Everything that a case can use; [Cases](../cases.md) is the guide. `?` marks an argument")
   add("that may be left out. Words such as `\"O1\"` may be in either case, and types may be spelt")
   add("as the frameworks do (`float16`, `FP16`, `half`). `false` stands for an absent option.")
   add("\n## Calls")

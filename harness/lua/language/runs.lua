@@ -126,7 +126,7 @@ Run.define{"peak_bytes", "The measured peak of live tensors, on the view's rank 
   run = function(run) return (need(native.peak_bytes(run))) end}
 
 local filter = {"filter", default = {}, schema.record("Filter", {
-  {"op", schema.name, "An op's name, as docs/ops.md lists them."},
+  {"op", schema.name, "An op's name, as docs/reference/ops.md lists them."},
   {"dtype", schema.any_dtype, "As in Paddle's op statistics: "
     .. "an optimizer has its parameter's type, any other op that of its first floating input."},
   {"phase", schema.word{"forward", "recompute", "backward", "update"}, "The part of the step."},

@@ -1,4 +1,4 @@
-"""The examples in docs/ci.md and docs/examples/."""
+"""The examples in docs/running.md and docs/examples/."""
 
 import json
 import os
@@ -63,7 +63,8 @@ class Examples(ReportTest):
 
     def test_every_flag_in_a_command_exists(self) -> None:
         pattern = r"(?:tools/|lockstep )(run|merge|diff|report) ([^`|\n]*)"
-        for page in "ci.md", "reports.md", "examples/github.yml", "examples/gitlab.yml":
+        guides = ["running.md", "reports.md", "gpu.md", "clusters.md", "devices.md"]
+        for page in *guides, "examples/github.yml", "examples/gitlab.yml":
             commands = re.findall(pattern, (SOURCE / "docs" / page).read_text("utf-8"))
             self.assertTrue(commands, page)
             for command, arguments in commands:

@@ -1,5 +1,6 @@
 /* The interface between lockstep and a device under test. A device module needs this header and
- * nothing else of lockstep's. docs/devices.md is the guide; docs/ops.md defines each op. */
+ * nothing else of lockstep's. docs/devices.md is the guide; docs/reference/ops.md defines each op.
+ */
 #ifndef LOCKSTEP_DEVICE_H
 #define LOCKSTEP_DEVICE_H
 
@@ -56,7 +57,7 @@ typedef struct {
     void *data;
 } ls_tensor;
 
-/* An op's attributes, in the order that docs/ops.md lists them. */
+/* An op's attributes, in the order that docs/reference/ops.md lists them. */
 typedef struct {
     int64_t ints[LS_INT_ATTRS];
     double reals[LS_REAL_ATTRS];

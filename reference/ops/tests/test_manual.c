@@ -9,7 +9,7 @@ START_TEST(the_page_is_what_the_table_prints) {
     const char *root = getenv("LOCKSTEP_SOURCE");
     char path[4096], *printed = NULL;
     size_t size = 0;
-    snprintf(path, sizeof path, "%s/docs/ops.md", root ? root : ".");
+    snprintf(path, sizeof path, "%s/docs/reference/ops.md", root ? root : ".");
     if (getenv("LOCKSTEP_UPDATE_DOCS")) {
         FILE *out = fopen(path, "w");
         ck_assert_ptr_nonnull(out);
@@ -26,8 +26,7 @@ START_TEST(the_page_is_what_the_table_prints) {
     fclose(page);
     free(stored);
     free(printed);
-    ck_assert_msg(is_current,
-                  "docs/ops.md is stale: LOCKSTEP_UPDATE_DOCS=1 meson test -C build op_manual");
+    ck_assert_msg(is_current, "docs/reference/ops.md is stale: tools/update-docs");
 }
 END_TEST
 
