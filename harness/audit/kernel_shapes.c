@@ -15,6 +15,8 @@ enum {
     ALL_INPUTS = (1 << LS_MAX_SAMPLE_INPUTS) - 1,
     SMALL = 1 << 9,         /* elements up to which other axes grow, and every setting is tried */
     LONGEST_MASK = 1 << 18, /* past the largest vocabularies */
+    COSTLY = 1 << 18,       /* from here, lengths come from the start of their octave */
+    MATMUL_K = 2,
     MIXED_SHAPES = 8,
 };
 
@@ -131,6 +133,7 @@ static bool try_length(const sweep *self, int axis, int64_t length, ls_drawing d
             ++*other;
         }
     }
+    drawing.short_sums = length > SMALL && axis != MATMUL_K;
     const bool masked = drawing.patterned && drawing.pattern == LS_PATTERN_MASK;
     return try_some(self->test, lengths, drawing, length <= SMALL / 8 ? 4 : masked ? 2 : 1, NULL);
 }
@@ -138,11 +141,15 @@ static bool try_length(const sweep *self, int axis, int64_t length, ls_drawing d
 static bool try_octave(const sweep *self, int axis, int64_t low, int64_t longest) {
     const ls_drawing plain = {0}, loud = {.patterned = ALL_INPUTS, LS_PATTERN_LOUD_END};
     const ls_drawing masked = {.patterned = ALL_INPUTS, LS_PATTERN_MASK};
-    const int64_t steps = 2 * low > longest ? 1 : low < 4 ? low : 4;
-    const int64_t aligned = low + low / steps * draw_below(self->test, steps);
-    const int64_t odd = (low + draw_below(self->test, steps > 1 ? low : 1)) | 1;
+    const bool is_last = 2 * low > longest;
+    const int64_t span = is_last        ? 1
+                         : low < COSTLY ? low
+                                        : low / 16,
+                  quarter = low < 4 ? 1 : low / 4;
+    const int64_t aligned = low + draw_below(self->test, span) / quarter * quarter;
+    const int64_t odd = (low + draw_below(self->test, span)) | 1;
     return try_length(self, axis, aligned, plain) && try_length(self, axis, low + 1, loud) &&
-           (steps == 1 || try_length(self, axis, odd, plain)) &&
+           (is_last || try_length(self, axis, odd, plain)) &&
            (axis != 1 || low > LONGEST_MASK || try_length(self, axis, odd, masked));
 }
 

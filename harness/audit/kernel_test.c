@@ -172,7 +172,8 @@ bool ls_try_sample(ls_kernel_test *test, const ls_sample *sample, ls_drawing dra
         has_room(test, sample) && draw_call(test, sample, drawing, &call) && audit(test, &call);
     /* Special values may leave nothing to judge; the ordinary ones must not. */
     if (ok && test->n_calls > audited && !drawing.special && !drawing.patterned) {
-        const bool probes = is_on(test, LS_JUDGE_PROBE) && ls_can_probe(&call);
+        const bool probes = is_on(test, LS_JUDGE_PROBE) && ls_can_probe(&call) &&
+                            (!drawing.short_sums || test->check.n_inconclusive > 0);
         ok = (!probes || probe(test, &call)) && ls_end_audit(test, &call, probes);
     }
     ls_arena_free(&test->check.arena);

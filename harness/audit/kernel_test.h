@@ -50,6 +50,7 @@ typedef struct {
     bool special;       /* values are laced, as in ls_draw_sample */
     unsigned patterned; /* bits: the inputs that get `pattern`, if they take it */
     ls_pattern pattern;
+    bool short_sums; /* the audit is sharp, so probe only if it turns out inconclusive */
 } ls_drawing;
 
 /* The kernel's own samples, or with `lengths` those at these lengths. */
