@@ -17,13 +17,9 @@ Result = dict[str, Any]
 JOBS = Path(__file__).with_name("jobs.lua")
 SEEDS_IN_A_BATCH = 250  # keeps a report small
 DROPPABLE = re.compile(r"  (x = |t:(?!check)|\w+ = .*,$)")
-SMALLER = [
-    (r"\b(tp|bias|init|fixed|grad|black|white|promote|zero|sequence) = (ls\.\w+\(.*?\)|{.*?}|[^,}]+)"
-     r"(, )?", ""),
-    (r"\b(\w+_(decay|dtype|bytes|weights|grad|params)|betas|eps|sync) = ({.*?}|[^,}]+)(, )?", ""),
-    (r"(?<=steps = )([3-9]|\d\d+)", "2"),
-    (r"(?<=batch = )([3-9]|\d\d+)", "2"),
-]  # fmt: skip
+# An option inside a table, with its value. The keys of a job's own table start their lines.
+INNER_OPTION = r"(?:(?<={)|(?<=, ))(?!model )\w+ = (ls\.\w+\(.*?\)|{.*?}|[^,{}\n]+)(, |(?=}))"
+SMALLER = [(INNER_OPTION, ""), (r"(?<=steps = |batch = )([3-9]|\d\d+)", "2")]
 
 
 @dataclass
