@@ -22,6 +22,10 @@ INNER_OPTION = r"(?:(?<={)|(?<=, ))(?!model )\w+ = (ls\.\w+\(.*?\)|{.*?}|[^,{}\n
 SMALLER = [(INNER_OPTION, ""), (r"(?<=steps = |batch = )([3-9]|\d\d+)", "2")]
 
 
+class Unfinished(SystemExit):
+    pass
+
+
 @dataclass
 class Runner:
     program: str
@@ -34,7 +38,7 @@ class Runner:
             report = Path(out, "report.json")
             record = json.loads(report.read_text()) if report.exists() else {}
         if not record.get("complete") or not record["cases"]:
-            sys.exit(f"{' '.join(command)} did not finish:\n{ran.stderr}")
+            raise Unfinished(f"{' '.join(command)} did not finish:\n{ran.stderr}")
         return list(record["cases"])
 
 
@@ -64,9 +68,17 @@ def smaller_cases(text: str) -> Iterator[str]:
             yield text[: found.start()] + replacement + text[found.end() :]
 
 
+def repeats(runner: Runner, alarm: Result, path: Path) -> bool:
+    try:
+        result = runner.run(str(path), "--seed", str(alarm["seed"]))[0]
+    except Unfinished:  # as when a planted fault no longer has anything to strike
+        return False
+    return outcome(result) == "alarm" and kind_of(result) == kind_of(alarm)
+
+
 def shrink(runner: Runner, alarm: Result, path: Path) -> None:
     """Takes each change that keeps the alarm, until none does. Leaves the case in `path`."""
-    text, seed, place, changed = alarm["failure"]["job"], str(alarm["seed"]), 0, False
+    text, place, changed = alarm["failure"]["job"], 0, False
     while True:
         candidates = list(smaller_cases(text))
         if place >= len(candidates):
@@ -75,8 +87,7 @@ def shrink(runner: Runner, alarm: Result, path: Path) -> None:
             place, changed = 0, False
             continue
         path.write_text(candidates[place])
-        result = runner.run(str(path), "--seed", seed)[0]
-        if outcome(result) == "alarm" and kind_of(result) == kind_of(alarm):
+        if repeats(runner, alarm, path):
             text, changed = candidates[place], True
         else:
             place += 1
