@@ -14,7 +14,11 @@
  * A tensor may be infinite or NaN only if it is so in some reference, one of which overflows
  * wherever a device might. The backward pass is linear in the gradients, so what overflows there
  * stays infinite or NaN, and a gradient that comes out finite is still held to its bound. The
- * forward pass can turn an overflow into any number, so what that reaches has no bound. */
+ * forward pass can turn an overflow into any number, so what that reaches has no bound.
+ *
+ * A sample of errors says little of the next one unless they are small. So a finite tensor fails
+ * only if half of the references stayed in range, and a gradient only if half stayed near the
+ * truth. Otherwise the step is inconclusive. */
 #include "harness/judge/envelope/dropout.h"
 #include "harness/judge/envelope/narrowness.h"
 #include "harness/judge/envelope/relu_flips.h"
@@ -120,6 +124,7 @@ static bool add_reference(ls_trace_check *check, ls_references *references, int 
     ls_trace *trace = ls_run_reference(references, variant, &forward_may_overflow);
     if (!trace)
         return false;
+    double error = 0, norm = 0;
     for (ls_tensor_error *item = errors->items; item < errors->items + errors->count; item++) {
         if (variant == 0 && check->judge == LS_JUDGE_TWIN) {
             if (is_open(item))
@@ -127,8 +132,11 @@ static bool add_reference(ls_trace_check *check, ls_references *references, int 
             continue;
         }
         ls_l2_distance distance;
-        if ((variant > 0 && !is_open(item)) ||
-            !ls_measure_reference(item, trace, &distance, check->error))
+        if (!ls_measure_reference(item, trace, &distance, check->error))
+            break;
+        error = hypot(error, item->is_gradient ? distance.error : 0);
+        norm = hypot(norm, item->is_gradient ? distance.norm : 0);
+        if (variant > 0 && !is_open(item))
             continue;
         item->left_range |= distance.mismatched;
         item->has_no_bound |= forward_may_overflow && !distance.finite;
@@ -140,6 +148,7 @@ static bool add_reference(ls_trace_check *check, ls_references *references, int 
         if (variant == 0 && item->is_gradient)
             check_storage(check, item, &trace->steps[1]);
     }
+    errors->n_astray += !ls_is_sharp(error, norm);
     ls_explain_flips(check, flips, &trace->steps[1]);
     ls_trace_free(trace);
     return check->error->status == LS_OK;
@@ -159,8 +168,9 @@ static void give_verdict(ls_trace_check *check, ls_references *references, ls_st
         ls_reject_flip(check, &flips->items[0]);
     bool rejected = false;
     for (ls_tensor_error *item = errors->items; item < errors->items + errors->count; item++) {
-        /* Where most references overflowed and the run did not, the rest are too few to fail it. */
         item->has_no_bound |= item->left_range && item->in_range < LS_MAX_REFERENCES / 2;
+        item->has_no_bound |= item->is_gradient && !item->distance.mismatched &&
+                              errors->n_astray > LS_MAX_REFERENCES / 2;
         if (!rejected && is_open(item) && !item->has_no_bound) {
             ls_reject_tensor_error(check, item, program);
             rejected = true;

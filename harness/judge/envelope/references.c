@@ -6,6 +6,7 @@
  * "most negative float", which is the same on every device. */
 #include "harness/judge/envelope/references.h"
 
+#include "harness/judge/envelope/distance.h"
 #include "reference/number/random.h"
 #include "reference/number/round.h"
 #include "reference/run/executor.h"
@@ -43,10 +44,15 @@ static bool holds_large_number(const ls_tensor *tensors, int count) {
     return false;
 }
 
+/* A framework may apply its mask by multiplying, and zero times infinity is NaN. */
+static bool masks_an_overflow(const ls_op *op, const ls_call *call) {
+    return ls_op_is(op, "masked") && !ls_distance_between(call->inputs, call->inputs).finite;
+}
+
 static void mark_overflow(step_watcher *self, const ls_evaluation *evaluation, const ls_op *op,
                           const ls_call *call) {
     const bool borders = evaluation->peak > 0.5 && evaluation->peak < 2 && call->n_inputs > 0;
-    if (!self->marks_overflows || !(evaluation->may_overflow ||
+    if (!self->marks_overflows || !(evaluation->may_overflow || masks_an_overflow(op, call) ||
                                     (borders && !holds_large_number(call->inputs, call->n_inputs))))
         return;
     self->marked_forward |= op->site.phase == LS_FORWARD;

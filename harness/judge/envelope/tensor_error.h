@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     ls_tensor_error *items;
     int count;
+    int n_astray; /* references whose gradients together are off by over half their norm */
 } ls_step_errors;
 
 static inline bool ls_is_within_bound(const ls_tensor_error *item) {
