@@ -68,12 +68,8 @@ bool ls_json_to_number(const json_t *json, double *x) {
 
 json_t *ls_json_integers(const int64_t *integers, int count) {
     json_t *list = json_array();
-    for (int i = 0; i < count; i++) {
-        if (json_array_append_new(list, json_integer(integers[i])) != 0) {
-            json_decref(list);
-            return NULL;
-        }
-    }
+    for (int i = 0; i < count; i++)
+        list = ls_json_plus(list, json_integer(integers[i]));
     return list;
 }
 
@@ -92,6 +88,13 @@ bool ls_json_to_shape(const json_t *json, ls_type *type, ls_error *error) {
 
 json_t *ls_json_with(json_t *json, const char *key, json_t *value) {
     if (json_object_set_new(json, key, value) == 0)
+        return json;
+    json_decref(json);
+    return NULL;
+}
+
+json_t *ls_json_merged(json_t *json, json_t *value) {
+    if (json_object_update_new(json, value) == 0)
         return json;
     json_decref(json);
     return NULL;
@@ -125,9 +128,5 @@ bool ls_array_holds(const json_t *array, const json_t *value) {
 }
 
 json_t *ls_copy_object(const json_t *object) {
-    json_t *copy = json_object();
-    if (json_object_update(copy, (json_t *)object) == 0)
-        return copy;
-    json_decref(copy);
-    return NULL;
+    return ls_json_merged(json_object(), json_incref((json_t *)object));
 }

@@ -1,4 +1,4 @@
-/* JSON values for data that JSON itself cannot hold. */
+/* Building and reading JSON, and values for data that JSON itself cannot hold. */
 #ifndef LS_BASE_JSON_H
 #define LS_BASE_JSON_H
 
@@ -23,9 +23,10 @@ json_t *ls_json_integers(const int64_t *integers, int count);
 /* Reads a list of lengths into type->ndim and type->shape, within ls_check_type's limits. */
 bool ls_json_to_shape(const json_t *json, ls_type *type, ls_error *error);
 
-/* Both take over `json` and `value`, either of which may be NULL, and return `json` with the value
+/* These take over `json` and `value`, either of which may be NULL, and return `json` with the value
  * added, or NULL. So a document can be built in a chain and checked once. */
 json_t *ls_json_with(json_t *json, const char *key, json_t *value);
+json_t *ls_json_merged(json_t *json, json_t *value); /* with all of its members */
 json_t *ls_json_plus(json_t *list, json_t *value);
 
 /* These take NULL, or a value of the wrong type, as absent: "", false or 0. */

@@ -1,4 +1,4 @@
-/* What a fault really changed, measured against the same work without it. A zeroed ls_changes is
+/* What a fault really changed, measured against the same run without it. A zeroed ls_changes is
  * an empty one. Functions fail only for lack of memory. */
 #ifndef LS_FAULT_CHANGES_H
 #define LS_FAULT_CHANGES_H

@@ -119,10 +119,10 @@ static ls_value **read_inputs(const graph_reader *in, const json_t *list) {
 }
 
 static bool read_op(graph_reader *in, const json_t *json) {
-    const char *name = json_string_value(json_object_get(json, "op"));
-    const ls_op_def *def = name ? ls_find_op(name) : NULL;
+    const char *name = ls_text_at(json, "op");
+    const ls_op_def *def = ls_find_op(name);
     if (!def || !(def->flags & (LS_OP_PUBLIC | LS_OP_MARKER)))
-        return ls_fail(in->error, LS_INVALID, "a graph cannot hold '%s'", name ? name : "");
+        return ls_fail(in->error, LS_INVALID, "a graph cannot hold '%s'", name);
     const json_t *list = json_object_get(json, "inputs");
     ls_value **inputs = read_inputs(in, list);
     ls_args args = {0};

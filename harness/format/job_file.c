@@ -126,12 +126,10 @@ static bool check_names(const ls_job *job, ls_error *error) {
     LS_EACH_OP(op, job->graph) {
         if (!op->args.name)
             continue;
-        json_t *text = ls_json_text(op->args.name);
+        json_auto_t *text = ls_json_text(op->args.name);
         if (!text)
             return ls_out_of_memory(error);
-        const bool same = strcmp(json_string_value(text), op->args.name) == 0;
-        json_decref(text);
-        if (!same)
+        if (strcmp(json_string_value(text), op->args.name) != 0)
             return ls_fail(error, LS_UNSUPPORTED,
                            "the name '%s' is not UTF-8, so the job cannot go to another process",
                            op->args.name);
@@ -153,10 +151,7 @@ json_t *ls_job_to_json(const ls_job *job, ls_archive *tensors, ls_arena *arena, 
     /* Many readers of JSON cannot hold a 64-bit integer, so the seed is a string. */
     json_t *json = json_pack("{s:s, s:i, s:o}", "format", format, "version", LS_JOB_VERSION, "seed",
                              json_sprintf("%" PRIu64, job->seed));
-    if (json_object_update_new(json, ls_record_json(ls_job_members, job)) != 0) {
-        json_decref(json);
-        json = NULL;
-    }
+    json = ls_json_merged(json, ls_record_json(ls_job_members, job));
     json = ls_json_with(json, "graph", ls_graph_to_json(job->graph, error));
     if (!json)
         (void)ls_out_of_memory(error);
@@ -188,8 +183,8 @@ static bool read_lists(const ls_archive *tensors, ls_job *job, ls_error *error) 
 }
 
 static bool read_seed(const json_t *json, uint64_t *seed, ls_error *error) {
-    const char *text = json_string_value(json_object_get(json, "seed"));
-    if (text && text[0] && strspn(text, "0123456789") == strlen(text)) {
+    const char *text = ls_text_at(json, "seed");
+    if (text[0] && strspn(text, "0123456789") == strlen(text)) {
         errno = 0;
         *seed = strtoull(text, NULL, 10);
         if (errno == 0)

@@ -187,10 +187,9 @@ bool ls_record_from_json_strictly(const json_t *json, const ls_member *members, 
 }
 
 bool ls_check_format(const json_t *json, const char *format, int version, ls_error *error) {
-    const char *found = json_string_value(json_object_get(json, "format"));
-    if (!found || strcmp(found, format) != 0)
+    if (strcmp(ls_text_at(json, "format"), format) != 0)
         return ls_fail(error, LS_INVALID, "its \"format\" is not \"%s\"", format);
-    const json_int_t found_version = json_integer_value(json_object_get(json, "version"));
+    const json_int_t found_version = ls_integer_at(json, "version");
     if (found_version != version)
         return ls_fail(error, LS_INVALID, "it is version %lld of %s, but lockstep reads version %d",
                        found_version, format, version);

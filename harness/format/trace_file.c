@@ -8,7 +8,8 @@
 
 static const char format[] = "lockstep-trace";
 
-static const ls_member census_members[] = {
+/* A step's op counts are stored under the key "census". */
+static const ls_member op_members[] = {
     LS_MEMBER(ls_counted_op, op, TEXT),
     LS_MEMBER(ls_counted_op, scope, TEXT),
     LS_MEMBER(ls_counted_op, dtype, CHOICE, ls_dtype_names),
@@ -19,7 +20,7 @@ static const ls_member census_members[] = {
     {NULL},
 };
 
-static json_t *census_json(const ls_trace *trace, int step) {
+static json_t *op_counts_json(const ls_trace *trace, int step) {
     const ls_op_counts *op_counts = &trace->steps[step].op_counts;
     if (!op_counts->entries)
         return json_null();
@@ -28,23 +29,21 @@ static json_t *census_json(const ls_trace *trace, int step) {
         return json_string("same");
     json_t *list = json_array();
     for (int i = 0; i < op_counts->count; i++)
-        list = ls_json_plus(list, ls_record_json(census_members, &op_counts->entries[i]));
+        list = ls_json_plus(list, ls_record_json(op_members, &op_counts->entries[i]));
     return list;
 }
 
 /* Tensors are stored as STEP/RANK/NAME, for people to read; #NUMBER tells a name's pieces apart. */
 static json_t *piece_json(const ls_piece *piece, int step, ls_archive *archive, ls_arena *arena,
                           ls_error *error) {
-    json_t *name = ls_json_text(piece->name);
+    json_auto_t *name = ls_json_text(piece->name);
     const char *key = name ? ls_arena_format(arena, "%d/%d/%s#%d", step, piece->rank,
                                              json_string_value(name), archive->count)
                            : NULL;
     const int ndim = piece->tensor.type.ndim;
-    if (!ls_archive_add(archive, key, &piece->tensor, arena, error)) {
-        json_decref(name);
+    if (!ls_archive_add(archive, key, &piece->tensor, arena, error))
         return NULL;
-    }
-    return json_pack("{s:o, s:i, s:s, s:o, s:o}", "name", name, "rank", piece->rank, "tensor", key,
+    return json_pack("{s:O, s:i, s:s, s:o, s:o}", "name", name, "rank", piece->rank, "tensor", key,
                      "global_shape", ls_json_integers(piece->region->shape, ndim), "origin",
                      ls_json_integers(piece->region->origin, ndim));
 }
@@ -58,7 +57,7 @@ static bool pack_trace(const ls_trace *trace, ls_archive *archive, ls_arena *are
             pieces = ls_json_plus(
                 pieces, piece_json(&trace->steps[step].pieces[i], step, archive, arena, error));
         steps = ls_json_plus(steps, json_pack("{s:o, s:o, s:b}", "pieces", pieces, "census",
-                                              census_json(trace, step), "model_only",
+                                              op_counts_json(trace, step), "model_only",
                                               trace->steps[step].op_counts.model_only));
     }
     json_t *json = json_pack("{s:s, s:i, s:i, s:o, s:o}", "format", format, "version",
@@ -133,7 +132,7 @@ static bool read_piece(const trace_reader *in, int step, const json_t *json) {
            ls_fail_within(in->error, "%s", name);
 }
 
-static bool read_census(const trace_reader *in, int step, const json_t *json) {
+static bool read_op_counts(const trace_reader *in, int step, const json_t *json) {
     ls_op_counts *op_counts = &in->trace->steps[step].op_counts;
     if (!json || json_is_null(json))
         return true;
@@ -149,7 +148,7 @@ static bool read_census(const trace_reader *in, int step, const json_t *json) {
     *op_counts = (ls_op_counts){entries, (int)json_array_size(json)};
     for (int i = 0; i < op_counts->count; i++) {
         entries[i] = (ls_counted_op){.op = "", .scope = "", .mesh_axis = -1};
-        if (!ls_record_from_json(json_array_get(json, (size_t)i), census_members, &entries[i],
+        if (!ls_record_from_json(json_array_get(json, (size_t)i), op_members, &entries[i],
                                  &in->trace->arena, in->error))
             return ls_fail_within(in->error, "census[%d]", i);
         if (!entries[i].op[0] || entries[i].mesh_axis < -1 || entries[i].mesh_axis >= LS_MESH_AXES)
@@ -165,9 +164,9 @@ static bool read_step(const trace_reader *in, int step, const json_t *json) {
     for (size_t i = 0; i < json_array_size(pieces); i++)
         if (!read_piece(in, step, json_array_get(pieces, i)))
             return false;
-    if (!read_census(in, step, json_object_get(json, "census")))
+    if (!read_op_counts(in, step, json_object_get(json, "census")))
         return false;
-    in->trace->steps[step].op_counts.model_only = json_is_true(json_object_get(json, "model_only"));
+    in->trace->steps[step].op_counts.model_only = ls_flag_at(json, "model_only");
     return true;
 }
 
@@ -176,7 +175,7 @@ static bool read_trace(trace_reader *in, const json_t *json) {
         return false;
     const json_t *steps = json_object_get(json, "steps");
     const size_t count = json_array_size(steps);
-    const json_int_t ranks = json_integer_value(json_object_get(json, "ranks"));
+    const json_int_t ranks = ls_integer_at(json, "ranks");
     if (count < 1 || count > LS_MAX_STEPS + 1 || ranks < 1 || ranks > LS_MAX_RANKS)
         return ls_fail(in->error, LS_INVALID, "it needs 1 to %d ranks, step 0, and at most %d more",
                        LS_MAX_RANKS, LS_MAX_STEPS);

@@ -25,8 +25,7 @@ struct ls_case_file {
 
 /* Pushes a function of main.lua, and its first argument. */
 static void push_call(lua_State *lua, const char *function, const ls_case_file *file) {
-    ls_lua_require(lua, "main");
-    lua_getfield(lua, -1, function);
+    ls_lua_push_function(lua, "main", function);
     lua_newtable(lua);
     ls_set_text(lua, "path", file->path);
     ls_set_text(lua, "label", file->label);
@@ -135,8 +134,7 @@ json_t *ls_list_cases(const ls_case_file *file) {
 
 static int list_assertions(lua_State *lua) {
     json_t *names = lua_touserdata(lua, 1);
-    ls_lua_require(lua, "main");
-    lua_getfield(lua, -1, "assertions");
+    ls_lua_push_function(lua, "main", "assertions");
     lua_call(lua, 0, 1);
     for (int i = 0; i < ls_get_length(lua, "names"); i++)
         if (json_array_append_new(names, text_item(lua, "names", i)) != 0)
@@ -193,27 +191,21 @@ static int run_in_lua(lua_State *lua) {
 static json_t *failure_json(case_run *run) {
     if (!*run->failure.source)
         memcpy(run->failure.source, run->case_source, sizeof run->case_source);
-    json_t *failure = ls_failure_json(&run->failure);
-    if (json_object_set_new(failure, "case_source", ls_json_text(run->case_source)) == 0 &&
-        (!run->job || json_object_set(failure, "job", run->job) == 0))
-        return failure;
-    json_decref(failure);
-    return NULL;
+    json_t *failure =
+        ls_json_with(ls_failure_json(&run->failure), "case_source", ls_json_text(run->case_source));
+    return run->job ? ls_json_with(failure, "job", json_incref(run->job)) : failure;
 }
 
 static json_t *result_json(case_run *run, const ls_session *session) {
     json_t *result = json_pack("{ss so sI sO}", "status", run->status, "digest",
                                json_sprintf("%016" PRIx64, session->digest), "assertions",
                                (json_int_t)run->assertions, "runs", session->runs);
-    bool ok = !run->mistake || json_object_set_new(result, "mistake", json_true()) == 0;
+    if (run->mistake)
+        result = ls_json_with(result, "mistake", json_true());
     if (strcmp(run->status, "unsupported") == 0)
-        ok = ok && json_object_set_new(result, "reason", ls_json_text(run->failure.message)) == 0;
-    else if (strcmp(run->status, "pass") != 0)
-        ok = ok && json_object_set_new(result, "failure", failure_json(run)) == 0;
-    if (ok)
-        return result;
-    json_decref(result);
-    return NULL;
+        return ls_json_with(result, "reason", ls_json_text(run->failure.message));
+    return strcmp(run->status, "pass") == 0 ? result
+                                            : ls_json_with(result, "failure", failure_json(run));
 }
 
 json_t *ls_run_case(ls_case_file *file, int index, const ls_case_context *context) {

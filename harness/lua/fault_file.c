@@ -7,15 +7,9 @@
 
 #include <string.h>
 
-/* Pushes a function of fault.lua. */
-static void push_function(lua_State *lua, const char *name) {
-    ls_lua_require(lua, "fault");
-    lua_getfield(lua, -1, name);
-}
-
 static int load_in_lua(lua_State *lua) {
     ls_fault *fault = lua_touserdata(lua, 1);
-    push_function(lua, "load");
+    ls_lua_push_function(lua, "fault", "load");
     lua_pushstring(lua, fault->path);
     lua_pushstring(lua, fault->library);
     lua_pushliteral(lua, LS_FAULT_STATE);
@@ -54,7 +48,7 @@ typedef struct {
 static int rewrite_in_lua(lua_State *lua) {
     rewriting *task = lua_touserdata(lua, 1);
     const ls_job *job = task->job;
-    push_function(lua, "rewrite");
+    ls_lua_push_function(lua, "fault", "rewrite");
     lua_pushstring(lua, task->function);
     lua_newtable(lua);
     ls_set_pointer(lua, "edit", &task->edit);
@@ -137,7 +131,7 @@ static bool replace_output(lua_State *lua, const ls_tensor *output, const ls_ten
 static int spoil_in_lua(lua_State *lua) {
     const spoiling *task = lua_touserdata(lua, 1);
     const ls_op_call *call = task->call;
-    push_function(lua, "spoil");
+    ls_lua_push_function(lua, "fault", "spoil");
     lua_newtable(lua);
     ls_set_text(lua, "kind", call->def->name);
     ls_set_integer(lua, "step", task->step);

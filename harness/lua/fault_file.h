@@ -28,9 +28,9 @@ void ls_close_fault(ls_fault *fault);
 bool ls_rewrite_plan(ls_fault *fault, const ls_job *job, ls_plan *plan, bool *edited,
                      ls_error *error);
 
-/* Lets the fault overwrite the outputs of work that has run, and sets changed[i] for each in which
- * a bit changed. All tensors are in host memory; `stale` is what the outputs held before. `step` is
- * 0 outside a job. */
+/* Lets the fault overwrite the outputs of a call that has run, and sets changed[i] for each in
+ * which a bit changed. All tensors are in host memory; `stale` is what the outputs held before.
+ * `step` is 0 outside a job. */
 bool ls_spoil_call(ls_fault *fault, int step, const ls_op_call *call, const ls_tensor *stale,
                    bool *changed, ls_error *error);
 

@@ -56,9 +56,7 @@ bool ls_enter(lua_State *lua, const char *key) {
 }
 
 int ls_get_length(lua_State *lua, const char *key) {
-    if (!ls_enter(lua, key))
-        return 0;
-    const int length = (int)lua_rawlen(lua, -1);
+    const int length = lua_getfield(lua, -1, key) == LUA_TTABLE ? (int)lua_rawlen(lua, -1) : 0;
     lua_pop(lua, 1);
     return length;
 }
@@ -140,14 +138,18 @@ void ls_set_pointer(lua_State *lua, const char *key, void *pointer) {
     lua_setfield(lua, -2, key);
 }
 
+static void set_integers(lua_State *lua, const char *key, const int64_t *items, int count) {
+    lua_createtable(lua, count, 0);
+    for (int i = 0; i < count; i++) {
+        lua_pushinteger(lua, items[i]);
+        lua_rawseti(lua, -2, i + 1);
+    }
+    lua_setfield(lua, -2, key);
+}
+
 void ls_set_type(lua_State *lua, const ls_type *type) {
     ls_set_text(lua, "dtype", ls_dtype_name(type->dtype));
-    lua_createtable(lua, type->ndim, 0);
-    for (int axis = 0; axis < type->ndim; axis++) {
-        lua_pushinteger(lua, type->shape[axis]);
-        lua_rawseti(lua, -2, axis + 1);
-    }
-    lua_setfield(lua, -2, "shape");
+    set_integers(lua, "shape", type->shape, type->ndim);
 }
 
 void ls_append_text(lua_State *lua, const char *text) {
@@ -165,12 +167,7 @@ ls_args ls_copy_args(lua_State *lua, ls_arena *arena) {
 }
 
 void ls_set_attrs(lua_State *lua, const ls_attrs *attrs) {
-    lua_createtable(lua, LS_INT_ATTRS, 0);
-    for (int i = 0; i < LS_INT_ATTRS; i++) {
-        lua_pushinteger(lua, attrs->ints[i]);
-        lua_rawseti(lua, -2, i + 1);
-    }
-    lua_setfield(lua, -2, "ints");
+    set_integers(lua, "ints", attrs->ints, LS_INT_ATTRS);
     lua_createtable(lua, LS_REAL_ATTRS, 0);
     for (int i = 0; i < LS_REAL_ATTRS; i++) {
         lua_pushnumber(lua, attrs->reals[i]);

@@ -4,12 +4,22 @@
 #include "harness/lua/objects.h"
 #include "reference/graph/op.h"
 
-/* program_ops(edit): in the order in which they run. */
+static bool reads(const ls_op *op, const ls_value *value) {
+    for (int i = 0; i < op->n_inputs; i++)
+        if (op->inputs[i] == value)
+            return true;
+    return false;
+}
+
+/* program_ops(edit, value): in the order in which they run; with a value, only its readers. */
 static int program_ops(lua_State *lua) {
     const ls_lua_edit *edit = lua_touserdata(lua, 1);
-    lua_createtable(lua, edit->program->n_ops, 0);
+    const ls_value *value = lua_touserdata(lua, 2);
+    lua_newtable(lua);
     int count = 0;
     LS_EACH_OP(op, edit->program) {
+        if (value && !reads(op, value))
+            continue;
         lua_pushlightuserdata(lua, op);
         lua_rawseti(lua, -2, ++count);
     }
@@ -52,28 +62,6 @@ static int describe_value(lua_State *lua) {
         lua_pushfstring(lua, "split_%s", ls_axes[axis].name);
         lua_pushboolean(lua, (int)(value->split >> axis & 1));
         lua_settable(lua, -3);
-    }
-    return 1;
-}
-
-static bool reads(const ls_op *op, const ls_value *value) {
-    for (int i = 0; i < op->n_inputs; i++)
-        if (op->inputs[i] == value)
-            return true;
-    return false;
-}
-
-/* readers(edit, value) */
-static int readers(lua_State *lua) {
-    const ls_lua_edit *edit = lua_touserdata(lua, 1);
-    const ls_value *value = lua_touserdata(lua, 2);
-    lua_newtable(lua);
-    int count = 0;
-    LS_EACH_OP(op, edit->program) {
-        if (reads(op, value)) {
-            lua_pushlightuserdata(lua, op);
-            lua_rawseti(lua, -2, ++count);
-        }
     }
     return 1;
 }
@@ -165,7 +153,6 @@ const luaL_Reg ls_lua_edit_functions[] = {
     {"program_ops", program_ops},
     {"describe_op", describe_op},
     {"describe_value", describe_value},
-    {"readers", readers},
     {"attr_names", attr_names},
     {"insert_op", insert_op},
     {"set_input", set_input},

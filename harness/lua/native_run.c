@@ -17,8 +17,7 @@ typedef struct {
 
 static int free_run(lua_State *lua) {
     run_object *object = lua_touserdata(lua, 1);
-    if (object->run)
-        ls_run_free(object->run);
+    ls_run_free(object->run);
     object->run = NULL;
     return 0;
 }
@@ -165,18 +164,14 @@ static int norm(lua_State *lua) {
     return 1;
 }
 
-static int unsupported(lua_State *lua, const char *message) {
-    ls_error error;
-    ls_error_set(&error, LS_UNSUPPORTED, "%s", message);
-    return ls_lua_refuse(lua, &error);
-}
-
 /* peak_bytes(run) */
 static int peak_bytes(lua_State *lua) {
     const ls_view view = ls_lua_to_view(lua, 1);
     const int64_t peak = peak_of(view.run->trace, view.rank);
     if (peak < 0)
-        return unsupported(lua, "run:peak_bytes: this backend does not measure its memory");
+        return ls_lua_refuse(
+            lua, &(ls_error){LS_UNSUPPORTED,
+                             "run:peak_bytes: this backend does not measure its memory"});
     lua_pushinteger(lua, peak);
     return 1;
 }
@@ -221,10 +216,14 @@ static int count_run(lua_State *lua) {
     for (int step = ls_view_first_step(&view); step <= ls_view_last_step(&view); step++) {
         const ls_op_counts *op_counts = &view.run->trace->steps[step].op_counts;
         if (!op_counts->entries)
-            return unsupported(lua, "run:count: this backend does not record its ops");
+            return ls_lua_refuse(
+                lua,
+                &(ls_error){LS_UNSUPPORTED, "run:count: this backend does not record its ops"});
         if (op_counts->model_only && !selects_model_ops(lua))
-            return unsupported(lua, "run:count: this backend records only the model's own ops, in "
-                                    "the forward and recompute phases");
+            return ls_lua_refuse(
+                lua, &(ls_error){LS_UNSUPPORTED,
+                                 "run:count: this backend records only the model's own ops, in "
+                                 "the forward and recompute phases"});
         count += count_entries(lua, op_counts);
     }
     lua_pushinteger(lua, count);

@@ -65,12 +65,13 @@ static int open_module(lua_State *lua) {
     return luaL_error(lua, "the case language has no module %s", name);
 }
 
-void ls_lua_require(lua_State *lua, const char *name) {
-    luaL_requiref(lua, name, open_module, false);
+void ls_lua_push_function(lua_State *lua, const char *module, const char *name) {
+    luaL_requiref(lua, module, open_module, false);
+    lua_getfield(lua, -1, name);
 }
 
 static int require(lua_State *lua) {
-    ls_lua_require(lua, luaL_checkstring(lua, 1));
+    luaL_requiref(lua, luaL_checkstring(lua, 1), open_module, false);
     return 1;
 }
 

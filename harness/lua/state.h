@@ -30,8 +30,8 @@ bool ls_call_lua(lua_State *lua, lua_CFunction body, void *data, ls_error *error
 /* The same in a new state, which is closed afterwards. */
 bool ls_with_lua(ls_session *session, lua_CFunction body, void *data, ls_error *error);
 ls_session *ls_lua_session(lua_State *lua);
-/* Pushes a module of language/. */
-void ls_lua_require(lua_State *lua, const char *name);
+/* Pushes a module of language/, and then one of its functions. */
+void ls_lua_push_function(lua_State *lua, const char *module, const char *name);
 /* Pushes the results of a native function that failed, and returns their number. */
 int ls_lua_refuse(lua_State *lua, const ls_error *error);
 /* Pushes a zeroed userdata of the type `name`, with one user value. `collect` may be NULL. */

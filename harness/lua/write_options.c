@@ -3,8 +3,7 @@
 #include "harness/lua/state.h"
 
 static int print_page(lua_State *lua) {
-    ls_lua_require(lua, "manual");
-    lua_getfield(lua, -1, lua_touserdata(lua, 1));
+    ls_lua_push_function(lua, "manual", lua_touserdata(lua, 1));
     lua_call(lua, 0, 1);
     fputs(lua_tostring(lua, -1), stdout);
     return 0;

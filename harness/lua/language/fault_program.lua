@@ -95,7 +95,7 @@ local function redirect(old, new, readers)
 end
 
 local function readers_of(value)
-  return native.readers(edit_of(value.program), pointer_of(value))
+  return native.program_ops(edit_of(value.program), pointer_of(value))
 end
 
 local function take_out(op)
