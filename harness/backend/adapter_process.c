@@ -2,6 +2,7 @@
 
 #include "harness/backend/spawn.h"
 #include "harness/base/clock.h"
+#include "harness/base/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -86,10 +87,9 @@ void ls_adapter_stop(ls_adapter_process *process) {
         kill(-process->guard, SIGKILL);
     end_child(process->adapter);
     end_child(process->guard);
-    const int descriptors[] = {process->lifeline, process->channel, process->log};
-    for (int i = 0; i < LS_LENGTH(descriptors); i++)
-        if (descriptors[i] >= 0)
-            close(descriptors[i]);
+    ls_close(&process->lifeline);
+    ls_close(&process->channel);
+    ls_close(&process->log);
     ls_remove_folder(process->folder);
     *process = (ls_adapter_process){0};
 }

@@ -1,5 +1,6 @@
 #include "harness/backend/tail.h"
 
+#include "harness/base/file.h"
 #include "reference/base/error.h"
 
 #include <poll.h>
@@ -9,7 +10,7 @@
 /* A bounded amount is read at a time, so that a process that prints without end holds nobody up. */
 enum { READ_BYTES = 1 << 16, MOST_READS = 16 };
 
-void ls_tail_add(ls_tail *tail, const char *bytes, size_t count) {
+static void add(ls_tail *tail, const char *bytes, size_t count) {
     const size_t had = strnlen(tail->text, LS_TAIL_BYTES);
     const size_t taken = count < LS_TAIL_BYTES ? count : LS_TAIL_BYTES;
     size_t length = had < LS_TAIL_BYTES - taken ? had : LS_TAIL_BYTES - taken;
@@ -25,11 +26,9 @@ void ls_tail_read(ls_tail *tail, int *pipe) {
         char bytes[READ_BYTES];
         const ssize_t got = read(*pipe, bytes, sizeof bytes);
         if (got > 0)
-            ls_tail_add(tail, bytes, (size_t)got);
-        if (got == 0) {
-            close(*pipe);
-            *pipe = -1;
-        }
+            add(tail, bytes, (size_t)got);
+        if (got == 0)
+            ls_close(pipe);
     }
 }
 

@@ -12,7 +12,6 @@ typedef struct {
     bool cut; /* more came before it */
 } ls_tail;
 
-void ls_tail_add(ls_tail *tail, const char *bytes, size_t count);
 /* Takes what a pipe holds now, without waiting. At the pipe's end, closes it and sets it to -1. */
 void ls_tail_read(ls_tail *tail, int *pipe);
 /* Appends a line with the heading, and the tail's whole lines; nothing if the tail is empty. */

@@ -1,1 +1,1 @@
-harness_sources += files('folder.c', 'json.c', 'location.c')
+harness_sources += files('file.c', 'folder.c', 'json.c', 'location.c')

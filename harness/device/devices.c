@@ -1,5 +1,6 @@
 #include "harness/device/devices.h"
 
+#include "harness/base/file.h"
 #include "harness/device/folders.h"
 #include "harness/device/module_file.h"
 #include "kernels/cpu/device.h"
@@ -32,14 +33,9 @@ bool ls_find_companion(const char *file, const char *built, char *path) {
 
 /* The hexadecimal number in a PCI device's file, or 0. */
 static unsigned long pci_number(const char *folder, const char *device, const char *name) {
-    char path[2 * PATH_MAX], text[32];
-    snprintf(path, sizeof path, "%s/%s/%s", folder, device, name);
-    FILE *file = fopen(path, "r");
-    if (!file)
-        return 0;
-    const bool read = fgets(text, sizeof text, file) != NULL;
-    fclose(file);
-    return read ? strtoul(text, NULL, 16) : 0;
+    char path[2 * PATH_MAX], text[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, device);
+    return ls_read_line(path, name, "", text) ? strtoul(text, NULL, 16) : 0;
 }
 
 bool ls_sees_nvidia_gpu(const char *root) {

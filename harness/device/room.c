@@ -4,6 +4,7 @@
  * address space and data leave. Cached files count as free, since the kernel drops them first. */
 #include "harness/device/room.h"
 
+#include "harness/base/file.h"
 #include "reference/base/error.h"
 #include "reference/base/glob.h"
 
@@ -17,17 +18,9 @@
 /* The number after `prefix` on the first line that starts with it. NaN if there is none, which
  * fmin and fmax pass over. */
 static double read_number(const char *folder, const char *name, const char *prefix) {
-    char line[3 * PATH_MAX], *end = NULL;
-    snprintf(line, sizeof line, "%s/%s", folder, name);
-    FILE *file = fopen(line, "re");
-    if (!file)
-        return NAN;
-    const char *found = NULL;
-    while (!found && fgets(line, sizeof line, file))
-        found = ls_after_prefix(line, prefix);
-    fclose(file);
-    const double number = found ? strtod(found, &end) : NAN;
-    return end == found ? NAN : number;
+    char text[PATH_MAX], *end = text;
+    const double number = ls_read_line(folder, name, prefix, text) ? strtod(text, &end) : NAN;
+    return end == text ? NAN : number;
 }
 
 /* The two versions of control groups. */

@@ -1,6 +1,7 @@
 #include "harness/runner/child.h"
 
 #include "harness/base/clock.h"
+#include "harness/base/file.h"
 #include "harness/base/location.h"
 #include "harness/runner/machine.h"
 #include "harness/runner/signals.h"
@@ -80,24 +81,18 @@ static int spawn(pid_t *pid, char **argv, char **variables, int socket, int prin
     return cause;
 }
 
-static void close_once(int *descriptor) {
-    if (*descriptor >= 0)
-        close(*descriptor);
-    *descriptor = -1;
-}
-
 static int connect_and_spawn(ls_child *child, char **argv, char **variables) {
     int sockets[2] = {-1, -1}, pipes[2] = {-1, -1};
     const bool connected = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
                            pipe2(pipes, O_CLOEXEC) == 0 &&
                            fcntl(pipes[0], F_SETFL, O_NONBLOCK) == 0;
     const int cause = connected ? spawn(&child->pid, argv, variables, sockets[1], pipes[1]) : errno;
-    close_once(&sockets[1]);
-    close_once(&pipes[1]);
+    ls_close(&sockets[1]);
+    ls_close(&pipes[1]);
     if (cause) {
         child->pid = 0;
-        close_once(&sockets[0]);
-        close_once(&pipes[0]);
+        ls_close(&sockets[0]);
+        ls_close(&pipes[0]);
     }
     child->socket = sockets[0];
     child->printing = pipes[0];
@@ -134,7 +129,7 @@ static void read_output(ls_child *child) {
         char bytes[LS_OUTPUT_KEPT];
         const ssize_t got = read(child->printing, bytes, sizeof bytes);
         if (got == 0)
-            close_once(&child->printing);
+            ls_close(&child->printing);
         if (got <= 0)
             return;
         const size_t room = LS_OUTPUT_KEPT - (size_t)got;
@@ -160,7 +155,7 @@ static bool read_socket(ls_child *child, ls_error *error) {
         const ssize_t got =
             recv(child->socket, child->received + child->n_received, READ_BYTES, MSG_DONTWAIT);
         if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-            close_once(&child->socket);
+            ls_close(&child->socket);
         if (got <= 0)
             break;
         child->n_received += (size_t)got;
@@ -218,8 +213,8 @@ bool ls_child_end(ls_child *child, double patience, ls_error *error) {
     int status = 0;
     const bool reaped = waitpid(child->pid, &status, WNOHANG) == child->pid;
     read_output(child);
-    close_once(&child->socket);
-    close_once(&child->printing);
+    ls_close(&child->socket);
+    ls_close(&child->printing);
     free(child->received);
     child->pid = 0;
     child->received = NULL;

@@ -1,5 +1,6 @@
 #include "harness/runner/machine.h"
 
+#include "harness/base/file.h"
 #include "harness/base/json.h"
 #include "reference/base/glob.h"
 
@@ -13,26 +14,11 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-/* Copies what follows `prefix` on the first line of a file that starts with it. */
-static bool read_line(const char *path, const char *prefix, char rest[PATH_MAX]) {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    char line[PATH_MAX];
-    const char *found = NULL;
-    while (!found && fgets(line, sizeof line, file))
-        found = ls_after_prefix(line, prefix);
-    fclose(file);
-    if (found)
-        snprintf(rest, PATH_MAX, "%.*s", (int)strcspn(found, "\n"), found);
-    return found;
-}
-
 /* A control group's limit is "max", "AMOUNT" or "AMOUNT PERIOD". */
 static double read_limit(const char *group, const char *name) {
     char path[2 * PATH_MAX], text[PATH_MAX], *end = NULL;
-    snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", group, name);
-    const double amount = read_line(path, "", text) ? strtod(text, &end) : 0;
+    snprintf(path, sizeof path, "/sys/fs/cgroup%s", group);
+    const double amount = ls_read_line(path, name, "", text) ? strtod(text, &end) : 0;
     if (amount <= 0)
         return INFINITY;
     const double period = strtod(end, NULL);
@@ -42,7 +28,7 @@ static double read_limit(const char *group, const char *name) {
 /* The tightest limit of this process's group and of those above it. */
 static double group_limit(const char *name) {
     char group[PATH_MAX] = "";
-    read_line("/proc/self/cgroup", "0::", group);
+    ls_read_line("/proc/self", "cgroup", "0::", group);
     double limit = read_limit(group, name);
     for (char *slash = strrchr(group, '/'); slash; slash = strrchr(group, '/')) {
         *slash = '\0';
@@ -62,8 +48,8 @@ int64_t ls_memory_bytes(void) {
 
 int64_t ls_resident_bytes(pid_t process) {
     char path[64], text[PATH_MAX], *at = text;
-    snprintf(path, sizeof path, "/proc/%d/statm", (int)process);
-    if (!read_line(path, "", text))
+    snprintf(path, sizeof path, "/proc/%d", (int)process);
+    if (!ls_read_line(path, "statm", "", text))
         return 0;
     int64_t pages[3]; /* mapped, resident, shared */
     for (int i = 0; i < 3; i++)
@@ -92,7 +78,8 @@ json_t *ls_describe_host(void) {
     uname(&names);
     char system[sizeof names], model[PATH_MAX];
     snprintf(system, sizeof system, "%s %s %s", names.sysname, names.release, names.machine);
-    const char *cpu = read_line("/proc/cpuinfo", "model name\t: ", model) ? model : names.machine;
+    const char *cpu =
+        ls_read_line("/proc", "cpuinfo", "model name\t: ", model) ? model : names.machine;
     return json_pack("{s:o, s:o, s:o, s:i}", "name", ls_json_text(names.nodename), "system",
                      ls_json_text(system), "cpu", ls_json_text(cpu), "cores", ls_core_count());
 }

@@ -1,5 +1,6 @@
 #include "harness/runner/out_folder.h"
 
+#include "harness/base/file.h"
 #include "harness/base/folder.h"
 #include "harness/report/evidence.h"
 #include "harness/report/record.h"
@@ -46,12 +47,9 @@ bool ls_open_out_folder(ls_out_folder *folder, const char *path, ls_error *error
         error->status = LS_INVALID;
         return false;
     }
-    const int lock = ls_lock_folder(path, true);
-    const bool ok = (lock >= 0 && claim_evidence(folder)) ||
-                    ls_fail(error, LS_INVALID, "cannot write in %s: %s", path, strerror(errno));
-    if (lock >= 0)
-        close(lock);
-    return ok;
+    ls_auto_descriptor lock = ls_lock_folder(path, true);
+    return (lock >= 0 && claim_evidence(folder)) ||
+           ls_fail(error, LS_INVALID, "cannot write in %s: %s", path, strerror(errno));
 }
 
 /* The folder is the user's, so nothing goes but what claim_evidence would have named. */
@@ -64,11 +62,9 @@ static void remove_old_evidence(const ls_out_folder *folder) {
     for (const struct dirent *entry = readdir(runs); entry; entry = readdir(runs)) {
         snprintf(path, sizeof path, "%s/%s", root, entry->d_name);
         const bool ours = ls_glob_matches("run-????????T??????Z-*", entry->d_name);
-        const int claim = ours ? ls_lock_folder(path, false) : -1;
-        if (claim >= 0) {
+        ls_auto_descriptor claim = ours ? ls_lock_folder(path, false) : -1;
+        if (claim >= 0)
             ls_remove_tree(path);
-            close(claim);
-        }
     }
     closedir(runs);
 }
@@ -107,7 +103,7 @@ bool ls_adopt_evidence(ls_out_folder *folder, const json_t *result, const char *
 
 bool ls_publish_record(ls_out_folder *folder, const json_t *record, const json_t *faults,
                        ls_error *error) {
-    const int lock = ls_lock_folder(folder->path, true);
+    ls_auto_descriptor lock = ls_lock_folder(folder->path, true);
     const bool written =
         ls_write_report(record, folder->path, error) &&
         (!faults || ls_write_json_file(faults, folder->path, "faults.json", error));
@@ -118,8 +114,6 @@ bool ls_publish_record(ls_out_folder *folder, const json_t *record, const json_t
         if (!faults)
             remove_file(folder->path, "faults.json");
     }
-    if (lock >= 0)
-        close(lock);
     return written;
 }
 
@@ -128,22 +122,19 @@ void ls_close_out_folder(ls_out_folder *folder) {
         return;
     char root[PATH_MAX];
     evidence_root(folder, root);
-    const int lock = ls_lock_folder(folder->path, true);
+    ls_auto_descriptor lock = ls_lock_folder(folder->path, true);
     if (!folder->published)
         ls_remove_tree(folder->evidence);
     rmdir(folder->evidence); /* each only if it is empty */
     rmdir(root);
-    close(folder->claim);
-    folder->claim = -1;
-    if (lock >= 0)
-        close(lock);
+    ls_close(&folder->claim);
 }
 
 void ls_set_report_aside(const char *folder, const json_t *record) {
     char path[PATH_MAX], aside[PATH_MAX];
     snprintf(path, sizeof path, "%s/report.json", folder);
     snprintf(aside, sizeof aside, "%s/" LS_PREVIOUS_REPORT, folder);
-    const int lock = ls_lock_folder(folder, true);
+    ls_auto_descriptor lock = ls_lock_folder(folder, true);
     json_t *old = lock >= 0 ? json_load_file(path, 0, NULL) : NULL;
     if (json_object_get(old, "lockstep") &&
         (ls_flag_at(old, "refused") || rename(path, aside) == 0)) {
@@ -151,6 +142,4 @@ void ls_set_report_aside(const char *folder, const json_t *record) {
         ls_write_report(record, folder, &(ls_error){0});
     }
     json_decref(old);
-    if (lock >= 0)
-        close(lock);
 }

@@ -1,4 +1,5 @@
 /* lockstep report, lockstep merge and lockstep diff. */
+#include "harness/base/file.h"
 #include "harness/base/folder.h"
 #include "harness/report/compare.h"
 #include "harness/runner/command.h"
@@ -42,11 +43,8 @@ static bool is_same_folder(const char *a, const char *b) {
 
 /* Its evidence and faults.json stay as they are. */
 static bool rewrite(const json_t *record, const char *folder, ls_error *error) {
-    const int lock = ls_lock_folder(folder, true);
-    const bool ok = ls_write_report(record, folder, error);
-    if (lock >= 0)
-        close(lock);
-    return ok;
+    ls_auto_descriptor lock = ls_lock_folder(folder, true);
+    return ls_write_report(record, folder, error);
 }
 
 /* The record has the results of the invocation's operands, which `reports` holds, in order. */

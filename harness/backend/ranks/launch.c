@@ -6,6 +6,7 @@
 
 #include "harness/backend/ranks/protocol.h"
 #include "harness/base/clock.h"
+#include "harness/base/file.h"
 
 #include <math.h>
 #include <poll.h>
@@ -16,12 +17,6 @@
 enum { TICK_MILLISECONDS = 50, EXIT_SECONDS = 4 };
 #define ASKING_SECONDS 0.25
 #define SETTLING_SECONDS 0.4 /* after trouble, for every keeper to be asked again */
-
-static void hang_up(int *socket) {
-    if (*socket >= 0)
-        close(*socket);
-    *socket = -1;
-}
 
 static bool admit(ls_launch *launch, int listener, ls_error *error) {
     ls_hello hello;
@@ -55,7 +50,7 @@ static bool hear_keeper(ls_launch *launch, int seat, double now, ls_error *error
     if (link->report.whole && link->report.length == sizeof report)
         memcpy(&report, link->report.bytes, sizeof report);
     else
-        hang_up(&link->keeper);
+        ls_close(&link->keeper);
     ls_take_report(&launch->roster, seat, &report, now);
     ls_inbox_clear(&link->report);
     link->asked = false;
@@ -69,7 +64,7 @@ static bool serve_rank(ls_link *link, const struct pollfd *socket, ls_error *err
         return false;
     if (link->answer.ended ||
         (socket->events & POLLOUT && socket->revents && !ls_outbox_send(&link->order, link->rank)))
-        hang_up(&link->rank);
+        ls_close(&link->rank);
     return true;
 }
 
@@ -148,8 +143,8 @@ bool ls_start_launch(ls_launch *launch, const char *launcher, int n_ranks, doubl
     if (!ls_open_rendezvous(&launch->rendezvous, error) ||
         !ls_start_launcher(&launch->launcher, launcher, n_ranks, launch->rendezvous.address,
                            error)) {
-        hang_up(&launch->rendezvous.near);
-        hang_up(&launch->rendezvous.far);
+        ls_close(&launch->rendezvous.near);
+        ls_close(&launch->rendezvous.far);
         return false;
     }
     while (launch->roster.n_joined == 0 || launch->roster.n_joined < launch->roster.size)
@@ -181,11 +176,11 @@ bool ls_await_answer(ls_launch *launch, int rank, double deadline, ls_inbox *ans
 }
 
 static void hang_up_on_all(ls_launch *launch) {
-    hang_up(&launch->rendezvous.near);
-    hang_up(&launch->rendezvous.far);
+    ls_close(&launch->rendezvous.near);
+    ls_close(&launch->rendezvous.far);
     for (ls_link *link = launch->links; link < launch->links + launch->roster.n_seats; link++) {
-        hang_up(&link->keeper);
-        hang_up(&link->rank);
+        ls_close(&link->keeper);
+        ls_close(&link->rank);
         ls_inbox_clear(&link->report);
         ls_inbox_clear(&link->answer);
     }
@@ -204,7 +199,7 @@ static void dismiss_ranks(ls_launch *launch) {
     const ls_roster *roster = &launch->roster;
     const double deadline = ls_clock_seconds() + EXIT_SECONDS;
     for (int seat = 0; seat < roster->n_seats; seat++)
-        hang_up(&launch->links[seat].rank);
+        ls_close(&launch->links[seat].rank);
     for (const ls_seat *seat = roster->seats; seat < roster->seats + roster->n_seats; seat++) {
         ls_error error;
         while (!seat->ended && ls_clock_seconds() < deadline && pump(launch, -1, &error))

@@ -3,6 +3,7 @@
 #include "harness/backend/ranks/protocol.h"
 #include "harness/backend/spawn.h"
 #include "harness/base/clock.h"
+#include "harness/base/file.h"
 #include "harness/base/location.h"
 
 #include <errno.h>
@@ -105,7 +106,6 @@ void ls_end_launcher(ls_launcher *launcher) {
     kill(-launcher->process, SIGKILL);
     while (waitpid(launcher->process, NULL, 0) < 0 && errno == EINTR)
         continue;
-    if (launcher->output >= 0)
-        close(launcher->output);
+    ls_close(&launcher->output);
     *launcher = (ls_launcher){0};
 }

@@ -1,5 +1,6 @@
 /* `--launcher local`: a launcher and a fabric that need no MPI. */
 #include "harness/backend/ranks/fabric.h"
+#include "harness/base/file.h"
 #include "reference/base/error.h"
 
 #include <errno.h>
@@ -48,11 +49,8 @@ static bool receive_bytes(ls_fabric *fabric, int from, void *data, size_t bytes,
 
 static void close_sockets(local_fabric *local, int but_rank) {
     for (int rank = 0; rank < LS_MAX_RANKS; rank++)
-        for (int other = 0; rank != but_rank && other < LS_MAX_RANKS; other++) {
-            if (local->sockets[rank][other] >= 0)
-                close(local->sockets[rank][other]);
-            local->sockets[rank][other] = -1;
-        }
+        for (int other = 0; rank != but_rank && other < LS_MAX_RANKS; other++)
+            ls_close(&local->sockets[rank][other]);
 }
 
 static void close_fabric(ls_fabric *fabric) {
