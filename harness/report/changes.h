@@ -12,8 +12,8 @@ typedef struct {
     bool ok;
 } ls_changes;
 
-void ls_note_change(ls_changes *changes, ls_change_kind kind, const char *subject,
-                    const char *format, ...) LS_PRINTF(4, 5);
+void ls_note_change(ls_changes *changes, ls_change_kind kind, const char *name, const char *format,
+                    ...) LS_PRINTF(4, 5);
 /* Notes what changed in the environment, and the hardware that is no longer tested. */
 void ls_diff_parts(ls_changes *changes, const json_t *old, const json_t *new);
 bool ls_same_failure(const json_t *old, const json_t *new, bool same_seed);

@@ -26,10 +26,9 @@ typedef struct {
 static json_t *name_in(differ *in, const side *of, const json_t *result, bool with_seed) {
     json_t *name = ls_result_name(result, with_seed);
     if (name && in->changes.by_label) {
-        json_t *plain = name;
+        json_auto_t *plain = name;
         name = json_sprintf("[%s] %s", ls_part_label(ls_part_of(of->record, result)),
                             json_string_value(plain));
-        json_decref(plain);
     }
     in->changes.ok = in->changes.ok && name;
     return name;

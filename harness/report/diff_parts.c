@@ -6,13 +6,13 @@
 #include <stdarg.h>
 #include <string.h>
 
-void ls_note_change(ls_changes *changes, ls_change_kind kind, const char *subject,
-                    const char *format, ...) {
+void ls_note_change(ls_changes *changes, ls_change_kind kind, const char *name, const char *format,
+                    ...) {
     va_list arguments;
     va_start(arguments, format);
     json_t *detail = json_vsprintf(format, arguments);
     va_end(arguments);
-    json_t *line = detail ? json_sprintf("%s: %s", subject, json_string_value(detail)) : NULL;
+    json_t *line = detail ? json_sprintf("%s: %s", name, json_string_value(detail)) : NULL;
     changes->ok =
         json_array_append_new(json_array_get(changes->lines, kind), line) == 0 && changes->ok;
     json_decref(detail);

@@ -122,10 +122,8 @@ static bool add_notes(json_t *notes, const json_t *part) {
     json_object_foreach(json_object_get(part, "backend"), key, value) {
         if (!json_is_string(value) || !is_headline(key))
             continue;
-        json_t *note = make_note(key, json_string_value(value));
-        if (ls_array_holds(notes, note))
-            json_decref(note);
-        else if (json_array_append_new(notes, note) != 0)
+        json_auto_t *note = make_note(key, json_string_value(value));
+        if (!ls_array_holds(notes, note) && json_array_append(notes, note) != 0)
             return false;
     }
     return true;

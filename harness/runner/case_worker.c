@@ -98,8 +98,7 @@ static bool receive_request(ls_request *request) {
 }
 
 static void unload(case_worker *worker) {
-    if (worker->file)
-        ls_close_case_file(worker->file);
+    ls_close_case_file(worker->file);
     json_decref(worker->cases);
     worker->file = NULL;
     worker->cases = NULL;
@@ -148,7 +147,7 @@ static json_t *answer(case_worker *worker, const ls_request *request) {
     json_t *id = json_object_get(json_array_get(worker->cases, (size_t)request->index), "id");
     if (!id)
         return json_object(); /* the file has changed, as the runner will see */
-    json_t *content = content_of(request->path);
+    json_auto_t *content = content_of(request->path);
     ls_case_context context = {worker->backend, request->seed, worker->judging};
     context.judging.evidence = *request->evidence ? request->evidence : NULL;
     ls_set_crash_folder(request->evidence);
@@ -158,11 +157,9 @@ static json_t *answer(case_worker *worker, const ls_request *request) {
                          ? ls_run_case_with_fault(worker->file, request->index, &context,
                                                   request->fault, worker->library, &error)
                          : ls_run_case(worker->file, request->index, &context);
-    if (!result && *request->fault) {
-        json_decref(content);
+    if (!result && *request->fault)
         return error_reply(&error);
-    }
-    return json_pack("{s:O, s:o, s:o, s:o}", "id", id, "content", content, "result", result,
+    return json_pack("{s:O, s:O, s:o, s:o}", "id", id, "content", content, "result", result,
                      "backend", worker->backend->describe(worker->backend));
 }
 

@@ -12,8 +12,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { DTYPES = LS_DTYPES };
-
 typedef struct {
     const char *pass;
     int64_t rank, job, seed;
@@ -39,10 +37,10 @@ static bool print_program(const ls_program *program, ls_error *error) {
     return written || ls_out_of_memory(error);
 }
 
-static void print_count_row(const char *name, const int counts[DTYPES]) {
+static void print_count_row(const char *name, const int counts[LS_DTYPES]) {
     int total = 0;
     printf("  %-20s", name);
-    for (int dtype = 0; dtype < DTYPES; dtype++) {
+    for (int dtype = 0; dtype < LS_DTYPES; dtype++) {
         printf("%7d", counts[dtype]);
         total += counts[dtype];
     }
@@ -50,13 +48,13 @@ static void print_count_row(const char *name, const int counts[DTYPES]) {
 }
 
 static void print_counts(const ls_op_counts *op_counts) {
-    int totals[DTYPES] = {0};
+    int totals[LS_DTYPES] = {0};
     printf("  %-20s", "ops in one step");
-    for (int dtype = 0; dtype < DTYPES; dtype++)
+    for (int dtype = 0; dtype < LS_DTYPES; dtype++)
         printf("%7s", ls_dtype_name((ls_dtype)dtype));
     printf("%7s\n", "all");
     for (int op = 0; op < ls_op_count(); op++) {
-        int counts[DTYPES] = {0};
+        int counts[LS_DTYPES] = {0};
         bool any = false;
         for (int i = 0; i < op_counts->count; i++) {
             if (strcmp(op_counts->entries[i].op, ls_op_at(op)->name) == 0) {
@@ -89,13 +87,13 @@ static bool print_peak(const ls_job *job, int rank, ls_error *error) {
 
 static bool explain_job(explainer *self, const ls_job *job, ls_arena *arena) {
     const int rank = (int)self->rank, ranks = ls_job_ranks(job);
-    printf("job %d, ", self->n_jobs);
-    ls_print_text(stdout, job->source);
+    printf("job %d", self->n_jobs);
+    ls_say(", ", job->source, ": ");
     if (rank >= ranks) {
-        printf(": has no rank %d\n\n", rank);
+        printf("has no rank %d\n\n", rank);
         return true;
     }
-    printf(": rank %d of %d, after the %s pass\n\n", rank, ranks, self->pass);
+    printf("rank %d of %d, after the %s pass\n\n", rank, ranks, self->pass);
     self->n_shown++;
     ls_plan plan;
     ls_op_counts op_counts;
@@ -115,11 +113,8 @@ static void on_job(void *context, const ls_job *job) {
     if (self->job && self->job != self->n_jobs)
         return;
     ls_arena arena = {0};
-    if (!explain_job(self, job, &arena)) {
-        fputs("  refused: ", stdout);
-        ls_print_text(stdout, self->error.message);
-        fputs("\n\n", stdout);
-    }
+    if (!explain_job(self, job, &arena))
+        ls_say("  refused: ", self->error.message, "\n\n");
     ls_arena_free(&arena);
 }
 
@@ -131,8 +126,7 @@ static bool explain_case(explainer *self, const ls_case_task *task, const char *
     ls_case_file *file = ls_load_case_file(task->file->path, task->file->label, library, error);
     if (!file)
         return false;
-    ls_print_text(stdout, task->id);
-    fputs("\n\n", stdout);
+    ls_say("", task->id, "\n\n");
     self->n_jobs = 0;
     const ls_case_context context = {self->backend, (uint64_t)self->seed, .on_job = on_job,
                                      .context = self};
@@ -141,7 +135,7 @@ static bool explain_case(explainer *self, const ls_case_task *task, const char *
     if (!result)
         return ls_fail(error, LS_FAILED, "the case could not be run");
     const char *status = ls_text_at(result, "status");
-    const bool mistake = json_is_true(json_object_get(result, "mistake"));
+    const bool mistake = ls_flag_at(result, "mistake");
     if (mistake)
         ls_error_set(error, LS_INVALID, "%s",
                      ls_text_at(json_object_get(result, "failure"), "message"));

@@ -45,8 +45,7 @@ int ls_new_command(ls_invocation *invocation) {
     ls_error error;
     if (!(command ? write_case(arena, path, &error) : ls_out_of_memory(&error)))
         return ls_command_error(invocation, &error);
-    fputs("Wrote ", stdout);
-    ls_print_text(stdout, path);
-    printf(". Run it with:\n  %s\n", command);
+    ls_say("Wrote ", path, ". Run it with:\n  ");
+    puts(command);
     return LS_EXIT_PASSED;
 }

@@ -4,12 +4,13 @@
  *   greeting      {"backend": description, "light": bool, "plantable": bool}, or {} with no backend
  *   LS_ASK_LIST   {"cases": ls_list_cases, "content": a hash of the file}
  *   LS_ASK_FAULT  {"fault": ls_read_fault}
- *   LS_ASK_RUN    {"id": the case that ran, "content", "result": ls_run_case, "backend":
- * description} LS_ASK_SENSORS {"cards": ls_read_sensors}, for the UUIDs in `label` any of them
- * {"error": message, "status": ls_status} A light backend computes in the worker's own process, on
- * its cores. A plantable one has its device there. The worker exits when the runner stops writing.
- * If the runner dies, so does the worker's session.
- */
+ *   LS_ASK_RUN    {"id": of the case, "content", "result": ls_run_case, "backend": description}
+ *   LS_ASK_SENSORS {"cards": ls_read_sensors}, for the UUIDs in `label`
+ *   any of them   {"error": message, "status": ls_status}
+ *
+ * A light backend computes in the worker's own process, on its cores. A plantable one has its
+ * device there. The worker exits when the runner stops writing. If the runner dies, so does the
+ * worker's session. */
 #ifndef LS_RUNNER_PROTOCOL_H
 #define LS_RUNNER_PROTOCOL_H
 
