@@ -3,6 +3,8 @@
  * One that does not fit among them is read a part at a time, and never held twice. */
 #include "reference/run/fetcher.h"
 
+#include "reference/run/call.h"
+
 typedef struct {
     ls_reader reader;
     ls_device *device;
@@ -15,8 +17,7 @@ static const void *read_device(ls_reader *reader, size_t offset, size_t bytes, l
     ls_device *device = self->device;
     const char *from = (const char *)self->piece->tensor.data + offset;
     const bool ok = device->download(device, self->piece->rank, self->part, from, bytes, error);
-    ls_error later;
-    return device->finish(device, ok ? error : &later) && ok ? self->part : NULL;
+    return ls_settle(device, ok, error) ? self->part : NULL;
 }
 
 static bool fetch_in_parts(ls_fetcher *fetcher, const ls_piece *piece, ls_error *error) {
@@ -50,8 +51,7 @@ bool ls_fetch(ls_fetcher *fetcher, const ls_piece *piece, ls_error *error) {
 }
 
 bool ls_finish_fetches(ls_fetcher *fetcher, bool ok, ls_error *error) {
-    ls_error later;
-    ok = fetcher->device->finish(fetcher->device, ok ? error : &later) && ok;
+    ok = ls_settle(fetcher->device, ok, error);
     for (int i = 0; ok && i < fetcher->n_staged; i++)
         ok = ls_trace_put(fetcher->trace, fetcher->step, &fetcher->staged[i], error);
     ls_arena_free(&fetcher->arena);

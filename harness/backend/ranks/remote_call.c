@@ -1,6 +1,7 @@
 #include "harness/backend/ranks/remote_call.h"
 
 #include "reference/graph/op.h"
+#include "reference/run/call.h"
 #include "reference/run/forwarder.h"
 
 #include <string.h>
@@ -81,8 +82,7 @@ bool ls_make_remote_call(ls_device *device, int rank, ls_buffer body, ls_buffer 
     bool ok = write_blocks(device, rank, &header, addresses, from, error) &&
               call_device(device, rank, &header, addresses, error) &&
               read_blocks(device, rank, &header, addresses, to, error);
-    ls_error later;
-    ok = device->finish(device, ok ? error : &later) && ok;
+    ok = ls_settle(device, ok, error);
     for (int index = 0; index < header.n_blocks; index++) {
         const ls_block_use *use = &header.blocks[index];
         if (addresses[index] && !(use->stays && (ok || use->address)))
