@@ -44,25 +44,6 @@ static void report(inspector *self, const ls_point *point) {
     failure->failed = false;
 }
 
-/* Fills in the absent members' copies of the inputs or the outputs. */
-static bool exchange(inspector *self, const ls_op_call *seen, const ls_tensor *tensors) {
-    const size_t bytes = ls_bytes(&tensors[0].type);
-    if (bytes == 0)
-        return true;
-    int own = 0;
-    while (ls_is_absent(seen, own))
-        own++;
-    char *all = ls_arena_alloc(&self->check.arena, (size_t)seen->n_inputs, bytes);
-    if (!all)
-        return ls_out_of_memory(self->check.error);
-    if (!self->peers->gather(self->peers, seen->ranks, seen->n_inputs, tensors[own].data, all,
-                             bytes, self->check.error))
-        return false;
-    for (int member = 0; member < seen->n_inputs; member++)
-        memcpy(tensors[member].data, all + (size_t)member * bytes, bytes);
-    return true;
-}
-
 /* A collective passes a divergence on to all its members. */
 static bool share_divergence(inspector *self, const ls_op_call *seen) {
     bool all[LS_MAX_RANKS];
@@ -75,8 +56,8 @@ static bool share_divergence(inspector *self, const ls_op_call *seen) {
 }
 
 static bool audit(inspector *self, const ls_op_call *seen) {
-    if (seen->absent &&
-        !(exchange(self, seen, seen->inputs) && exchange(self, seen, seen->outputs)))
+    if (seen->absent && !(ls_gather_members(self->peers, seen, seen->inputs, self->check.error) &&
+                          ls_gather_members(self->peers, seen, seen->outputs, self->check.error)))
         return false;
     return has_failed(self) || ls_audit(&self->check, seen);
 }

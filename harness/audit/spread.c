@@ -1,10 +1,7 @@
 #include "harness/audit/spread.h"
 
+#include "harness/device/target.h"
 #include "reference/run/forwarder.h"
-
-static void *element_at(ls_tensor tensor, int64_t index) {
-    return (char *)tensor.data + (size_t)index * ls_dtype_size(tensor.type.dtype);
-}
 
 ls_tensor ls_hold(ls_holdings *holdings, ls_tensor host) {
     ls_device *device = holdings->check->device;
@@ -25,7 +22,7 @@ ls_tensor ls_hold(ls_holdings *holdings, ls_tensor host) {
 void ls_write_held(ls_holdings *holdings, ls_tensor to, int64_t first, int64_t count,
                    const void *from) {
     ls_device *device = holdings->check->device;
-    holdings->ok = holdings->ok && device->upload(device, 0, element_at(to, first), from,
+    holdings->ok = holdings->ok && device->upload(device, 0, ls_element_at(&to, first), from,
                                                   (size_t)count * ls_dtype_size(to.type.dtype),
                                                   holdings->check->error);
 }
@@ -36,7 +33,7 @@ void ls_read_held(ls_holdings *holdings, void *to, ls_tensor from, int64_t first
     holdings->ok =
         holdings->ok &&
         ls_settle(device,
-                  device->download(device, 0, to, element_at(from, first),
+                  device->download(device, 0, to, ls_element_at(&from, first),
                                    (size_t)count * ls_dtype_size(from.type.dtype), error),
                   error);
 }
@@ -49,29 +46,12 @@ bool ls_release_held(ls_holdings *holdings) {
     return holdings->ok;
 }
 
-static void run_on_host(ls_holdings *holdings, const ls_op_call *call) {
-    ls_error *error = holdings->check->error;
-    ls_arena arena = {0};
-    ls_op_call host = *call;
-    host.inputs = ls_tensors_like(call->inputs, call->n_inputs, &arena, error);
-    host.outputs = ls_tensors_like(call->outputs, call->n_outputs, &arena, error);
-    holdings->ok = host.inputs && host.outputs;
-    for (int i = 0; holdings->ok && i < call->n_inputs; i++)
-        ls_read_held(holdings, host.inputs[i].data, call->inputs[i], 0,
-                     ls_elements(&host.inputs[i].type));
-    holdings->ok = holdings->ok && ls_evaluate_call(&host, &(ls_evaluation){LS_NEAREST}, error);
-    for (int i = 0; holdings->ok && i < call->n_outputs; i++)
-        ls_write_held(holdings, call->outputs[i], 0, ls_elements(&host.outputs[i].type),
-                      host.outputs[i].data);
-    ls_arena_free(&arena);
-}
-
 static void run(ls_holdings *holdings, const ls_op_call *call) {
     ls_device *device = holdings->check->device;
-    if (holdings->ok && ls_device_has(device, call->def->name))
-        holdings->ok = ls_run_call(device, call, holdings->check->error);
-    else if (holdings->ok)
-        run_on_host(holdings, call);
+    ls_error *error = holdings->check->error;
+    holdings->ok = holdings->ok && (ls_device_has(device, call->def->name)
+                                        ? ls_run_call(device, call, error)
+                                        : ls_run_on_host(device, NULL, call, error));
 }
 
 void ls_spread(ls_holdings *holdings, ls_tensor y, ls_tensor table, const ls_tensor places[2]) {

@@ -37,46 +37,12 @@ bool ls_merge_places(json_t **places, json_t *more, ls_error *error) {
     return true;
 }
 
-/* Fills in the inputs of the members that other processes run. */
-static bool gather_inputs(ls_peers *peers, const ls_op_call *host, ls_arena *arena,
-                          ls_error *error) {
-    const size_t bytes = ls_bytes(&host->inputs[0].type);
-    char *all = ls_arena_alloc(arena, (size_t)host->n_inputs, bytes);
-    int own = 0;
-    while (ls_is_absent(host, own))
-        own++;
-    const bool ok = all ? peers->gather(peers, host->ranks, host->n_inputs, host->inputs[own].data,
-                                        all, bytes, error)
-                        : ls_out_of_memory(error);
-    for (int i = 0; ok && i < host->n_inputs; i++)
-        memcpy(host->inputs[i].data, all + (size_t)i * bytes, bytes);
-    return ok;
-}
-
-static bool borrow(const ls_borrower *self, const ls_op_call *call, ls_error *error) {
-    ls_device *device = self->forwarder.inner;
-    ls_arena arena = {0};
-    ls_op_call host = *call;
-    host.inputs = ls_tensors_like(call->inputs, call->n_inputs, &arena, error);
-    host.outputs = ls_tensors_like(call->outputs, call->n_outputs, &arena, error);
-    bool ok = host.inputs && host.outputs &&
-              ls_download_tensors(device, call, host.inputs, call->inputs, call->n_inputs, error);
-    ok = ls_settle(device, ok, error) &&
-         (!call->absent || gather_inputs(self->peers, &host, &arena, error)) &&
-         ls_evaluate_call(&host, &(ls_evaluation){LS_NEAREST, &(ls_liberties){0}}, error);
-    for (int i = 0; ok && i < call->n_outputs; i++)
-        ok = ls_is_absent(call, i) ||
-             device->upload(device, ls_rank_of(call, i), call->outputs[i].data,
-                            host.outputs[i].data, ls_bytes(&host.outputs[i].type), error);
-    ls_arena_free(&arena);
-    return ok;
-}
-
 /* A call counts under the type of its first input, if that is floating, or else of its output. */
 static bool run_somewhere(ls_borrower *self, ls_op_call call, ls_error *error) {
     error->status = LS_FAILED;
     const bool on_device = ls_run_call(self->forwarder.inner, &call, error);
-    if (!on_device && (error->status != LS_UNSUPPORTED || !borrow(self, &call, error)))
+    if (!on_device && (error->status != LS_UNSUPPORTED ||
+                       !ls_run_on_host(self->forwarder.inner, self->peers, &call, error)))
         return false;
     self->used_device |= on_device;
     self->used_cpu |= !on_device;

@@ -3,6 +3,8 @@
 #include "reference/graph/op.h"
 #include "reference/run/forwarder.h"
 
+#include <string.h>
+
 static bool locate_run(ls_watcher *watcher, ls_device *device, const ls_point *point,
                        const ls_call *call, ls_error *error) {
     const ls_locator *self = (const ls_locator *)watcher;
@@ -23,6 +25,41 @@ static bool locate_collective(ls_watcher *watcher, ls_device *device, const ls_p
                         ? self->next->collective(self->next, device, point, collective, error)
                         : device->collective(device, collective, error);
     self->hook->locate(self->hook, NULL);
+    return ok;
+}
+
+bool ls_gather_members(ls_peers *peers, const ls_op_call *call, const ls_tensor *tensors,
+                       ls_error *error) {
+    const size_t bytes = ls_bytes(&tensors->type);
+    int own = 0;
+    while (ls_is_absent(call, own))
+        own++;
+    ls_arena arena = {0};
+    char *all = ls_arena_alloc(&arena, (size_t)call->n_inputs, bytes);
+    const bool ok = all ? peers->gather(peers, call->ranks, call->n_inputs, tensors[own].data, all,
+                                        bytes, error)
+                        : ls_out_of_memory(error);
+    for (int member = 0; ok && member < call->n_inputs; member++)
+        memcpy(tensors[member].data, all + (size_t)member * bytes, bytes);
+    ls_arena_free(&arena);
+    return ok;
+}
+
+bool ls_run_on_host(ls_device *device, ls_peers *peers, const ls_op_call *call, ls_error *error) {
+    ls_arena arena = {0};
+    ls_op_call host = *call;
+    host.inputs = ls_tensors_like(call->inputs, call->n_inputs, &arena, error);
+    host.outputs = ls_tensors_like(call->outputs, call->n_outputs, &arena, error);
+    bool ok = host.inputs && host.outputs &&
+              ls_download_tensors(device, call, host.inputs, call->inputs, call->n_inputs, error);
+    ok = ls_settle(device, ok, error) &&
+         (!call->absent || ls_gather_members(peers, &host, host.inputs, error)) &&
+         ls_evaluate_call(&host, &(ls_evaluation){LS_NEAREST, &(ls_liberties){0}}, error);
+    for (int i = 0; ok && i < call->n_outputs; i++)
+        ok = ls_is_absent(call, i) ||
+             device->upload(device, ls_rank_of(call, i), call->outputs[i].data,
+                            host.outputs[i].data, ls_bytes(&host.outputs[i].type), error);
+    ls_arena_free(&arena);
     return ok;
 }
 

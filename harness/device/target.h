@@ -29,6 +29,13 @@ struct ls_peers {
                    size_t bytes, ls_error *error);
 };
 
+/* Fills in the absent members' part of `tensors`: a collective's inputs or outputs, on the host. */
+bool ls_gather_members(ls_peers *peers, const ls_op_call *call, const ls_tensor *tensors,
+                       ls_error *error);
+
+/* Has the reference compute a call that lies in the device's memory. `peers` may be NULL. */
+bool ls_run_on_host(ls_device *device, ls_peers *peers, const ls_op_call *call, ls_error *error);
+
 typedef struct {
     ls_device *device; /* the hook's wrapper, if it made one */
     const ls_policy *policy;

@@ -27,12 +27,8 @@ const ls_tensor *ls_lua_to_tensor(lua_State *lua, int index) {
     return tensor;
 }
 
-/* Elements are little-endian, as in safetensors. */
-static char *element(const ls_tensor *tensor, int64_t index) {
-    return (char *)tensor->data + (size_t)index * ls_dtype_size(tensor->type.dtype);
-}
-
-/* elements(tensor, as_bits, first, count): a flat list, from index `first`, counted from 0. */
+/* elements(tensor, as_bits, first, count): a flat list, from index `first`, counted from 0.
+ * Bits are little-endian, as in safetensors. */
 static int elements(lua_State *lua) {
     const ls_tensor *tensor = ls_lua_to_tensor(lua, 1);
     const bool as_bits = lua_toboolean(lua, 2);
@@ -43,7 +39,7 @@ static int elements(lua_State *lua) {
     lua_createtable(lua, (int)count, 0);
     for (int64_t i = 0; i < count; i++) {
         lua_Integer bits = 0;
-        memcpy(&bits, element(tensor, first + i), ls_dtype_size(tensor->type.dtype));
+        memcpy(&bits, ls_element_at(tensor, first + i), ls_dtype_size(tensor->type.dtype));
         if (as_bits)
             lua_pushinteger(lua, bits);
         else
@@ -68,7 +64,7 @@ static int patched(lua_State *lua) {
         lua_rawgeti(lua, 5, i + 1);
         if (as_bits) {
             const lua_Integer bits = lua_tointegerx(lua, -1, &fits);
-            memcpy(element(tensor, first + i), &bits, ls_dtype_size(tensor->type.dtype));
+            memcpy(ls_element_at(tensor, first + i), &bits, ls_dtype_size(tensor->type.dtype));
         } else {
             ls_tensor_set(tensor, first + i, lua_tonumberx(lua, -1, &fits));
         }

@@ -3,6 +3,7 @@
 #define LS_RUN_EXECUTOR_H
 
 #include "reference/passes/compile.h"
+#include "reference/run/call.h"
 #include "reference/run/trace.h"
 
 /* Which op of which step a call stands for. */
