@@ -153,9 +153,6 @@ void ls_verdict_note(ls_verdict *verdict, ls_judge judge, const char *format, ..
         memcpy(record->note + sizeof note - sizeof "...", "...", sizeof "...");
 }
 
-/* json_pack and json_array_append_new take over their arguments even when they fail, and a NULL
- * argument makes them fail, so one check at the end covers every allocation below. */
-
 static json_t *text_or_null(const char *text) {
     return *text ? ls_json_text(text) : json_null();
 }
@@ -168,23 +165,12 @@ static json_t *value_or_null(const ls_failure *failure, double value) {
     return failure->has_values ? ls_json_number(value) : json_null();
 }
 
-/* Returns the array, or frees it and returns NULL. */
-static json_t *append(json_t *array, json_t *item) {
-    if (json_array_append_new(array, item) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
 static json_t *element_json(const ls_type *type, int64_t index) {
-    json_t *shape = json_array(), *element = json_array();
-    for (int axis = 0; axis < type->ndim; axis++) {
-        const int64_t coordinate = index / ls_span(type, axis + 1, type->ndim) % type->shape[axis];
-        shape = append(shape, json_integer(type->shape[axis]));
-        element = append(element, json_integer(coordinate));
-    }
-    return json_pack("{so ss so}", "shape", shape, "dtype", ls_dtype_name(type->dtype), "element",
-                     element);
+    int64_t element[LS_MAX_DIMS];
+    for (int axis = 0; axis < type->ndim; axis++)
+        element[axis] = index / ls_span(type, axis + 1, type->ndim) % type->shape[axis];
+    return json_pack("{so ss so}", "shape", ls_json_integers(type->shape, type->ndim), "dtype",
+                     ls_dtype_name(type->dtype), "element", ls_json_integers(element, type->ndim));
 }
 
 static json_t *map_json(const ls_error_map *map) {
@@ -228,28 +214,20 @@ json_t *ls_failure_json(const ls_failure *failure) {
         {"rerun", json_null()},
     };
     json_t *json = json_object();
-    bool ok = true;
     for (int i = 0; i < LS_LENGTH(fields); i++)
-        ok = json_object_set_new(json, fields[i].key, fields[i].value) == 0 && ok;
-    if (ok && failure->index >= 0 && failure->index < ls_elements(&failure->type))
-        ok = json_object_update_new(json, element_json(&failure->type, failure->index)) == 0;
-    if (ok && failure->has_values)
-        ok = json_object_set_new(json, "flipped_bits", flipped_bits_json(failure)) == 0;
-    if (ok && failure->inconclusive)
-        ok = json_object_set_new(json, "inconclusive", json_true()) == 0;
-    if (ok && failure->map.rows > 0)
-        ok = json_object_set_new(json, "map", map_json(&failure->map)) == 0;
-    if (ok)
-        return json;
-    json_decref(json);
-    return NULL;
+        json = ls_json_with(json, fields[i].key, fields[i].value);
+    if (failure->index >= 0 && failure->index < ls_elements(&failure->type))
+        json = ls_json_merged(json, element_json(&failure->type, failure->index));
+    if (failure->has_values)
+        json = ls_json_with(json, "flipped_bits", flipped_bits_json(failure));
+    if (failure->inconclusive)
+        json = ls_json_with(json, "inconclusive", json_true());
+    return failure->map.rows > 0 ? ls_json_with(json, "map", map_json(&failure->map)) : json;
 }
 
 static json_t *judge_json(const ls_judge_record *record) {
-    if (!*record->note)
-        return json_pack("{sb so}", "ran", record->ran, "share", ls_json_number(record->share));
-    return json_pack("{sb so so}", "ran", record->ran, "share", ls_json_number(record->share),
-                     "note", ls_json_text(record->note));
+    json_t *json = json_pack("{sb so}", "ran", record->ran, "share", ls_json_number(record->share));
+    return *record->note ? ls_json_with(json, "note", ls_json_text(record->note)) : json;
 }
 
 static json_t *step_json(int step, const ls_step_record *record) {
@@ -261,13 +239,10 @@ static json_t *step_json(int step, const ls_step_record *record) {
 json_t *ls_verdict_json(const ls_verdict *verdict) {
     json_t *judges = json_object(), *steps = json_array();
     for (int judge = 0; judge < LS_JUDGES; judge++)
-        if (json_object_set_new(judges, ls_judge_name((ls_judge)judge),
-                                judge_json(&verdict->judges[judge])) != 0) {
-            json_decref(judges);
-            judges = NULL;
-        }
+        judges = ls_json_with(judges, ls_judge_name((ls_judge)judge),
+                              judge_json(&verdict->judges[judge]));
     for (int step = 1; verdict->steps && step <= verdict->n_steps; step++)
-        steps = append(steps, step_json(step, &verdict->steps[step]));
+        steps = ls_json_plus(steps, step_json(step, &verdict->steps[step]));
     json_t *json = json_pack("{sb so so}", "rejected", verdict->failure.failed, "judges", judges,
                              "steps", steps);
     if (verdict->flops > 0)
