@@ -38,7 +38,7 @@ static bool spawn_connected(pid_t *child, int *our_end, const char *const *argv,
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return ls_fail(error, LS_FAILED, "cannot make a socket: %s", strerror(errno));
     *our_end = ends[0];
-    *child = ls_spawn(argv, environ, (int[]){ends[1], ends[1], log}, group, error);
+    *child = ls_spawn(argv, environ, (int[]){ends[1], ends[1], log}, 3, group, error);
     close(ends[1]);
     return *child > 0;
 }

@@ -5,9 +5,12 @@
 #include <lockstep/device.h>
 #include <sys/types.h>
 
-/* `streams` become stdin, stdout and stderr; -1 is /dev/null. A `group` of 0 starts a new process
- * group. Signals start as by default. Returns 0 on failure. */
-pid_t ls_spawn(const char *const *argv, char *const *environment, const int streams[3], pid_t group,
-               ls_error *error);
+/* A session of its own, in which the signals that are ignored here stay so. */
+enum { LS_NEW_SESSION = -1 };
+
+/* `streams` become the descriptors from 0 on, in order; -1 is /dev/null. A `group` of 0 starts a
+ * new process group. In a group, signals start as by default. Returns 0 on failure. */
+pid_t ls_spawn(const char *const *argv, char *const *environment, const int *streams, int n_streams,
+               pid_t group, ls_error *error);
 
 #endif

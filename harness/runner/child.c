@@ -1,5 +1,6 @@
 #include "harness/runner/child.h"
 
+#include "harness/backend/spawn.h"
 #include "harness/base/clock.h"
 #include "harness/base/file.h"
 #include "harness/base/location.h"
@@ -12,7 +13,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -59,44 +59,26 @@ static char **make_vector(ls_arena *arena, const char *first, const ls_names *na
     return (char **)vector;
 }
 
-/* Returns 0 or an errno. Copying `printing` first keeps it safe if it is LS_WORKER_SOCKET. */
-static int spawn(pid_t *pid, char **argv, char **variables, int socket, int printing) {
-    posix_spawn_file_actions_t files;
-    posix_spawnattr_t attributes;
-    int cause = posix_spawn_file_actions_init(&files);
-    if (cause)
-        return cause;
-    cause = posix_spawnattr_init(&attributes);
-    if (!cause) {
-        const bool ready =
-            posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID) == 0 &&
-            posix_spawn_file_actions_adddup2(&files, printing, STDOUT_FILENO) == 0 &&
-            posix_spawn_file_actions_adddup2(&files, printing, STDERR_FILENO) == 0 &&
-            posix_spawn_file_actions_adddup2(&files, socket, LS_WORKER_SOCKET) == 0 &&
-            posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0) == 0;
-        cause = ready ? posix_spawn(pid, argv[0], &files, &attributes, argv, variables) : ENOMEM;
-        posix_spawnattr_destroy(&attributes);
-    }
-    posix_spawn_file_actions_destroy(&files);
-    return cause;
-}
-
-static int connect_and_spawn(ls_child *child, char **argv, char **variables) {
+/* The pipe is copied before the socket, which keeps it safe if it is LS_WORKER_SOCKET itself. */
+static bool connect_and_spawn(ls_child *child, char **argv, char **variables, ls_error *error) {
     int sockets[2] = {-1, -1}, pipes[2] = {-1, -1};
-    const bool connected = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
-                           pipe2(pipes, O_CLOEXEC) == 0 &&
-                           fcntl(pipes[0], F_SETFL, O_NONBLOCK) == 0;
-    const int cause = connected ? spawn(&child->pid, argv, variables, sockets[1], pipes[1]) : errno;
+    const bool connected =
+        (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
+         pipe2(pipes, O_CLOEXEC) == 0 && fcntl(pipes[0], F_SETFL, O_NONBLOCK) == 0) ||
+        ls_fail(error, LS_FAILED, "cannot start a worker: %s", strerror(errno));
+    const int streams[] = {-1, pipes[1], pipes[1], [LS_WORKER_SOCKET] = sockets[1]};
+    child->pid = connected ? ls_spawn((const char *const *)argv, variables, streams,
+                                      LS_LENGTH(streams), LS_NEW_SESSION, error)
+                           : 0;
     ls_close(&sockets[1]);
     ls_close(&pipes[1]);
-    if (cause) {
-        child->pid = 0;
+    if (!child->pid) {
         ls_close(&sockets[0]);
         ls_close(&pipes[0]);
     }
     child->socket = sockets[0];
     child->printing = pipes[0];
-    return cause;
+    return child->pid;
 }
 
 bool ls_child_start(ls_child *child, const ls_names *arguments, int threads, bool alone,
@@ -112,9 +94,10 @@ bool ls_child_start(ls_child *child, const ls_names *arguments, int threads, boo
                              : NULL;
     ls_unpin_thread();
     signal(SIGCHLD, SIG_DFL); /* if it is inherited as ignored, children leave no status */
-    const int cause = argv && environment ? connect_and_spawn(child, argv, environment) : ENOMEM;
+    const bool ok = argv && environment ? connect_and_spawn(child, argv, environment, error)
+                                        : ls_out_of_memory(error);
     ls_arena_free(&arena);
-    return !cause || ls_fail(error, LS_FAILED, "cannot start a worker: %s", strerror(cause));
+    return ok;
 }
 
 void ls_child_send(ls_child *child, const ls_request *request) {

@@ -73,7 +73,8 @@ bool ls_start_launcher(ls_launcher *launcher, const char *command, int n_ranks, 
     char **variables = make_environment(&arena);
     *launcher = (ls_launcher){.output = output[0]};
     if ((script && variables) || ls_out_of_memory(error))
-        launcher->process = ls_spawn(argv, variables, (int[]){-1, output[1], output[1]}, 0, error);
+        launcher->process =
+            ls_spawn(argv, variables, (int[]){-1, output[1], output[1]}, 3, 0, error);
     ls_arena_free(&arena);
     close(output[1]);
     if (!launcher->process)
