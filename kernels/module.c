@@ -74,8 +74,7 @@ static ls_device *wrap(ls_device *device, ls_extender *extend, ls_error *error) 
     module_device *self = calloc(1, sizeof *self);
     if (!self) {
         device->close(device);
-        (void)ls_out_of_memory(error);
-        return NULL;
+        return ls_no_memory(error);
     }
     const ls_extension *told = extend ? extend(device) : NULL;
     if (told)

@@ -70,8 +70,7 @@ static ls_trace *refuse_if_all_borrowed(device_backend *self, ls_trace *trace, l
     if (!trace || !all_borrowed)
         return trace;
     ls_trace_free(trace);
-    ls_error_set(error, LS_UNSUPPORTED, "%s has none of the job's ops", self->device->name);
-    return NULL;
+    return ls_fail_null(error, LS_UNSUPPORTED, "%s has none of the job's ops", self->device->name);
 }
 
 static void begin_case(ls_backend *backend) {
@@ -123,8 +122,7 @@ ls_backend *ls_new_device_backend(ls_device *device, ls_peers *peers, ls_error *
     device_backend *self = malloc(sizeof *self);
     if (!self) {
         device->close(device);
-        (void)ls_out_of_memory(error);
-        return NULL;
+        return ls_no_memory(error);
     }
     *self = (device_backend){
         .backend = {.liberties = device->liberties,

@@ -6,14 +6,13 @@
 #include "reference/base/glob.h"
 
 static ls_backend *open_on_device(const ls_backend_config *config, ls_error *error) {
-    if (!ls_names_device(config->name)) {
-        ls_error_set(error, LS_INVALID,
-                     "unknown backend '%s': choose auto, cuda, cpu, reference, sim:v100, sim:a100, "
-                     "sim:h100, sim:b200, torch, torch:cuda, paddle, paddle:cuda, adapter:COMMAND "
-                     "or PATH.so",
-                     config->name);
-        return NULL;
-    }
+    if (!ls_names_device(config->name))
+        return ls_fail_null(
+            error, LS_INVALID,
+            "unknown backend '%s': choose auto, cuda, cpu, reference, sim:v100, sim:a100, "
+            "sim:h100, sim:b200, torch, torch:cuda, paddle, paddle:cuda, adapter:COMMAND "
+            "or PATH.so",
+            config->name);
     return (config->launcher ? ls_open_launched_backend : ls_open_device_backend)(config, error);
 }
 
@@ -29,10 +28,8 @@ ls_backend *ls_open_backend(const ls_backend_config *config, ls_error *error) {
     int index = 0;
     while (!ls_glob_matches(backends[index].glob, config->name))
         index++;
-    if (config->borrows && backends[index].open != open_on_device) {
-        ls_error_set(error, LS_INVALID, "--missing-ops is for devices, and '%s' is a framework",
-                     config->name);
-        return NULL;
-    }
+    if (config->borrows && backends[index].open != open_on_device)
+        return ls_fail_null(error, LS_INVALID,
+                            "--missing-ops is for devices, and '%s' is a framework", config->name);
     return backends[index].open(config, error);
 }

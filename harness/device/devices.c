@@ -59,9 +59,8 @@ static ls_device *open_cuda(const ls_device_config *config, ls_error *error) {
     char path[PATH_MAX];
     if (ls_find_companion("liblockstep-cuda.so", "kernels/cuda", path))
         return ls_open_module_file(path, config, error);
-    ls_error_set(error, LS_UNAVAILABLE,
-                 "liblockstep-cuda.so was not found: this lockstep was built without CUDA");
-    return NULL;
+    return ls_fail_null(error, LS_UNAVAILABLE,
+                        "liblockstep-cuda.so was not found: this lockstep was built without CUDA");
 }
 
 /* A broken driver must not turn a GPU check into a green CPU run. Some systems, such as WSL, have
@@ -75,11 +74,11 @@ static ls_device *open_auto(const ls_device_config *config, ls_error *error) {
     }
     if (!hardware)
         return ls_open_cpu_device(config, error);
-    ls_error_set(error, LS_UNAVAILABLE,
-                 "this machine has an NVIDIA GPU, but it cannot be used: %s (--backend cpu runs "
-                 "without it)",
-                 error->message);
-    return NULL;
+    return ls_fail_null(
+        error, LS_UNAVAILABLE,
+        "this machine has an NVIDIA GPU, but it cannot be used: %s (--backend cpu runs "
+        "without it)",
+        error->message);
 }
 
 static const struct {

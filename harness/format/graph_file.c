@@ -68,9 +68,7 @@ json_t *ls_graph_to_json(const ls_program *graph, ls_error *error) {
     for (const ls_op *op = graph->first; op && list; op = op->next)
         list = ls_json_plus(list, op_json(op, numbers, &count));
     free(numbers);
-    if (!list)
-        (void)ls_out_of_memory(error);
-    return list;
+    return list ? list : ls_no_memory(error);
 }
 
 typedef struct {
@@ -102,17 +100,13 @@ static bool read_args(const graph_reader *in, const json_t *json, const ls_op_de
 
 static ls_value **read_inputs(const graph_reader *in, const json_t *list) {
     ls_value **inputs = LS_NEW(in->arena, ls_value *, json_array_size(list));
-    if (!inputs) {
-        (void)ls_out_of_memory(in->error);
-        return NULL;
-    }
+    if (!inputs)
+        return ls_no_memory(in->error);
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *number = json_array_get(list, i);
         if (!json_is_integer(number) || json_integer_value(number) < 0 ||
-            json_integer_value(number) >= in->n_values) {
-            ls_error_set(in->error, LS_INVALID, "input %zu is not an earlier value", i);
-            return NULL;
-        }
+            json_integer_value(number) >= in->n_values)
+            return ls_fail_null(in->error, LS_INVALID, "input %zu is not an earlier value", i);
         inputs[i] = in->values[json_integer_value(number)];
     }
     return inputs;
@@ -143,10 +137,8 @@ static bool read_op(graph_reader *in, const json_t *json) {
 }
 
 ls_program *ls_graph_from_json(const json_t *json, ls_arena *arena, ls_error *error) {
-    if (!json_is_array(json) || json_array_size(json) > LS_MAX_OPS) {
-        ls_error_set(error, LS_INVALID, "a graph is a list of at most %d ops", LS_MAX_OPS);
-        return NULL;
-    }
+    if (!json_is_array(json) || json_array_size(json) > LS_MAX_OPS)
+        return ls_fail_null(error, LS_INVALID, "a graph is a list of at most %d ops", LS_MAX_OPS);
     ls_program *graph = ls_program_new(arena, error);
     if (!graph)
         return NULL;
@@ -154,10 +146,8 @@ ls_program *ls_graph_from_json(const json_t *json, ls_arena *arena, ls_error *er
     graph_reader in = {.arena = arena, .error = error};
     ls_builder_start(&in.builder, graph, error);
     for (size_t i = 0; i < json_array_size(json); i++) {
-        if (!read_op(&in, json_array_get(json, i))) {
-            ls_error_prefix(error, "op %zu", i + 1);
-            return NULL;
-        }
+        if (!read_op(&in, json_array_get(json, i)))
+            return ls_fail_null_within(error, "op %zu", i + 1);
     }
     return graph;
 }

@@ -153,9 +153,7 @@ json_t *ls_job_to_json(const ls_job *job, ls_archive *tensors, ls_arena *arena, 
                              json_sprintf("%" PRIu64, job->seed));
     json = ls_json_merged(json, ls_record_json(ls_job_members, job));
     json = ls_json_with(json, "graph", ls_graph_to_json(job->graph, error));
-    if (!json)
-        (void)ls_out_of_memory(error);
-    return json;
+    return json ? json : ls_no_memory(error);
 }
 
 bool ls_job_encode(const ls_job *job, ls_buffer *bytes, ls_arena *arena, ls_error *error) {

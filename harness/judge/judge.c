@@ -99,10 +99,8 @@ ls_run *ls_run_job(ls_backend *backend, const ls_job *job, const ls_judging *jud
         (!ls_is_small_job(job) && !ls_check_need(backend, job, judging, error)))
         return NULL;
     ls_run *run = calloc(1, sizeof *run);
-    if (!run) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!run)
+        return ls_no_memory(error);
     run->job = job;
     run->backend = backend;
     run->judging = *judging;

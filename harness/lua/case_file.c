@@ -106,10 +106,8 @@ static bool load(ls_case_file *file, ls_error *error) {
 ls_case_file *ls_load_case_file(const char *path, const char *label, const char *library,
                                 ls_error *error) {
     ls_case_file *file = calloc(1, sizeof *file);
-    if (!file) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!file)
+        return ls_no_memory(error);
     file->path = ls_arena_format(&file->arena, "%s", path);
     file->label = ls_arena_format(&file->arena, "%s", label);
     file->library = ls_arena_format(&file->arena, "%s", library);

@@ -41,10 +41,8 @@ bool ls_check_report(const json_t *record, ls_error *error) {
 
 static json_t *read_json(const char *path, ls_error *error) {
     FILE *file = fopen(path, "re");
-    if (!file) {
-        ls_error_set(error, LS_INVALID, "cannot read %s: %s", path, strerror(errno));
-        return NULL;
-    }
+    if (!file)
+        return ls_fail_null(error, LS_INVALID, "cannot read %s: %s", path, strerror(errno));
     json_error_t problem;
     json_t *json = json_loadf(file, JSON_REJECT_DUPLICATES, &problem);
     if (!json && ferror(file))

@@ -73,7 +73,6 @@ json_t *ls_ask_about_files(const ls_run_settings *settings, ls_request_kind kind
     if (asked.answer && !ls_array_holds(asked.answer, json_null()))
         return asked.answer;
     json_decref(asked.answer);
-    ls_error_set(error, LS_FAILED,
-                 ls_interrupted() ? "interrupted before any case ran" : "out of memory");
-    return NULL;
+    return ls_fail_null(error, LS_FAILED,
+                        ls_interrupted() ? "interrupted before any case ran" : "out of memory");
 }

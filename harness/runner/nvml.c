@@ -102,7 +102,5 @@ json_t *ls_read_sensors(void **library, const char *uuids, ls_error *error) {
         cards = ls_json_plus(cards, read_card(&api, uuid));
         uuids += length;
     } while (*uuids++);
-    if (!cards)
-        (void)ls_out_of_memory(error);
-    return cards;
+    return cards ? cards : ls_no_memory(error);
 }

@@ -37,10 +37,8 @@ struct ls_worker_pool {
 
 ls_worker_pool *ls_open_worker_pool(const ls_run_settings *settings, ls_error *error) {
     ls_worker_pool *pool = calloc(1, sizeof *pool);
-    if (!pool) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!pool)
+        return ls_no_memory(error);
     pool->settings = settings;
     pool->memory_bytes =
         settings->worker.memory_mib ? settings->worker.memory_mib << 20 : ls_memory_bytes() / 5 * 4;

@@ -42,10 +42,8 @@ typedef struct {
 
 ls_suite *ls_open_suite(const ls_run_settings *settings, ls_error *error) {
     ls_suite *suite = calloc(1, sizeof *suite);
-    if (!suite) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!suite)
+        return ls_no_memory(error);
     suite->settings = settings;
     suite->expectations = ls_load_expectations(&settings->expectations, error);
     suite->pool = suite->expectations ? ls_open_worker_pool(settings, error) : NULL;
@@ -194,9 +192,7 @@ static json_t *make_record(const suite_run *run, bool ended, ls_error *error) {
     if (record && run->burn)
         record = ls_json_with(record, "burn", ls_burn_json(run->burn, seconds));
     record = ls_add_timeline(record, &run->monitor, seconds);
-    if (!record)
-        (void)ls_out_of_memory(error);
-    return record;
+    return record ? record : ls_no_memory(error);
 }
 
 static void tick(void *context) {

@@ -16,4 +16,9 @@ void ls_error_prefix(ls_error *error, const char *format, ...) LS_PRINTF(2, 3);
 /* Puts "TEXT: " before the message that is already there. */
 #define ls_fail_within(...) (ls_error_prefix(__VA_ARGS__), false)
 
+/* The same three, for a function that returns a pointer. */
+#define ls_fail_null(...) (ls_error_set(__VA_ARGS__), NULL)
+#define ls_no_memory(error) ls_fail_null(error, LS_FAILED, "out of memory")
+#define ls_fail_null_within(...) (ls_error_prefix(__VA_ARGS__), NULL)
+
 #endif

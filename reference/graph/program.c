@@ -6,10 +6,8 @@
 
 ls_program *ls_program_new(ls_arena *arena, ls_error *error) {
     ls_program *program = LS_NEW(arena, ls_program, 1);
-    if (!program) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!program)
+        return ls_no_memory(error);
     program->arena = arena;
     return program;
 }
@@ -54,10 +52,8 @@ static bool copy_ops(ls_program *copy, const ls_program *program) {
 
 ls_program *ls_program_copy(const ls_program *program, ls_arena *arena, ls_error *error) {
     ls_program *copy = ls_program_new(arena, error);
-    if (!copy || !copy_ops(copy, program)) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!copy || !copy_ops(copy, program))
+        return ls_no_memory(error);
     copy->n_values = program->n_values;
     copy->untyped = program->untyped;
     return copy;

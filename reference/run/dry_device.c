@@ -41,10 +41,8 @@ static void close_device(ls_device *device) {
 
 ls_device *ls_open_dry_device(ls_error *error) {
     ls_device *device = malloc(sizeof *device);
-    if (!device) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!device)
+        return ls_no_memory(error);
     *device = (ls_device){.name = "dry",
                           .allocate = allocate,
                           .release = release,

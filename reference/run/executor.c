@@ -175,10 +175,8 @@ bool ls_execute_step(ls_executor *executor, ls_trace *trace, int into, ls_error 
 
 ls_executor *ls_new_executor(const ls_execution *execution, ls_error *error) {
     ls_executor *executor = malloc(sizeof *executor);
-    if (!executor) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!executor)
+        return ls_no_memory(error);
     *executor = (ls_executor){.execution = execution,
                               .first = execution->one_rank ? execution->rank : 0,
                               .beyond = execution->one_rank ? execution->rank + 1

@@ -1,6 +1,6 @@
 /* A rank walks its program in order. A value's buffer is released at its last use, so the peak is
- * that of the live tensors alone. Views share a buffer, which counts its holders. State stays on the
- * device between steps, in a slot that holds the buffer from its fetch to its next feed. */
+ * that of the live tensors alone. Views share a buffer, which counts its holders. State stays on
+ * the device between steps, in a slot that holds the buffer from its fetch to its next feed. */
 #include "reference/run/rank.h"
 
 #include "reference/graph/op.h"
@@ -35,10 +35,8 @@ static void *allocate(ls_rank *rank, const ls_value *value, ls_error *error) {
     ls_device *device = rank->execution->device;
     const size_t bytes = ls_bytes(&value->type);
     ls_buffer *buffer = malloc(sizeof *buffer);
-    if (!buffer) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!buffer)
+        return ls_no_memory(error);
     *buffer = (ls_buffer){device->allocate(device, rank->rank, bytes, error), (int64_t)bytes, 1};
     if (!buffer->address) {
         free(buffer);
@@ -85,10 +83,8 @@ ls_schedule *ls_schedule_new(const ls_rank *rank, const ls_program *program, ls_
     ls_schedule *schedule = LS_NEW(arena, ls_schedule, 1);
     bool *fed_later = LS_NEW(arena, bool, rank->n_slots);
     if (!schedule || !fed_later || !parts.last_use || !parts.slot || !parts.empties ||
-        !parts.buffers || !parts.tensors) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+        !parts.buffers || !parts.tensors)
+        return ls_no_memory(error);
     *schedule = parts;
     int position = 0;
     LS_EACH_OP(op, program) {

@@ -36,17 +36,13 @@ static void close_device(ls_device *device) {
 }
 
 ls_device *ls_open_reference_device(const ls_device_config *config, ls_error *error) {
-    if (config && config->n_options > 0) {
-        ls_error_set(error, LS_INVALID, "the reference device has no option '%s'",
-                     config->options[0].key);
-        return NULL;
-    }
+    if (config && config->n_options > 0)
+        return ls_fail_null(error, LS_INVALID, "the reference device has no option '%s'",
+                            config->options[0].key);
     static const ls_extension extension = {sizeof extension, .features = ls_dtype_names};
     reference_device *self = calloc(1, sizeof *self);
-    if (!self) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!self)
+        return ls_no_memory(error);
     self->device = (ls_device){.name = "reference",
                                .describe = describe,
                                .run = run,

@@ -77,10 +77,8 @@ void *ls_store_once(ls_reader *reader, size_t bytes, const ls_step *step, const 
         char *still_equal = own ? NULL : find_equal(&earlier, equal, done, part, length);
         if (!still_equal && !own) {
             own = ls_arena_map(arena, bytes);
-            if (!own) {
-                (void)ls_out_of_memory(error);
-                return NULL;
-            }
+            if (!own)
+                return ls_no_memory(error);
             if (equal)
                 copy_over_zeros(own, bytes, equal, done);
         }

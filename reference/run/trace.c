@@ -16,8 +16,7 @@ ls_trace *ls_trace_new(int n_steps, int n_ranks, ls_error *error) {
         trace->steps = LS_NEW(&trace->arena, ls_step, n_steps + 1);
     if (!trace || !trace->steps) {
         free(trace);
-        (void)ls_out_of_memory(error);
-        return NULL;
+        return ls_no_memory(error);
     }
     trace->n_steps = n_steps;
     trace->n_ranks = n_ranks;
@@ -100,10 +99,8 @@ static void *add_piece(ls_trace *trace, int number, ls_piece piece, ls_reader *r
     if (!ls_check_type(type, error))
         return NULL;
     const ls_region region = piece.region ? *piece.region : ls_whole_region(type);
-    if (!check_place(trace, number, piece.rank, type, &region, error)) {
-        ls_error_prefix(error, "%s", piece.name);
-        return NULL;
-    }
+    if (!check_place(trace, number, piece.rank, type, &region, error))
+        return ls_fail_null_within(error, "%s", piece.name);
     ls_arena *arena = &trace->arena;
     ls_step *step = &trace->steps[number];
     const ls_step *before = number > 0 ? step - 1 : NULL;
@@ -116,10 +113,8 @@ static void *add_piece(ls_trace *trace, int number, ls_piece piece, ls_reader *r
         piece.region = copy ? memcpy(copy, &region, sizeof region) : NULL;
     }
     piece.tensor.data = reader ? NULL : ls_arena_map(arena, ls_bytes(type));
-    if (!piece.name || !piece.region || !(reader || piece.tensor.data)) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!piece.name || !piece.region || !(reader || piece.tensor.data))
+        return ls_no_memory(error);
     if (reader)
         piece.tensor.data = ls_store_once(reader, ls_bytes(type), step, before, arena, error);
     return piece.tensor.data && append(step, before, &piece, arena, error) ? piece.tensor.data

@@ -180,10 +180,8 @@ static bool adopt_description(launched_backend *self, ls_error *error) {
 
 ls_backend *ls_open_launched_backend(const ls_backend_config *config, ls_error *error) {
     launched_backend *self = calloc(1, sizeof *self);
-    if (!self) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!self)
+        return ls_no_memory(error);
     self->team.config = *config;
     ls_init_remote_device(&self->remote, &self->team);
     self->backend = (ls_backend){.device = &self->remote.device,

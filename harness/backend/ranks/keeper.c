@@ -88,10 +88,8 @@ ls_progress *ls_fork_kept_rank(int socket, ls_error *error) {
     keeper self = {socket, signalfd(-1, &signals, SFD_CLOEXEC), .progress = progress};
     int output[2];
     if (progress == MAP_FAILED || self.signals < 0 || pipe2(output, O_CLOEXEC) != 0 ||
-        (self.rank = fork()) < 0) {
-        ls_error_set(error, LS_FAILED, "cannot start a rank: %s", strerror(errno));
-        return NULL;
-    }
+        (self.rank = fork()) < 0)
+        return ls_fail_null(error, LS_FAILED, "cannot start a rank: %s", strerror(errno));
     if (self.rank > 0) {
         close(output[1]);
         self.output = output[0];

@@ -74,10 +74,8 @@ static bool connect_all(local_fabric *local, int count, ls_error *error) {
 ls_fabric *ls_fork_local_ranks(int count, ls_error *error) {
     *error = (ls_error){LS_OK};
     local_fabric *local = malloc(sizeof *local);
-    if (!local) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!local)
+        return ls_no_memory(error);
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* this launcher does not outlive the program */
     bool ok = connect_all(local, count, error);
     for (int rank = 0; ok && rank < count; rank++) {

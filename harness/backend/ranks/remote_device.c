@@ -92,11 +92,9 @@ static bool send_call(ls_remote_device *remote, pending_call *call, ls_error *er
 static void *allocate(ls_device *device, int rank, size_t bytes, ls_error *error) {
     ls_remote_device *remote = (ls_remote_device *)device;
     block *fresh = calloc(1, sizeof *fresh + bytes);
-    if (!fresh) {
-        ls_error_set(error, LS_FAILED, "out of memory: rank %d's %zu bytes need a copy here", rank,
-                     bytes);
-        return NULL;
-    }
+    if (!fresh)
+        return ls_fail_null(error, LS_FAILED, "out of memory: rank %d's %zu bytes need a copy here",
+                            rank, bytes);
     *fresh = (block){remote->blocks, bytes, rank};
     remote->blocks = fresh;
     return fresh->data;
@@ -134,8 +132,7 @@ static block *find_block(const ls_remote_device *remote, const void *address, si
     for (block *home = remote->blocks; home; home = home->next)
         if ((*offset = (uintptr_t)address - (uintptr_t)home->data) <= home->size)
             return home;
-    ls_error_set(error, LS_FAILED, "a tensor is not in the device's memory");
-    return NULL;
+    return ls_fail_null(error, LS_FAILED, "a tensor is not in the device's memory");
 }
 
 static bool copy(ls_device *device, bool uploads, void *to, const void *from, size_t bytes,
