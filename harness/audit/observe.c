@@ -27,7 +27,7 @@ static bool poison_outputs(ls_op_check *check, const ls_op_call *call, const ls_
 static bool read_back(ls_op_check *check, const ls_op_call *call, int input, const ls_tensor *host,
                       bool *same) {
     const size_t bytes = ls_bytes(&host->type), most = bytes < CHUNK_BYTES ? bytes : CHUNK_BYTES;
-    char *chunk = malloc(most + 1);
+    ls_auto_free char *chunk = malloc(most + 1);
     bool ok = chunk || ls_out_of_memory(check->error);
     *same = true;
     for (size_t at = 0; ok && *same && at < bytes; at += most) {
@@ -37,7 +37,6 @@ static bool read_back(ls_op_check *check, const ls_op_call *call, int input, con
         ok = ls_settle(check->device, ok, check->error);
         *same = ok && memcmp(chunk, (char *)host->data + at, length) == 0;
     }
-    free(chunk);
     return ok;
 }
 

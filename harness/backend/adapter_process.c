@@ -159,7 +159,7 @@ json_t *ls_adapter_ask(ls_adapter_process *process, const char *line, double sec
     }
     char *text = NULL;
     size_t length = 0;
-    json_t *answer = NULL;
+    json_auto_t *answer = NULL;
     if (read_line(process, seconds, &text, &length, error)) {
         answer = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
         ls_error_set(error, LS_FAILED, "the adapter's answer is not one JSON object: %.*s",
@@ -168,9 +168,8 @@ json_t *ls_adapter_ask(ls_adapter_process *process, const char *line, double sec
     free(text);
     if (json_is_object(answer)) {
         *error = (ls_error){LS_OK};
-        return answer;
+        return json_incref(answer);
     }
-    json_decref(answer);
     ls_adapter_add_stderr(process, error);
     ls_adapter_stop(process);
     return NULL;

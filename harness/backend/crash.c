@@ -111,10 +111,9 @@ static void blame(ls_op_check *check, const ls_op_call *call, const char *proble
         return;
     check->failure.tensor[0] = '\0';
     const char *path = ls_arena_format(&check->arena, "%s/" LS_CRASH_FILE, witness.folder);
-    json_t *json = ls_failure_json(&check->failure);
+    json_auto_t *json = ls_failure_json(&check->failure);
     if (path && *witness.folder && ls_make_folder(witness.folder, check->error))
         json_dump_file(json, path, JSON_INDENT(1));
-    json_decref(json);
 }
 
 static void write_evidence(int number) {

@@ -24,7 +24,7 @@ size_t ls_utf8_decode(const char *bytes, size_t available, unsigned long *point)
 }
 
 json_t *ls_json_text_n(const char *bytes, size_t length) {
-    char *text = malloc(4 * length + 1);
+    ls_auto_free char *text = malloc(4 * length + 1);
     if (!text)
         return NULL;
     size_t used = 0;
@@ -38,9 +38,7 @@ json_t *ls_json_text_n(const char *bytes, size_t length) {
         used += valid ? valid : 4;
         at += valid ? valid : 1;
     }
-    json_t *json = json_stringn(text, used);
-    free(text);
-    return json;
+    return json_stringn(text, used);
 }
 
 json_t *ls_json_text(const char *bytes) {

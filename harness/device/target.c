@@ -34,19 +34,18 @@ bool ls_gather_members(ls_peers *peers, const ls_op_call *call, const ls_tensor 
     int own = 0;
     while (ls_is_absent(call, own))
         own++;
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     char *all = ls_arena_alloc(&arena, (size_t)call->n_inputs, bytes);
     const bool ok = all ? peers->gather(peers, call->ranks, call->n_inputs, tensors[own].data, all,
                                         bytes, error)
                         : ls_out_of_memory(error);
     for (int member = 0; ok && member < call->n_inputs; member++)
         memcpy(tensors[member].data, all + (size_t)member * bytes, bytes);
-    ls_arena_free(&arena);
     return ok;
 }
 
 bool ls_run_on_host(ls_device *device, ls_peers *peers, const ls_op_call *call, ls_error *error) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_op_call host = *call;
     host.inputs = ls_tensors_like(call->inputs, call->n_inputs, &arena, error);
     host.outputs = ls_tensors_like(call->outputs, call->n_outputs, &arena, error);
@@ -59,7 +58,6 @@ bool ls_run_on_host(ls_device *device, ls_peers *peers, const ls_op_call *call, 
         ok = ls_is_absent(call, i) ||
              device->upload(device, ls_rank_of(call, i), call->outputs[i].data,
                             host.outputs[i].data, ls_bytes(&host.outputs[i].type), error);
-    ls_arena_free(&arena);
     return ok;
 }
 

@@ -76,10 +76,8 @@ static bool run_op_call(ls_device *device, const ls_op_call *call, ls_error *err
     planted_fault *planting = (planted_fault *)device;
     if (planting->asleep || !ls_names_contain(&planting->fault.wrapped, call->def->name))
         return ls_run_call(planting->forwarder.inner, call, error);
-    ls_arena arena = {0};
-    const bool ok = run_and_spoil(planting, call, &arena, error);
-    ls_arena_free(&arena);
-    return ok;
+    ls_auto_arena arena = {0};
+    return run_and_spoil(planting, call, &arena, error);
 }
 
 static bool run(ls_device *device, int rank, const ls_call *device_call, ls_error *error) {

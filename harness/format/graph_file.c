@@ -63,11 +63,11 @@ static json_t *op_json(const ls_op *op, int *numbers, int *count) {
 }
 
 json_t *ls_graph_to_json(const ls_program *graph, ls_error *error) {
-    int *numbers = calloc((size_t)graph->n_values + 1, sizeof *numbers), count = 0;
+    ls_auto_free int *numbers = calloc((size_t)graph->n_values + 1, sizeof *numbers);
+    int count = 0;
     json_t *list = numbers ? json_array() : NULL;
     for (const ls_op *op = graph->first; op && list; op = op->next)
         list = ls_json_plus(list, op_json(op, numbers, &count));
-    free(numbers);
     return list ? list : ls_no_memory(error);
 }
 

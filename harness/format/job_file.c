@@ -193,15 +193,14 @@ static bool read_seed(const json_t *json, uint64_t *seed, ls_error *error) {
 
 bool ls_job_decode(ls_buffer bytes, ls_job *job, ls_arena *arena, ls_error *error) {
     ls_archive tensors;
-    json_t *json = ls_safetensors_decode(bytes, &tensors, arena, error)
-                       ? ls_parse_document(&tensors, error)
-                       : NULL;
+    json_auto_t *json = ls_safetensors_decode(bytes, &tensors, arena, error)
+                            ? ls_parse_document(&tensors, error)
+                            : NULL;
     *job = ls_default_job();
     bool ok = json && ls_check_format(json, format, LS_JOB_VERSION, error) &&
               ls_record_from_json(json, ls_job_members, job, arena, error) &&
               read_seed(json, &job->seed, error) && read_lists(&tensors, job, error);
     job->graph = ok ? ls_graph_from_json(json_object_get(json, "graph"), arena, error) : NULL;
-    json_decref(json);
     ok = job->graph && ls_check_job(job, error);
     return ok || ls_fail_within(error, "cannot read the job");
 }

@@ -85,13 +85,12 @@ static bool read_header(const reader *in, json_t **header, size_t *data_start) {
     if (length > MAX_HEADER)
         return ls_fail(in->error, LS_INVALID, "the header is over the limit of %d bytes",
                        MAX_HEADER);
-    char *text = malloc(length + 1);
+    ls_auto_free char *text = malloc(length + 1);
     if (!text)
         return ls_out_of_memory(in->error);
     json_error_t problem;
     bool ok = read_range(in, PREFIX, length, text);
     *header = ok ? json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem) : NULL;
-    free(text);
     *data_start = PREFIX + length;
     if (ok && !json_is_object(*header))
         ok = ls_fail(in->error, LS_INVALID, "the header is not a JSON object%s%s",
@@ -195,7 +194,7 @@ static bool read_tensor(const reader *in, const entry *from, size_t data_start, 
 
 static bool read_tensors(const reader *in, json_t *header, size_t data_start) {
     const size_t count = json_object_size(header);
-    entry *entries = calloc(count + 1, sizeof *entries);
+    ls_auto_free entry *entries = calloc(count + 1, sizeof *entries);
     if (!entries)
         return ls_out_of_memory(in->error);
     bool ok = list_entries(header, in->size - data_start, entries, in->error);
@@ -213,7 +212,6 @@ static bool read_tensors(const reader *in, json_t *header, size_t data_start) {
         ok = count ? ls_fail(in->error, LS_INVALID, "no tensor '%s'; the first of its %zu is '%s'",
                              in->only, count, entries[0].name)
                    : ls_fail(in->error, LS_INVALID, "no tensor '%s'; it is empty", in->only);
-    free(entries);
     return ok;
 }
 
@@ -222,13 +220,12 @@ static bool read_archive(const reader *in) {
     *in->archive = (ls_archive){0};
     if (!in->file)
         return ls_out_of_memory(in->error);
-    json_t *header = NULL;
+    json_auto_t *header = NULL;
     size_t data_start = 0;
     bool ok = read_header(in, &header, &data_start) &&
               read_metadata(in, json_object_get(header, metadata_key));
     json_object_del(header, metadata_key);
     ok = ok && read_tensors(in, header, data_start);
-    json_decref(header);
     fclose(in->file);
     return ok;
 }
@@ -301,11 +298,10 @@ static size_t padded_length(const char *header) {
 
 /* The header's text, which the caller frees, and the size of the whole file. */
 static char *make_header(const ls_archive *archive, size_t *size, ls_error *error) {
-    json_t *header = json_object();
+    json_auto_t *header = json_object();
     const bool ok =
         header ? describe_archive(archive, header, size, error) : ls_out_of_memory(error);
     char *text = ok ? json_dumps(header, JSON_COMPACT) : NULL;
-    json_decref(header);
     if (ok && !text)
         (void)ls_out_of_memory(error);
     *size += text ? PREFIX + padded_length(text) : 0;
@@ -328,18 +324,17 @@ static bool write_archive(FILE *file, const char *header, const ls_archive *arch
 bool ls_safetensors_encode(const ls_archive *archive, ls_buffer *bytes, ls_arena *arena,
                            ls_error *error) {
     size_t size = 0;
-    char *header = make_header(archive, &size, error);
+    ls_auto_free char *header = make_header(archive, &size, error);
     if (!header)
         return false;
     char *data = LS_NEW(arena, char, size + 1); /* fmemopen ends what it writes with a NUL */
     const bool ok = data && write_archive(fmemopen(data, size + 1, "wb"), header, archive);
-    free(header);
     *bytes = (ls_buffer){data, size};
     return ok || ls_out_of_memory(error);
 }
 
 bool ls_safetensors_write(const char *path, const ls_archive *archive, ls_error *error) {
-    char *header = make_header(archive, &(size_t){0}, error);
+    ls_auto_free char *header = make_header(archive, &(size_t){0}, error);
     if (!header)
         return false;
     FILE *file = fopen(path, "wbe");
@@ -348,6 +343,5 @@ bool ls_safetensors_write(const char *path, const ls_archive *archive, ls_error 
                     ls_fail(error, LS_FAILED, "cannot write %s: %s", path, strerror(errno));
     if (opened && !ok)
         unlink(path);
-    free(header);
     return ok;
 }

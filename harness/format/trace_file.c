@@ -73,12 +73,10 @@ bool ls_trace_encode(const ls_trace *trace, ls_buffer *bytes, ls_arena *arena, l
 }
 
 bool ls_trace_write(const char *path, const ls_trace *trace, ls_error *error) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_archive archive = {0};
-    const bool ok =
-        pack_trace(trace, &archive, &arena, error) && ls_safetensors_write(path, &archive, error);
-    ls_arena_free(&arena);
-    return ok;
+    return pack_trace(trace, &archive, &arena, error) &&
+           ls_safetensors_write(path, &archive, error);
 }
 
 typedef struct {
@@ -198,30 +196,25 @@ static bool read_trace(trace_reader *in, const json_t *json) {
 }
 
 static ls_trace *unpack_trace(const ls_archive *archive, ls_error *error) {
-    json_t *json = ls_parse_document(archive, error);
+    json_auto_t *json = ls_parse_document(archive, error);
     trace_reader in = {.archive = archive, .error = error};
     const bool ok = json && read_trace(&in, json);
     json_decref(in.unused);
-    json_decref(json);
     if (!ok)
         ls_trace_free(in.trace);
     return ok ? in.trace : NULL;
 }
 
 ls_trace *ls_trace_decode(ls_buffer bytes, ls_error *error) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_archive archive;
     const bool ok = ls_safetensors_decode(bytes, &archive, &arena, error);
-    ls_trace *trace = ok ? unpack_trace(&archive, error) : NULL;
-    ls_arena_free(&arena);
-    return trace;
+    return ok ? unpack_trace(&archive, error) : NULL;
 }
 
 ls_trace *ls_trace_read(const char *path, ls_error *error) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_archive archive;
     const bool ok = ls_safetensors_read(path, &archive, &arena, error);
-    ls_trace *trace = ok ? unpack_trace(&archive, error) : NULL;
-    ls_arena_free(&arena);
-    return trace;
+    return ok ? unpack_trace(&archive, error) : NULL;
 }

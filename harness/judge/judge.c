@@ -58,13 +58,12 @@ static double first_value(const ls_step *step, const char *name, double otherwis
 /* What the twin rejects is the widened job, so that is the one to keep. */
 static bool keep_failed_job(ls_run *run, ls_error *error) {
     ls_failure *failure = &run->verdict.failure;
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_job job = *run->job;
     const bool ok = strcmp(failure->judge, ls_judge_name(LS_JUDGE_TWIN)) != 0 ||
                     ls_widen_job(run->job, &job, &arena, error);
     if (ok)
         run->backend->keep(run->backend, &job, run->judging.evidence, failure);
-    ls_arena_free(&arena);
     return ok;
 }
 

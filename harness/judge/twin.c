@@ -119,10 +119,7 @@ bool ls_judge_twin(ls_trace_check *check) {
         ls_verdict_note(check->verdict, LS_JUDGE_TWIN, "the run had failed already");
         return true;
     }
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_job wide;
-    const bool ok =
-        ls_widen_job(check->job, &wide, &arena, check->error) && judge_widened(check, &wide);
-    ls_arena_free(&arena);
-    return ok;
+    return ls_widen_job(check->job, &wide, &arena, check->error) && judge_widened(check, &wide);
 }

@@ -38,13 +38,11 @@ static json_t *name_in(differ *in, const side *of, const json_t *result, bool wi
  */
 static json_t *look_up(differ *in, const side *of, const json_t *result, bool with_seed,
                        json_t *table, json_t *fresh) {
-    json_t *name = name_in(in, of, result, with_seed);
+    json_auto_t *name = name_in(in, of, result, with_seed);
     const char *key = json_string_value(name);
     if (fresh && !json_object_get(table, key))
         json_object_set(table, key, fresh);
-    json_t *entry = json_object_get(table, key);
-    json_decref(name);
-    return entry;
+    return json_object_get(table, key);
 }
 
 static bool add_to(json_t *object, const char *key, json_int_t more) {
@@ -58,7 +56,7 @@ static void index_results(differ *in, side *of) {
     of->cases = json_object();
     of->many_seeds = ls_has_many_seeds(of->record);
     json_array_foreach(json_object_get(of->record, "cases"), i, result) {
-        json_t *fresh = json_pack("{s:O}", "first", result);
+        json_auto_t *fresh = json_pack("{s:O}", "first", result);
         json_t *all = fresh ? look_up(in, of, result, false, of->cases, fresh) : NULL;
         /* A burn counts all its rounds on the first result. */
         const json_t *burn = json_object_get(json_object_get(all, "first"), "burn");
@@ -74,7 +72,6 @@ static void index_results(differ *in, side *of) {
                                         : ls_result_failed(result, false)) &&
                          (json_object_get(all, ls_status_of(result)) ||
                           json_object_set(all, ls_status_of(result), result) == 0);
-        json_decref(fresh);
     }
 }
 
@@ -205,10 +202,9 @@ static void visit(differ *in, const side *of,
                   void (*compare)(differ *, const char *, const json_t *)) {
     const json_t *cases = json_object_get(of->record, "cases");
     for (size_t i = 0; in->changes.ok && i < json_array_size(cases); i++) {
-        json_t *name = name_in(in, of, json_array_get(cases, i), of->many_seeds);
+        json_auto_t *name = name_in(in, of, json_array_get(cases, i), of->many_seeds);
         if (name)
             compare(in, json_string_value(name), json_array_get(cases, i));
-        json_decref(name);
     }
 }
 

@@ -10,12 +10,11 @@ void ls_note_change(ls_changes *changes, ls_change_kind kind, const char *name, 
                     ...) {
     va_list arguments;
     va_start(arguments, format);
-    json_t *detail = json_vsprintf(format, arguments);
+    json_auto_t *detail = json_vsprintf(format, arguments);
     va_end(arguments);
     json_t *line = detail ? json_sprintf("%s: %s", name, json_string_value(detail)) : NULL;
     changes->ok =
         json_array_append_new(json_array_get(changes->lines, kind), line) == 0 && changes->ok;
-    json_decref(detail);
 }
 
 static long long shard_of(const json_t *part, const char *key) {
@@ -33,29 +32,26 @@ static const json_t *find_shard(const json_t *run, const json_t *like) {
 /* `said` holds the changes so far, so that one which all shards share is said once. */
 static void compare_environments(ls_changes *changes, json_t *said, const json_t *old_part,
                                  const json_t *new_part) {
-    json_t *old = ls_environment(old_part), *new = ls_environment(new_part);
-    json_t *keys = ls_copy_object(old), *value = NULL;
+    json_auto_t *old = ls_environment(old_part), *new = ls_environment(new_part);
+    json_auto_t *keys = ls_copy_object(old);
+    json_t *value = NULL;
     const char *key = NULL;
     changes->ok = json_object_update(keys, new) == 0 && changes->ok;
     json_object_foreach(keys, key, value) {
         const json_t *before = json_object_get(old, key), *after = json_object_get(new, key);
         if (json_equal(before, after))
             continue;
-        json_t *line = json_sprintf("%s%s%s%s: %s -> %s", changes->by_label ? "[" : "",
-                                    changes->by_label ? ls_part_label(new_part) : "",
-                                    changes->by_label ? "] " : "", key,
-                                    before ? json_string_value(before) : "absent",
-                                    after ? json_string_value(after) : "absent");
+        json_auto_t *line = json_sprintf("%s%s%s%s: %s -> %s", changes->by_label ? "[" : "",
+                                         changes->by_label ? ls_part_label(new_part) : "",
+                                         changes->by_label ? "] " : "", key,
+                                         before ? json_string_value(before) : "absent",
+                                         after ? json_string_value(after) : "absent");
         if (!json_object_get(said, json_string_value(line)))
             changes->ok = json_object_set(said, json_string_value(line), line) == 0 &&
                           json_array_append(json_array_get(changes->lines, LS_CHANGED_ENVIRONMENT),
                                             line) == 0 &&
                           changes->ok;
-        json_decref(line);
     }
-    json_decref(keys);
-    json_decref(old);
-    json_decref(new);
 }
 
 static void compare_runs(ls_changes *changes, json_t *said, const json_t *old, const json_t *new) {
@@ -81,8 +77,9 @@ static void compare_runs(ls_changes *changes, json_t *said, const json_t *old, c
 }
 
 void ls_diff_parts(ls_changes *changes, const json_t *old, const json_t *new) {
-    json_t *old_runs = ls_group_by_label(old), *new_runs = ls_group_by_label(new);
-    json_t *said = json_object(), *run = NULL;
+    json_auto_t *old_runs = ls_group_by_label(old), *new_runs = ls_group_by_label(new);
+    json_auto_t *said = json_object();
+    json_t *run = NULL;
     const char *label = NULL;
     changes->ok = changes->ok && old_runs && new_runs && said;
     if (!ls_flag_at(new, "complete"))
@@ -98,7 +95,4 @@ void ls_diff_parts(ls_changes *changes, const json_t *old, const json_t *new) {
         if (partner)
             compare_runs(changes, said, run, partner);
     }
-    json_decref(said);
-    json_decref(old_runs);
-    json_decref(new_runs);
 }

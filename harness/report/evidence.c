@@ -20,9 +20,6 @@ static bool replace(json_t *failure, const char *key, const json_t *from, const 
 }
 
 bool ls_rename_evidence(json_t *failure, const char *from, const char *to) {
-    json_t *text = ls_json_text(from);
-    const bool ok =
-        text && replace(failure, "saved", text, to) && replace(failure, "message", text, to);
-    json_decref(text);
-    return ok;
+    json_auto_t *text = ls_json_text(from);
+    return text && replace(failure, "saved", text, to) && replace(failure, "message", text, to);
 }

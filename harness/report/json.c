@@ -6,9 +6,8 @@ static bool print_value(FILE *out, const json_t *value) {
 }
 
 static bool print_member(FILE *out, const char *key, const json_t *value) {
-    json_t *name = json_string(key);
+    json_auto_t *name = json_string(key);
     bool ok = name && print_value(out, name);
-    json_decref(name);
     fputs(": ", out);
     if (!json_is_object(json_array_get(value, 0)))
         return ok && print_value(out, value);

@@ -43,7 +43,7 @@ static bool print_outcome(const suite *in, const json_t *result) {
     static const char *const elements[OUTCOMES] = {"system-out", "failure", "error", "skipped"};
     const outcome kind = outcome_of(in->record, result);
     const char *message = ls_text_at(json_object_get(result, "failure"), "message");
-    char *text = ls_failure_text(result);
+    ls_auto_free char *text = ls_failure_text(result);
     if (!text)
         return false;
     fprintf(in->out, "      <%s", elements[kind]);
@@ -56,18 +56,16 @@ static bool print_outcome(const suite *in, const json_t *result) {
           in->out);
     ls_print_lines(in->out, text, "", LS_MARKUP);
     fprintf(in->out, "</%s>\n", elements[kind]);
-    free(text);
     return true;
 }
 
 static bool print_case(const suite *in, const json_t *result) {
-    json_t *name = ls_result_name(result, in->with_seed);
+    json_auto_t *name = ls_result_name(result, in->with_seed);
     if (!name)
         return false;
     fputs("    <testcase", in->out);
     print_class(in, ls_text_at(result, "id"));
     print_attribute(in->out, "name", json_string_value(name));
-    json_decref(name);
     fprintf(in->out, " time=\"%.3f\"", ls_seconds_of(result));
     if (ls_status_is(result, "pass") && !json_object_get(result, "on_cpu")) {
         fputs("/>\n", in->out);
@@ -80,8 +78,8 @@ static bool print_case(const suite *in, const json_t *result) {
 }
 
 static bool print_properties(const suite *in) {
-    json_t *environment = ls_environment(ls_part(json_object_get(in->tested, "run"), 0)),
-           *value = NULL;
+    json_auto_t *environment = ls_environment(ls_part(json_object_get(in->tested, "run"), 0));
+    json_t *value = NULL;
     if (!environment)
         return false;
     const char *key = NULL;
@@ -93,7 +91,6 @@ static bool print_properties(const suite *in) {
         fputs("/>\n", in->out);
     }
     fputs("    </properties>\n", in->out);
-    json_decref(environment);
     return true;
 }
 

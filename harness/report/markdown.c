@@ -53,13 +53,12 @@ static void print_code(FILE *out, const char *text) {
 }
 
 static bool print_name(const summary *in, const json_t *result) {
-    json_t *name = ls_result_name(result, in->with_seed);
+    json_auto_t *name = ls_result_name(result, in->with_seed);
     if (!name)
         return false;
     ls_print_markup(in->out, ls_status_of(result));
     fputs(": ", in->out);
     print_code(in->out, json_string_value(name));
-    json_decref(name);
     if (in->with_label) {
         fputs(" on ", in->out);
         print_code(in->out, ls_part_label(ls_part_of(in->record, result)));
@@ -70,7 +69,7 @@ static bool print_name(const summary *in, const json_t *result) {
 /* The middle of a long failure goes, since its last line is the command that reruns it. */
 static bool print_failure(const summary *in, const json_t *result) {
     fputs("\n#### ", in->out);
-    char *text = print_name(in, result) ? ls_failure_text(result) : NULL;
+    ls_auto_free char *text = print_name(in, result) ? ls_failure_text(result) : NULL;
     if (!text)
         return false;
     fputs("\n\n    ", in->out);
@@ -85,7 +84,6 @@ static bool print_failure(const summary *in, const json_t *result) {
     }
     ls_print_lines(in->out, rest, "    ", LS_PLAIN);
     fputc('\n', in->out);
-    free(text);
     return true;
 }
 
@@ -184,7 +182,8 @@ static void print_faults(summary *in) {
 static bool print_environments(summary *in) {
     start_section(in, "\n<details><summary>Environment</summary>\n");
     for (size_t i = 0; i < ls_count_parts(in->record) && has_room(in); i++) {
-        json_t *environment = ls_environment(ls_part(in->record, i)), *value = NULL;
+        json_auto_t *environment = ls_environment(ls_part(in->record, i));
+        json_t *value = NULL;
         const char *key = NULL;
         if (!environment)
             return false;
@@ -198,7 +197,6 @@ static bool print_environments(summary *in) {
             print_code(in->out, json_string_value(value));
             fputc('\n', in->out);
         }
-        json_decref(environment);
     }
     fputs("\n</details>\n", in->out);
     return true;

@@ -35,12 +35,10 @@ static bool append(const merger *in, const char *key, json_t *value) {
 
 /* Takes over `key`, which is any value, adds `more` to its count, and gives the sum in *count. */
 static bool tally(const merger *in, json_t *key, int more, json_int_t *count) {
-    char *text = key ? json_dumps(key, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+    ls_auto_free char *text = key ? json_dumps(key, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
     *count = text ? ls_integer_at(in->counts, text) + more : 0;
-    const bool ok = set(in, in->counts, text, json_integer(*count));
-    free(text);
     json_decref(key);
-    return ok;
+    return set(in, in->counts, text, json_integer(*count));
 }
 
 static bool add_part(merger *in, const json_t *source) {
@@ -74,16 +72,13 @@ static bool find_runs(const merger *in) {
     json_array_foreach(in->parts, i, part) {
         if (!tally(in, shard_key(part, json_null()), 0, &times))
             return false;
-        json_t *key = shard_key(part, shard_field(part, "count") == 1 ? json_integer((json_int_t)i)
-                                      : times ? json_string(name_of(part, "host"))
-                                              : json_null());
-        char *text = key ? json_dumps(key, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
-        const bool ok =
-            (json_object_get(in->runs, text) || set(in, in->runs, text, json_array())) &&
-            json_array_append(json_object_get(in->runs, text), part) == 0;
-        free(text);
-        json_decref(key);
-        if (!ok)
+        json_auto_t *key =
+            shard_key(part, shard_field(part, "count") == 1 ? json_integer((json_int_t)i)
+                            : times                         ? json_string(name_of(part, "host"))
+                                                            : json_null());
+        ls_auto_free char *text = key ? json_dumps(key, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+        if (!(json_object_get(in->runs, text) || set(in, in->runs, text, json_array())) ||
+            json_array_append(json_object_get(in->runs, text), part) != 0)
             return ls_out_of_memory(in->error);
     }
     return true;
@@ -104,14 +99,13 @@ static bool label_run(const merger *in, const json_t *shards) {
     if (!tally_names(in, first, 0, counts) ||
         !tally(in, json_pack("[s, s, s]", backend, host, "so far"), 1, &number))
         return false;
-    json_t *label = counts[0] == 1 ? json_string(backend)
-                    : counts[1] == 1
-                        ? json_sprintf("%s@%s", backend, host)
-                        : json_sprintf("%s@%s #%lld", backend, host, (long long)number);
+    json_auto_t *label = counts[0] == 1 ? json_string(backend)
+                         : counts[1] == 1
+                             ? json_sprintf("%s@%s", backend, host)
+                             : json_sprintf("%s@%s #%lld", backend, host, (long long)number);
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(shards); i++)
         ok = set(in, json_array_get(shards, i), "label", json_incref(label));
-    json_decref(label);
     return ok;
 }
 
@@ -154,7 +148,7 @@ static int by_index(const void *a, const void *b) {
 
 static bool check_shards(const merger *in, const json_t *shards) {
     const size_t count = json_array_size(shards);
-    const json_t **sorted = (const json_t **)calloc(count, sizeof(const json_t *));
+    ls_auto_free const json_t **sorted = (const json_t **)calloc(count, sizeof(const json_t *));
     if (!sorted)
         return ls_out_of_memory(in->error);
     for (size_t i = 0; i < count; i++)
@@ -167,9 +161,7 @@ static bool check_shards(const merger *in, const json_t *shards) {
              note_gap(in, sorted[i], done, shard_field(sorted[i], "index") - 1);
         done = shard_field(sorted[i], "index");
     }
-    ok = ok && note_gap(in, sorted[0], done, shard_field(sorted[0], "count"));
-    free((void *)sorted);
-    return ok;
+    return ok && note_gap(in, sorted[0], done, shard_field(sorted[0], "count"));
 }
 
 static bool label_parts(const merger *in) {
@@ -242,11 +234,11 @@ static bool describe_whole(const merger *in) {
 }
 
 json_t *ls_merge_reports(const json_t *reports, ls_error *error) {
-    merger in = {.counts = json_object(), .runs = json_object(), .error = error};
-    in.record =
+    json_auto_t *counts = json_object(), *runs = json_object();
+    json_auto_t *record =
         json_pack("{si s[] s[] s[] s[]}", "schema", 1, "parts", "missing", "faults", "cases");
-    in.parts = json_object_get(in.record, "parts");
-    bool ok = (in.record && in.counts && in.runs) || ls_out_of_memory(error);
+    merger in = {record, json_object_get(record, "parts"), counts, runs, error};
+    bool ok = (record && counts && runs) || ls_out_of_memory(error);
     for (size_t i = 0; i < json_array_size(reports); i++)
         for (size_t j = 0; ok && j < ls_count_parts(json_array_get(reports, i)); j++)
             ok = add_part(&in, ls_part(json_array_get(reports, i), j));
@@ -254,10 +246,5 @@ json_t *ls_merge_reports(const json_t *reports, ls_error *error) {
          (json_array_size(in.parts) > 0 ||
           ls_fail(error, LS_INVALID, "there are no reports to merge")) &&
          label_parts(&in) && add_cases(&in, reports) && describe_whole(&in);
-    json_decref(in.counts);
-    json_decref(in.runs);
-    if (ok)
-        return in.record;
-    json_decref(in.record);
-    return NULL;
+    return ok ? json_incref(record) : NULL;
 }

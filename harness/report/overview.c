@@ -150,9 +150,10 @@ static bool add_tested(json_t *tested, const char *label, const json_t *run) {
 }
 
 json_t *ls_overview(const json_t *record) {
-    json_t *runs = ls_group_by_label(record), *run = NULL;
+    json_auto_t *runs = ls_group_by_label(record);
+    json_t *run = NULL;
     const bool idle = ls_has_idle_backend(runs);
-    json_t *overview = decide(record, idle);
+    json_auto_t *overview = decide(record, idle);
     json_t *more =
         json_pack("{ss sb s[]}", "counts", count_cases(record).text, "idle", idle, "tested");
     bool ok = json_object_update_new(overview, more) == 0 && runs &&
@@ -160,9 +161,5 @@ json_t *ls_overview(const json_t *record) {
     const char *label = NULL;
     json_object_foreach(runs, label, run)
         ok = ok && add_tested(json_object_get(overview, "tested"), label, run);
-    json_decref(runs);
-    if (ok)
-        return overview;
-    json_decref(overview);
-    return NULL;
+    return ok ? json_incref(overview) : NULL;
 }

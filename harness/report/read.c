@@ -79,7 +79,7 @@ json_t *ls_read_report(const char *path, ls_error *error) {
             return NULL;
         path = inside;
     }
-    json_t *record = read_json(path, error);
+    json_auto_t *record = read_json(path, error);
     if (!record)
         return NULL;
     if (!ls_check_report(record, error))
@@ -87,8 +87,7 @@ json_t *ls_read_report(const char *path, ls_error *error) {
     else if (!ls_hold_against_request(record) || !shorten_evidence_paths(record))
         (void)ls_out_of_memory(error);
     else if (ls_summarize(record, error))
-        return record;
-    json_decref(record);
+        return json_incref(record);
     return NULL;
 }
 
@@ -103,12 +102,10 @@ bool ls_attach_faults(json_t *record, const char *folder, ls_error *error) {
         return false;
     if (stat(path, &kind) != 0 && errno == ENOENT)
         return true;
-    json_t *file = read_json(path, error);
+    json_auto_t *file = read_json(path, error);
     if (!file)
         return false;
     json_t *faults = json_object_get(file, "faults");
     bool ok = ls_check_definition(file, "faults_file", error) || ls_fail_within(error, "%s", path);
-    ok = ok && (json_object_set(record, "faults", faults) == 0 || ls_out_of_memory(error));
-    json_decref(file);
-    return ok;
+    return ok && (json_object_set(record, "faults", faults) == 0 || ls_out_of_memory(error));
 }

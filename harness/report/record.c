@@ -53,17 +53,14 @@ static bool add_to_run(json_t *runs, const json_t *part, const char *list, const
 
 json_t *ls_group_by_label(const json_t *record) {
     const json_t *cases = json_object_get(record, "cases");
-    json_t *runs = json_object();
+    json_auto_t *runs = json_object();
     bool ok = runs;
     for (size_t i = 0; ok && i < ls_count_parts(record); i++)
         ok = add_to_run(runs, ls_part(record, i), "parts", ls_part(record, i));
     for (size_t i = 0; ok && i < json_array_size(cases); i++)
         ok = add_to_run(runs, ls_part_of(record, json_array_get(cases, i)), "cases",
                         json_array_get(cases, i));
-    if (ok)
-        return runs;
-    json_decref(runs);
-    return NULL;
+    return ok ? json_incref(runs) : NULL;
 }
 
 bool ls_has_many_labels(const json_t *record) {
@@ -212,10 +209,8 @@ int ls_report_status(const json_t *record) {
             return LS_EXIT_MISTAKE;
         failed = failed || ls_counts_against(record, json_array_get(cases, i));
     }
-    json_t *runs = failed ? NULL : ls_group_by_label(record);
-    const int status = !runs                       ? LS_EXIT_FAILED
-                       : ls_has_idle_backend(runs) ? LS_EXIT_UNAVAILABLE
-                                                   : LS_EXIT_PASSED;
-    json_decref(runs);
-    return status;
+    json_auto_t *runs = failed ? NULL : ls_group_by_label(record);
+    return !runs                       ? LS_EXIT_FAILED
+           : ls_has_idle_backend(runs) ? LS_EXIT_UNAVAILABLE
+                                       : LS_EXIT_PASSED;
 }

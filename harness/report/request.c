@@ -25,9 +25,8 @@ static bool flatten(json_t *flat, const char *name, json_t *value) {
         for (size_t i = 0; ok && i < json_array_size(value); i++)
             ok = flatten_member(flat, json_sprintf("%s.%zu", name, i), json_array_get(value, i));
     } else if (value) {
-        char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        ls_auto_free char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
         ok = text && json_object_set_new(flat, name, json_string(text)) == 0;
-        free(text);
     }
     return ok;
 }
@@ -37,15 +36,13 @@ static json_t *asked(const json_t *part, const char *key) {
 }
 
 json_t *ls_environment(const json_t *part) {
-    json_t *flat = json_object();
-    if (flat && flatten(flat, "backend", json_object_get(part, "backend")) &&
-        flatten(flat, "host", json_object_get(part, "host")) &&
-        flatten(flat, "lockstep", json_object_get(part, "lockstep")) &&
-        flatten(flat, "request", asked(part, "conditions")) &&
-        flatten(flat, "request.threads", asked(part, "threads")))
-        return flat;
-    json_decref(flat);
-    return NULL;
+    json_auto_t *flat = json_object();
+    const bool ok = flat && flatten(flat, "backend", json_object_get(part, "backend")) &&
+                    flatten(flat, "host", json_object_get(part, "host")) &&
+                    flatten(flat, "lockstep", json_object_get(part, "lockstep")) &&
+                    flatten(flat, "request", asked(part, "conditions")) &&
+                    flatten(flat, "request.threads", asked(part, "threads"));
+    return ok ? json_incref(flat) : NULL;
 }
 
 static bool same(const json_t *a, const json_t *b) {
@@ -84,7 +81,7 @@ const char *ls_differing_flag(const json_t *a, const json_t *b) {
 
 bool ls_hold_against_request(json_t *record) {
     const json_t *cases = json_object_get(record, "cases");
-    json_int_t *counts = calloc(ls_count_parts(record), sizeof *counts);
+    ls_auto_free json_int_t *counts = calloc(ls_count_parts(record), sizeof *counts);
     bool ok = counts;
     for (size_t i = 0; ok && i < json_array_size(cases); i++)
         counts[ls_integer_at(json_array_get(cases, i), "part")]++;
@@ -94,6 +91,5 @@ bool ls_hold_against_request(json_t *record) {
             ok = json_object_set_new(part, "complete", json_false()) == 0 &&
                  json_object_set_new(record, "complete", json_false()) == 0;
     }
-    free(counts);
     return ok;
 }

@@ -34,10 +34,9 @@ static void describe(const place *at, char *text, size_t size) {
 static bool refuse(const checker *in, const place *at, const char *problem, const json_t *detail) {
     char where[512] = "";
     describe(at, where, sizeof where);
-    char *text = detail ? json_dumps(detail, JSON_ENCODE_ANY) : NULL;
+    ls_auto_free char *text = detail ? json_dumps(detail, JSON_ENCODE_ANY) : NULL;
     ls_error_set(in->error, LS_INVALID, "%s %s%s", at ? where : "the record", problem,
                  text ? text : "");
-    free(text);
     return false;
 }
 
@@ -101,12 +100,10 @@ static bool check(const checker *in, const json_t *value, const json_t *schema, 
 }
 
 bool ls_check_definition(const json_t *json, const char *definition, ls_error *error) {
-    json_t *schema = json_loads(ls_report_schema, 0, NULL);
+    json_auto_t *schema = json_loads(ls_report_schema, 0, NULL);
     if (!schema)
         return ls_out_of_memory(error);
     const checker in = {json_object_get(schema, "$defs"), error};
-    const bool ok =
-        check(&in, json, definition ? json_object_get(in.definitions, definition) : schema, NULL);
-    json_decref(schema);
-    return ok;
+    return check(&in, json, definition ? json_object_get(in.definitions, definition) : schema,
+                 NULL);
 }

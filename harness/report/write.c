@@ -73,12 +73,10 @@ static bool write_files(const output *outputs, int count, const char *folder, co
 }
 
 bool ls_write_report(const json_t *record, const char *folder, ls_error *error) {
-    json_t *overview = ls_overview(record);
+    json_auto_t *overview = ls_overview(record);
     if (!overview)
         return ls_out_of_memory(error);
-    const bool ok = write_files(formats, LS_LENGTH(formats), folder, record, overview, error);
-    json_decref(overview);
-    return ok;
+    return write_files(formats, LS_LENGTH(formats), folder, record, overview, error);
 }
 
 bool ls_write_json_file(const json_t *json, const char *folder, const char *name, ls_error *error) {

@@ -77,14 +77,12 @@ static bool send_all(const char *bytes, size_t size) {
 
 /* Takes the reply. NULL means that memory ran out. */
 static bool send_reply(json_t *reply) {
-    char *line = reply ? json_dumps(reply, JSON_COMPACT) : NULL;
+    ls_auto_free char *line = reply ? json_dumps(reply, JSON_COMPACT) : NULL;
     json_decref(reply);
     if (!line)
         fputs("out of memory\n", stderr);
     fflush(stdout);
-    const bool sent = line && send_all(line, strlen(line)) && send_all("\n", 1);
-    free(line);
-    return sent;
+    return line && send_all(line, strlen(line)) && send_all("\n", 1);
 }
 
 static bool receive_request(ls_request *request) {

@@ -86,7 +86,7 @@ bool ls_child_start(ls_child *child, const ls_names *arguments, int threads, boo
     char program[PATH_MAX];
     if (!ls_program_path(program, error))
         return false;
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_names variables = {0};
     char **argv = make_vector(&arena, program, arguments);
     char **environment = make_environment(&arena, &variables, threads, alone)
@@ -94,10 +94,8 @@ bool ls_child_start(ls_child *child, const ls_names *arguments, int threads, boo
                              : NULL;
     ls_unpin_thread();
     signal(SIGCHLD, SIG_DFL); /* if it is inherited as ignored, children leave no status */
-    const bool ok = argv && environment ? connect_and_spawn(child, argv, environment, error)
-                                        : ls_out_of_memory(error);
-    ls_arena_free(&arena);
-    return ok;
+    return argv && environment ? connect_and_spawn(child, argv, environment, error)
+                               : ls_out_of_memory(error);
 }
 
 void ls_child_send(ls_child *child, const ls_request *request) {

@@ -41,13 +41,11 @@ bool ls_learn_description(json_t *learned, const json_t *opening, json_t *now) {
 }
 
 static json_t *combine(const json_t *values) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_names texts = {0};
     const bool all_text = ls_names_from_json(values, &texts, &arena, &(ls_error){0});
-    json_t *combined = all_text ? json_string(ls_names_join(&arena, &texts, "; "))
-                                : json_incref(json_array_get(values, 0));
-    ls_arena_free(&arena);
-    return combined;
+    return all_text ? json_string(ls_names_join(&arena, &texts, "; "))
+                    : json_incref(json_array_get(values, 0));
 }
 
 json_t *ls_merge_descriptions(const json_t *opening, json_t *learned) {

@@ -47,7 +47,7 @@ static ls_status examine(const ls_worker_settings *worker, bool detailed) {
     const ls_run_settings settings = {.worker = *worker};
     ls_error error;
     ls_worker_pool *pool = ls_open_worker_pool(&settings, &error);
-    json_t *greeting = pool ? ls_ask_for_greeting(pool, true, &error) : NULL;
+    json_auto_t *greeting = pool ? ls_ask_for_greeting(pool, true, &error) : NULL;
     const ls_status status = greeting ? LS_OK : error.status;
     ls_say(greeting ? "works    " : "missing  ", worker->backend ? worker->backend : "auto", "");
     if (worker->launcher)
@@ -60,7 +60,6 @@ static ls_status examine(const ls_worker_settings *worker, bool detailed) {
         ls_say("", strsep(&rest, "\n"), "\n");
         ls_print_output(stdout, rest ? rest : "");
     }
-    json_decref(greeting);
     ls_close_worker_pool(pool);
     fflush(stdout);
     return status;

@@ -131,7 +131,7 @@ static bool check(json_t *it, bool must_be_sharp, ls_error *error) {
 bool ls_parse_expectations(const char *text, size_t length, json_t *all, ls_error *error) {
     json_error_t problem;
     const size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    json_t *file = json_loadb(text + mark, length - mark, JSON_REJECT_DUPLICATES, &problem);
+    json_auto_t *file = json_loadb(text + mark, length - mark, JSON_REJECT_DUPLICATES, &problem);
     if (!file)
         return ls_fail(error, LS_INVALID, "line %d: %s", problem.line, problem.text);
     json_t *list = json_object_get(file, "expectations"),
@@ -147,16 +147,14 @@ bool ls_parse_expectations(const char *text, size_t length, json_t *all, ls_erro
               ls_fail_within(error, "expectation %zu", i + 1)) &&
              (!backends || json_object_set(json_array_get(list, i), "backends", backends) == 0 ||
               ls_out_of_memory(error));
-    ok = ok && (json_array_extend(all, list) == 0 || ls_out_of_memory(error));
-    json_decref(file);
-    return ok;
+    return ok && (json_array_extend(all, list) == 0 || ls_out_of_memory(error));
 }
 
 bool ls_read_expectations(const char *path, json_t *all, ls_error *error) {
     FILE *file = fopen(path, "re");
     if (!file)
         return ls_fail(error, LS_INVALID, "cannot read %s: %s", path, strerror(errno));
-    char *text = malloc(MAX_FILE_BYTES + 1);
+    ls_auto_free char *text = malloc(MAX_FILE_BYTES + 1);
     const size_t length = text ? fread(text, 1, MAX_FILE_BYTES + 1, file) : 0;
     const bool ok =
         (text || ls_out_of_memory(error)) &&
@@ -164,7 +162,6 @@ bool ls_read_expectations(const char *path, json_t *all, ls_error *error) {
         (length <= MAX_FILE_BYTES ||
          ls_fail(error, LS_INVALID, "the file is larger than %d bytes", MAX_FILE_BYTES)) &&
         ls_parse_expectations(text, length, all, error);
-    free(text);
     fclose(file);
     return ok || ls_fail_within(error, "%s", path);
 }
@@ -191,12 +188,9 @@ static bool load_bundled(json_t *all, ls_error *error) {
 }
 
 json_t *ls_load_expectations(const ls_names *files, ls_error *error) {
-    json_t *all = json_array();
+    json_auto_t *all = json_array();
     bool ok = all ? load_bundled(all, error) : ls_out_of_memory(error);
     for (int i = 0; ok && i < files->count; i++)
         ok = ls_read_expectations(files->items[i], all, error);
-    if (ok)
-        return all;
-    json_decref(all);
-    return NULL;
+    return ok ? json_incref(all) : NULL;
 }

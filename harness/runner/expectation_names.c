@@ -112,12 +112,11 @@ static bool check_names(known_names *known, const json_t *it, ls_error *error) {
 }
 
 static bool check_file(known_names *known, const char *path, ls_error *error) {
-    json_t *all = json_array();
+    json_auto_t *all = json_array();
     bool ok = ls_read_expectations(path, all, error);
     for (size_t i = 0; ok && i < json_array_size(all); i++)
         ok = check_names(known, json_array_get(all, i), error) ||
              ls_fail_within(error, "%s: expectation %zu", path, i + 1);
-    json_decref(all);
     return ok;
 }
 

@@ -112,10 +112,9 @@ static void on_job(void *context, const ls_job *job) {
     self->n_jobs++;
     if (self->job && self->job != self->n_jobs)
         return;
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     if (!explain_job(self, job, &arena))
         ls_say("  refused: ", self->error.message, "\n\n");
-    ls_arena_free(&arena);
 }
 
 /* The case has to run, since its later jobs may depend on what earlier ones gave. */
@@ -130,7 +129,7 @@ static bool explain_case(explainer *self, const ls_case_task *task, const char *
     self->n_jobs = 0;
     const ls_case_context context = {self->backend, (uint64_t)self->seed, .on_job = on_job,
                                      .context = self};
-    json_t *result = ls_run_case(file, task->index, &context);
+    json_auto_t *result = ls_run_case(file, task->index, &context);
     ls_close_case_file(file);
     if (!result)
         return ls_fail(error, LS_FAILED, "the case could not be run");
@@ -141,7 +140,6 @@ static bool explain_case(explainer *self, const ls_case_task *task, const char *
                      ls_text_at(json_object_get(result, "failure"), "message"));
     else if (strcmp(status, "pass") != 0)
         printf("On cpu the case ended as '%s', so it may have more jobs.\n\n", status);
-    json_decref(result);
     return !mistake;
 }
 

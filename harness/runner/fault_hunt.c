@@ -81,19 +81,18 @@ static bool is_over(const hunt *self) {
 
 static bool try_batch(hunt *self, ls_suite *suite, const ls_case_task *tasks, int count,
                       ls_error *error) {
-    json_t *record = ls_run_suite(suite, tasks, count, &(ls_suite_options){0}, error);
+    json_auto_t *record = ls_run_suite(suite, tasks, count, &(ls_suite_options){0}, error);
     bool ok =
         record && (ls_flag_at(record, "complete") || ls_fail(error, LS_FAILED, "interrupted"));
     for (int i = 0; ok && i < count && !is_over(self); i++)
         ok = weigh(self, json_array_get(json_object_get(record, "cases"), (size_t)i)) ||
              ls_out_of_memory(error);
-    json_decref(record);
     return ok;
 }
 
 json_t *ls_hunt_fault(ls_suite *suite, const ls_found_fault *fault, const ls_case_task *tasks,
                       int count, bool full, ls_error *error) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_case_task *ordered = LS_NEW(&arena, ls_case_task, count);
     hunt self = {json_pack("{s:o, s:O, s:O, s:[], s:b, s:b}", "id", ls_json_text(fault->id),
                            "title", json_object_get(fault->description, "title"), "source",
@@ -107,7 +106,6 @@ json_t *ls_hunt_fault(ls_suite *suite, const ls_found_fault *fault, const ls_cas
         const int batch = FIRST_BATCH + self.tried, left = count - self.tried;
         ok = try_batch(&self, suite, ordered + self.tried, batch < left ? batch : left, error);
     }
-    ls_arena_free(&arena);
     if (ok && (set(&self, "tried", json_integer(self.tried)) || ls_out_of_memory(error)))
         return self.entry;
     json_decref(self.entry);

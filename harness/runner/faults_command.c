@@ -158,13 +158,13 @@ static bool hunt_all(faults_command *run, ls_suite *suite, ls_error *error) {
 /* The report is that of the run without a fault. What was cut short is published too. */
 static int hunt_and_report(faults_command *run, ls_suite *suite, ls_out_folder *folder) {
     ls_error error, unwritten;
-    json_t *record = ls_run_suite(suite, run->agenda.tasks, run->agenda.count,
-                                  &(ls_suite_options){folder->evidence}, &error);
+    json_auto_t *record = ls_run_suite(suite, run->agenda.tasks, run->agenda.count,
+                                       &(ls_suite_options){folder->evidence}, &error);
     if (!record)
         return ls_command_error(run->invocation, &error);
     const ls_agenda asked = run->agenda;
     const bool complete = keep_passing_cases(run, record, &error) && hunt_all(run, suite, &error);
-    json_t *file =
+    json_auto_t *file =
         json_pack("{s:i, s:b, s:O}", "schema", 1, "complete", complete, "faults", run->entries);
     if (complete && run->full)
         file = ls_json_with(file, "never_failed", never_failed(run));
@@ -175,12 +175,9 @@ static int hunt_and_report(faults_command *run, ls_suite *suite, ls_out_folder *
     record = ls_json_with(record, "faults", json_incref(run->entries));
     const bool written = ((record && file) || ls_out_of_memory(&unwritten)) &&
                          ls_publish_record(folder, record, file, &unwritten);
-    const int status = !written   ? ls_command_error(run->invocation, &unwritten)
-                       : complete ? sum_up(run, file)
-                                  : ls_command_error(run->invocation, &error);
-    json_decref(file);
-    json_decref(record);
-    return status;
+    return !written   ? ls_command_error(run->invocation, &unwritten)
+           : complete ? sum_up(run, file)
+                      : ls_command_error(run->invocation, &error);
 }
 
 static int plant_faults(faults_command *run) {

@@ -4,7 +4,7 @@
 #include "harness/runner/agenda.h"
 
 static bool print_json(const ls_agenda *agenda, ls_error *error) {
-    json_t *cases = json_array();
+    json_auto_t *cases = json_array();
     for (int i = 0; i < agenda->count; i++) {
         const ls_case_task *task = &agenda->tasks[i];
         if (!task->mistake)
@@ -15,7 +15,6 @@ static bool print_json(const ls_agenda *agenda, ls_error *error) {
         return ls_out_of_memory(error);
     json_dumpf(cases, stdout, JSON_INDENT(2));
     putchar('\n');
-    json_decref(cases);
     return true;
 }
 

@@ -135,11 +135,10 @@ void ls_set_report_aside(const char *folder, const json_t *record) {
     snprintf(path, sizeof path, "%s/report.json", folder);
     snprintf(aside, sizeof aside, "%s/" LS_PREVIOUS_REPORT, folder);
     ls_auto_descriptor lock = ls_lock_folder(folder, true);
-    json_t *old = lock >= 0 ? json_load_file(path, 0, NULL) : NULL;
+    json_auto_t *old = lock >= 0 ? json_load_file(path, 0, NULL) : NULL;
     if (json_object_get(old, "lockstep") &&
         (ls_flag_at(old, "refused") || rename(path, aside) == 0)) {
         remove_file(folder, "faults.json"); /* the report that was set aside holds the same */
         ls_write_report(record, folder, &(ls_error){0});
     }
-    json_decref(old);
 }

@@ -79,16 +79,13 @@ static ls_worker_settings settings_for(const ls_worker_pool *pool, ls_order *ord
 static bool start_worker(const ls_worker_pool *pool, worker_slot *slot, ls_error *error) {
     const ls_worker_settings settings = settings_for(pool, &slot->order);
     const ls_worker_kind *kind = &slot->order.worker;
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_names arguments = {0};
     const bool listed = ls_names_add(&arena, &arguments, LS_CASE_WORKER) &&
                         (kind->list_only ? ls_names_add(&arena, &arguments, "--list-only")
                                          : ls_add_worker_arguments(&arena, &settings, &arguments));
-    const bool started =
-        listed ? ls_child_start(&slot->child, &arguments, kind->threads, kind->alone, error)
-               : ls_out_of_memory(error);
-    ls_arena_free(&arena);
-    return started;
+    return listed ? ls_child_start(&slot->child, &arguments, kind->threads, kind->alone, error)
+                  : ls_out_of_memory(error);
 }
 
 static void conclude(ls_worker_pool *pool, worker_slot *slot, ls_outcome *outcome) {

@@ -135,10 +135,9 @@ void ls_show_end(const ls_progress *progress, const json_t *record) {
     const char *note = ls_text_at(json_object_get(record, "backend"), "note");
     if (progress->done && *note)
         ls_say("", note, "\n");
-    json_t *remarks = ls_remarks(record);
+    json_auto_t *remarks = ls_remarks(record);
     for (size_t i = 0; i < json_array_size(remarks); i++)
         puts(json_string_value(json_array_get(remarks, i)));
-    json_decref(remarks);
     if (progress->duration > 0 && !ls_flag_at(record, "complete"))
         puts("The run is incomplete: it was stopped before its time was up.");
     else if (progress->done == progress->total && progress->total &&

@@ -79,7 +79,7 @@ static ls_choice hold_back(const ls_case_query *query, const json_t *listing, bo
 }
 
 bool ls_choose(ls_chooser *chooser, const json_t *listing, bool heavy, ls_choice *choice) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     const char *id = ls_printed_text(&arena, ls_text_at(listing, "id"));
     bool given[KINDS] = {0}, met[KINDS] = {0};
     *choice = hold_back(chooser->query, listing, heavy);
@@ -94,7 +94,6 @@ bool ls_choose(ls_chooser *chooser, const json_t *listing, bool heavy, ls_choice
     }
     if (memcmp(given, met, sizeof met) != 0 || has_tag(listing, &chooser->query->skipped_tags))
         *choice = LS_NOT_WANTED;
-    ls_arena_free(&arena);
     return id != NULL;
 }
 

@@ -22,12 +22,11 @@ static const char *folder_of(ls_arena *arena, const char *path) {
 }
 
 static json_t *read_with_faults(ls_arena *arena, const char *path, ls_error *error) {
-    json_t *record = ls_read_report(path, error);
+    json_auto_t *record = ls_read_report(path, error);
     const char *folder = folder_of(arena, path);
-    if (record && (folder ? ls_attach_faults(record, folder, error) : ls_out_of_memory(error)))
-        return record;
-    json_decref(record);
-    return NULL;
+    const bool ok =
+        record && (folder ? ls_attach_faults(record, folder, error) : ls_out_of_memory(error));
+    return ok ? json_incref(record) : NULL;
 }
 
 static void print_each(const char *start, const json_t *texts, size_t most) {
@@ -69,14 +68,13 @@ static bool publish(ls_invocation *invocation, const json_t *record, const json_
 }
 
 static bool announce(const json_t *record, const char *folder, ls_error *error) {
-    json_t *overview = ls_overview(record);
+    json_auto_t *overview = ls_overview(record);
     if (!overview)
         return ls_out_of_memory(error);
     printf("%s: %s.\n", ls_text_at(overview, "title"), ls_text_at(overview, "counts"));
     print_each("", json_object_get(overview, "caveats"), SIZE_MAX);
     print_each("Missing: ", json_object_get(record, "missing"), SIZE_MAX);
     ls_say("Report: ", folder, "/index.html\n");
-    json_decref(overview);
     return true;
 }
 
@@ -103,17 +101,15 @@ int ls_report_command(ls_invocation *invocation) {
         return invocation->status;
     const char *path = invocation->operands.items[0];
     ls_error error;
-    json_t *record = read_with_faults(&invocation->arena, path, &error);
+    json_auto_t *record = read_with_faults(&invocation->arena, path, &error);
     out = out ? out : default_folder(&invocation->arena, path);
     const char *source = folder_of(&invocation->arena, path);
-    json_t *reports = json_pack("[O]", record);
+    json_auto_t *reports = json_pack("[O]", record);
     const bool ok =
         record && ((out && source && reports) || ls_out_of_memory(&error)) &&
         (is_same_folder(source, out) ? rewrite(record, out, &error)
                                      : publish(invocation, record, reports, out, &error)) &&
         announce(record, out, &error);
-    json_decref(reports);
-    json_decref(record);
     return ok ? LS_EXIT_PASSED : ls_command_error(invocation, &error);
 }
 
@@ -133,21 +129,17 @@ int ls_merge_command(ls_invocation *invocation) {
     if (!parsed)
         return invocation->status;
     ls_error error;
-    json_t *reports = json_array();
+    json_auto_t *reports = json_array();
     bool ok = true;
     for (int i = 0; ok && i < invocation->operands.count; i++) {
         json_t *report =
             read_with_faults(&invocation->arena, invocation->operands.items[i], &error);
         ok = report && (json_array_append_new(reports, report) == 0 || ls_out_of_memory(&error));
     }
-    json_t *merged = ok ? ls_merge_reports(reports, &error) : NULL;
-    const int status =
-        merged && publish(invocation, merged, reports, out, &error) && announce(merged, out, &error)
-            ? ls_report_status(merged)
-            : ls_command_error(invocation, &error);
-    json_decref(merged);
-    json_decref(reports);
-    return status;
+    json_auto_t *merged = ok ? ls_merge_reports(reports, &error) : NULL;
+    ok = merged && publish(invocation, merged, reports, out, &error) &&
+         announce(merged, out, &error);
+    return ok ? ls_report_status(merged) : ls_command_error(invocation, &error);
 }
 
 static int print_changes(const json_t *changes, bool same_bits, bool all) {
@@ -197,15 +189,10 @@ int ls_diff_command(ls_invocation *invocation) {
     if (!ls_parse_flags(invocation, flags))
         return invocation->status;
     ls_error error;
-    json_t *old = ls_read_report(invocation->operands.items[0], &error);
-    json_t *new = old ? ls_read_report(invocation->operands.items[1], &error) : NULL;
-    json_t *changes = new ? ls_diff_reports(old, new) : NULL;
+    json_auto_t *old = ls_read_report(invocation->operands.items[0], &error);
+    json_auto_t *new = old ? ls_read_report(invocation->operands.items[1], &error) : NULL;
+    json_auto_t *changes = new ? ls_diff_reports(old, new) : NULL;
     if (new && !changes)
         ls_error_set(&error, LS_FAILED, "out of memory");
-    const int status =
-        changes ? print_changes(changes, same_bits, all) : ls_command_error(invocation, &error);
-    json_decref(changes);
-    json_decref(new);
-    json_decref(old);
-    return status;
+    return changes ? print_changes(changes, same_bits, all) : ls_command_error(invocation, &error);
 }

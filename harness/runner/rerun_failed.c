@@ -6,10 +6,9 @@
 #include <string.h>
 
 static json_t *read_earlier(const char *folder, ls_error *error) {
-    json_t *record = ls_read_report(folder, error);
+    json_auto_t *record = ls_read_report(folder, error);
     if (!ls_flag_at(record, "refused"))
-        return record;
-    json_decref(record);
+        return json_incref(record);
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/" LS_PREVIOUS_REPORT, folder);
     return ls_read_report(path, error);
@@ -91,14 +90,12 @@ static bool add_place(json_t *places, const char *name, int index) {
 }
 
 static bool add_once(const task_finder *finder, const ls_case_task *task, json_int_t index) {
-    json_t *key = json_sprintf("%lld %lld %s", (long long)index, (long long)task->seed,
-                               task->device ? task->device : "");
-    const bool ok = json_object_get(finder->added, json_string_value(key)) ||
-                    ((json_object_set(finder->added, json_string_value(key), json_true()) == 0 ||
-                      ls_out_of_memory(finder->error)) &&
-                     ls_add_task(finder->agenda, task, finder->error));
-    json_decref(key);
-    return ok;
+    json_auto_t *key = json_sprintf("%lld %lld %s", (long long)index, (long long)task->seed,
+                                    task->device ? task->device : "");
+    return json_object_get(finder->added, json_string_value(key)) ||
+           ((json_object_set(finder->added, json_string_value(key), json_true()) == 0 ||
+             ls_out_of_memory(finder->error)) &&
+            ls_add_task(finder->agenda, task, finder->error));
 }
 
 static bool add_tasks(const task_finder *finder, const json_t *entry, json_int_t repeat) {
@@ -125,17 +122,18 @@ static json_int_t seeds_of(const ls_rerun *rerun, const json_t *result) {
 }
 
 bool ls_keep_failed_tasks(ls_agenda *agenda, ls_rerun *rerun, ls_error *error) {
-    const task_finder finder = {agenda, agenda->tasks, json_object(), json_object(), error};
+    json_auto_t *places = json_object(), *added = json_object();
+    const task_finder finder = {agenda, agenda->tasks, places, added, error};
     const int count = agenda->count;
     agenda->tasks = NULL;
     agenda->count = 0;
     bool ok = true;
     for (int i = 0; ok && i < count; i++) {
         const ls_case_task *task = &finder.cases[i];
-        ok = task->mistake ? ls_add_task(agenda, task, error)
-                           : (add_place(finder.places, task->id, i) &&
-                              add_place(finder.places, task->file->label, i)) ||
-                                 ls_out_of_memory(error);
+        ok = task->mistake
+                 ? ls_add_task(agenda, task, error)
+                 : (add_place(places, task->id, i) && add_place(places, task->file->label, i)) ||
+                       ls_out_of_memory(error);
     }
     size_t i = 0;
     json_t *entry = NULL;
@@ -143,10 +141,8 @@ bool ls_keep_failed_tasks(ls_agenda *agenda, ls_rerun *rerun, ls_error *error) {
         ok = ok && add_tasks(&finder, entry, seeds_of(rerun, entry));
     json_array_foreach(rerun->unfinished, i, entry)
         ok = ok && add_tasks(&finder, entry, ls_integer_at(entry, "repeat")) &&
-             (json_object_get(finder.places, ls_text_at(entry, "id")) ||
+             (json_object_get(places, ls_text_at(entry, "id")) ||
               json_array_append(rerun->left, entry) == 0 || ls_out_of_memory(error));
-    json_decref(finder.places);
-    json_decref(finder.added);
     return ok && (agenda->count > 0 ||
                   ls_fail(error, LS_UNAVAILABLE,
                           "none of the failures matches a case here, so nothing ran"));
@@ -157,11 +153,10 @@ static json_t *list_judged(const json_t *record) {
     json_t *judged = json_object(), *result = NULL;
     size_t i = 0;
     json_array_foreach(json_object_get(record, "cases"), i, result) {
-        json_t *name = ls_result_name(result, true);
+        json_auto_t *name = ls_result_name(result, true);
         if (!ls_status_is(result, "unsupported") || ls_flag_at(record, "strict"))
             judged = ls_json_with(judged, json_string_value(name), json_true());
         judged = ls_json_with(judged, ls_text_at(result, "file"), json_true());
-        json_decref(name);
     }
     return judged;
 }
@@ -192,11 +187,12 @@ static bool add_unfinished(const ls_rerun *rerun, json_t *record) {
 
 bool ls_carry_failures(const ls_rerun *rerun, json_t *record, ls_out_folder *folder,
                        ls_error *error) {
-    json_t *judged = list_judged(record), *result = NULL;
+    json_auto_t *judged = list_judged(record);
+    json_t *result = NULL;
     bool ok = (judged && add_unfinished(rerun, record)) || ls_out_of_memory(error);
     size_t i = 0;
     json_array_foreach(rerun->failed, i, result) {
-        json_t *name = ls_result_name(result, true);
+        json_auto_t *name = ls_result_name(result, true);
         if (ok && !json_object_get(judged, ls_is_broken_file(result) ? ls_text_at(result, "file")
                                                                      : json_string_value(name))) {
             json_object_del(result, "part");
@@ -205,8 +201,6 @@ bool ls_carry_failures(const ls_rerun *rerun, json_t *record, ls_out_folder *fol
                    json_array_append(json_object_get(record, "cases"), result) == 0) ||
                   ls_out_of_memory(error));
         }
-        json_decref(name);
     }
-    json_decref(judged);
     return ok && ls_summarize(record, error);
 }

@@ -35,13 +35,11 @@ static bool rerun_words(ls_arena *arena, const ls_case_task *task, const ls_run_
 }
 
 static json_t *rerun_command(const ls_case_task *task, const ls_run_settings *settings) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_names words = {0};
     const char *command =
         rerun_words(&arena, task, settings, &words) ? ls_shell_command(&arena, &words) : NULL;
-    json_t *json = command ? ls_json_text(command) : NULL;
-    ls_arena_free(&arena);
-    return json;
+    return command ? ls_json_text(command) : NULL;
 }
 
 static json_t *identify(const ls_case_task *task) {
@@ -65,7 +63,7 @@ static json_t *identify(const ls_case_task *task) {
  * its only explanation, so they go into the message. */
 static json_t *no_answer(const ls_case_task *task, const char *status, bool mistake,
                          const char *cause, const char *output) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     const size_t printed = strlen(output);
     const char *message =
         ls_arena_format(&arena, "%s%s%s", cause, printed ? "; its last output:\n" : "",
@@ -73,7 +71,6 @@ static json_t *no_answer(const ls_case_task *task, const char *status, bool mist
     const ls_failure blank = ls_new_failure("", -1, "%s", "");
     json_t *failure =
         ls_json_with(ls_failure_json(&blank), "message", message ? ls_json_text(message) : NULL);
-    ls_arena_free(&arena);
     if (task->listing)
         failure =
             ls_json_with(failure, "source", json_incref(json_object_get(task->listing, "source")));
@@ -101,12 +98,11 @@ static bool add_crash(json_t *failure, const char *evidence) {
     static const char *const keys[] = {"op", "rank", "saved"};
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/" LS_CRASH_FILE, evidence);
-    json_t *crash = *evidence && failure ? json_load_file(path, 0, NULL) : NULL;
+    json_auto_t *crash = *evidence && failure ? json_load_file(path, 0, NULL) : NULL;
     bool ok = true;
     for (int i = 0; i < LS_LENGTH(keys); i++)
         if (json_object_get(crash, keys[i]))
             ok = ok && json_object_set(failure, keys[i], json_object_get(crash, keys[i])) == 0;
-    json_decref(crash);
     return ok;
 }
 
@@ -119,7 +115,8 @@ static bool shorten_evidence(json_t *failure, const char *evidence) {
 static bool add_borrowed_ops(json_t *result, const json_t *backend) {
     if (ls_status_is(result, "unsupported"))
         return true;
-    json_t *names = json_array(), *types = NULL, *place = NULL;
+    json_auto_t *names = json_array();
+    json_t *types = NULL, *place = NULL;
     const char *op = NULL, *type = NULL;
     json_object_foreach(json_object_get(backend, "ops"), op, types) {
         bool borrowed = false;
@@ -128,16 +125,14 @@ static bool add_borrowed_ops(json_t *result, const json_t *backend) {
         if (borrowed)
             names = ls_json_plus(names, json_string(op));
     }
-    const bool ok =
-        names && (json_array_size(names) == 0 || json_object_set(result, "on_cpu", names) == 0);
-    json_decref(names);
-    return ok;
+    return names && (json_array_size(names) == 0 || json_object_set(result, "on_cpu", names) == 0);
 }
 
 json_t *ls_make_result(const ls_case_task *task, const ls_outcome *outcome, const char *evidence,
                        const ls_run_settings *settings) {
-    json_t *result = identify(task), *body = make_body(task, outcome);
-    json_t *rerun = rerun_command(task, settings), *failure = json_object_get(body, "failure");
+    json_auto_t *result = identify(task), *body = make_body(task, outcome);
+    json_auto_t *rerun = rerun_command(task, settings);
+    json_t *failure = json_object_get(body, "failure");
     const double seconds = outcome ? round(outcome->seconds * 1e4) / 1e4 : 0;
     const bool ok =
         json_object_update(result, body) == 0 && add_crash(failure, evidence) &&
@@ -146,10 +141,5 @@ json_t *ls_make_result(const ls_case_task *task, const ls_outcome *outcome, cons
         json_object_set_new(result, "seconds", json_real(seconds)) == 0 &&
         json_object_set(result, "rerun", rerun) == 0 &&
         (!json_is_object(failure) || json_object_set(failure, "rerun", rerun) == 0);
-    json_decref(rerun);
-    json_decref(body);
-    if (ok)
-        return result;
-    json_decref(result);
-    return NULL;
+    return ok ? json_incref(result) : NULL;
 }

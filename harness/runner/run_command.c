@@ -164,12 +164,10 @@ static json_t *add_request(const run_command *run, json_t *record) {
 }
 
 static bool check_backend(const run_command *run, ls_error *error) {
-    json_t *now = add_request(run, json_pack("{s:O}", "backend", backend_of(run)));
-    const bool ok = (now || ls_out_of_memory(error)) &&
-                    (!run->faults.count || ls_check_plantable(run->suite, error)) &&
-                    (!run->rerun_failed || ls_check_rerun(&run->rerun, now, error));
-    json_decref(now);
-    return ok;
+    json_auto_t *now = add_request(run, json_pack("{s:O}", "backend", backend_of(run)));
+    return (now || ls_out_of_memory(error)) &&
+           (!run->faults.count || ls_check_plantable(run->suite, error)) &&
+           (!run->rerun_failed || ls_check_rerun(&run->rerun, now, error));
 }
 
 static bool on_result(void *context, const json_t *result, const char *output) {
@@ -220,7 +218,7 @@ static json_t *run_agenda(run_command *run, ls_error *error) {
 }
 
 static bool run_and_report(run_command *run, int *status, ls_error *error) {
-    json_t *record =
+    json_auto_t *record =
         ls_open_out_folder(&run->folder, run->out, error) ? run_agenda(run, error) : NULL;
     if (!record)
         return false;
@@ -236,7 +234,6 @@ static bool run_and_report(run_command *run, int *status, ls_error *error) {
         *status = ls_report_status(record);
         ls_say("Report: ", run->out, "/index.html\n");
     }
-    json_decref(record);
     return ok;
 }
 

@@ -21,15 +21,13 @@ json_t *ls_time_json(double ago) {
 
 json_t *ls_make_record(const ls_run_settings *settings, double seconds, bool complete,
                        json_t *backend, json_t *cases, ls_error *error) {
-    json_t *record = json_pack(
+    json_auto_t *record = json_pack(
         "{s:i, s:s, s:o, s:f, s:b, s:o, s:[], s:b, s:o, s:{}, s:o}", "schema", 1, "lockstep",
         LS_VERSION, "started", ls_time_json(seconds), "seconds", round(seconds * 1e3) / 1e3,
         "complete", complete, "host", ls_describe_host(), "command", "strict", settings->strict,
         "backend", backend, "summary", "cases", cases);
-    if (record ? ls_summarize(record, error) : ls_out_of_memory(error))
-        return record;
-    json_decref(record);
-    return NULL;
+    const bool ok = record ? ls_summarize(record, error) : ls_out_of_memory(error);
+    return ok ? json_incref(record) : NULL;
 }
 
 json_t *ls_record_without_backend(const ls_run_settings *settings, const ls_case_task *tasks,
@@ -106,10 +104,9 @@ json_t *ls_add_request(json_t *record, const ls_invocation *invocation,
 void ls_report_refusal(const ls_invocation *invocation) {
     const ls_run_settings settings = {
         .worker.backend = json_string_value(json_object_get(invocation->flags, "backend"))};
-    json_t *record =
+    json_auto_t *record =
         ls_record_without_backend(&settings, NULL, 0, &invocation->error, &(ls_error){0});
     record = ls_json_with(add_command(record, invocation), "refused", json_true());
     if (record)
         ls_set_report_aside(invocation->stale, record);
-    json_decref(record);
 }

@@ -109,7 +109,7 @@ static json_t *make_result(suite_run *run, const ls_order *order, const ls_outco
     ls_outcome refusal = {.output = ""};
     if (!ls_check_card(own, now, &refusal.error))
         outcome = &refusal;
-    json_t *result = ls_make_result(&task, outcome, order->request.evidence, suite->settings);
+    json_auto_t *result = ls_make_result(&task, outcome, order->request.evidence, suite->settings);
     if (json_object_get(result, "failure") && !ls_flag_at(result, "mistake"))
         result = ls_json_with(result, "time", ls_time_json(0));
     const json_t *card = json_array_get(run->cards, (size_t)ls_card_of(run->cards, result));
@@ -117,11 +117,9 @@ static json_t *make_result(suite_run *run, const ls_order *order, const ls_outco
         card = json_array_get(json_object_get(now, "cards"), 0);
     if (*ls_text_at(card, "uuid") && (task.device || json_object_get(result, "time")))
         result = ls_json_with(result, "card", json_string(ls_text_at(card, "uuid")));
-    if (result && ls_learn_description(run->learned, opening, now) &&
-        ls_apply_expectations(suite->expectations, now ? now : opening, result))
-        return result;
-    json_decref(result);
-    return NULL;
+    const bool ok = result && ls_learn_description(run->learned, opening, now) &&
+                    ls_apply_expectations(suite->expectations, now ? now : opening, result);
+    return ok ? json_incref(result) : NULL;
 }
 
 /* Enters a result in the timeline and the burn. False if it is only counted. */
@@ -153,7 +151,7 @@ static ls_pool_step settle(void *context, const ls_order *order, const ls_outcom
         ls_take_reading(&run->monitor, elapsed(run), outcome);
         return LS_POOL_GO_ON;
     }
-    json_t *result = make_result(run, order, outcome);
+    json_auto_t *result = make_result(run, order, outcome);
     run->out_of_memory = !result;
     if (result && count_result(run, order, result) && options->on_result)
         run->stopped = !options->on_result(options->context, result,
@@ -164,7 +162,6 @@ static ls_pool_step settle(void *context, const ls_order *order, const ls_outcom
     /* After an error a GPU's context may be unusable, and would fail the cases that follow. */
     const bool damaged = !mistake && outcome && outcome->reply &&
                          ls_status_is(json_object_get(outcome->reply, "result"), "error");
-    json_decref(result);
     run->stopped |= run->out_of_memory;
     return run->stopped ? LS_POOL_STOP : damaged ? LS_POOL_REPLACE_WORKER : LS_POOL_GO_ON;
 }
@@ -172,7 +169,7 @@ static ls_pool_step settle(void *context, const ls_order *order, const ls_outcom
 static json_t *make_record(const suite_run *run, bool ended, ls_error *error) {
     const double seconds = elapsed(run);
     json_t *cases = run->out_of_memory ? NULL : json_array();
-    json_t *unfinished = json_array();
+    json_auto_t *unfinished = json_array();
     for (int i = 0; cases && i < run->count; i++) {
         if (!run->results[i])
             unfinished = ls_add_unfinished(unfinished, &run->tasks[i]);
@@ -188,7 +185,6 @@ static json_t *make_record(const suite_run *run, bool ended, ls_error *error) {
     json_t *record = ls_make_record(run->suite->settings, seconds, complete, backend, cases, error);
     if (!finished)
         record = ls_json_with(record, "unfinished", json_incref(unfinished));
-    json_decref(unfinished);
     if (record && run->burn)
         record = ls_json_with(record, "burn", ls_burn_json(run->burn, seconds));
     record = ls_add_timeline(record, &run->monitor, seconds);

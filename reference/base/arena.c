@@ -100,6 +100,12 @@ void *ls_arena_grow(ls_arena *arena, void *items, int count, size_t size) {
     return larger;
 }
 
+void ls_free_at(void *pointer) {
+    void *block;
+    memcpy(&block, pointer, sizeof block);
+    free(block);
+}
+
 void ls_arena_free(ls_arena *arena) {
     while (arena->chunks) {
         struct ls_chunk *next = arena->chunks->next;

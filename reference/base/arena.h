@@ -27,4 +27,11 @@ void *ls_arena_grow(ls_arena *arena, void *items, int count, size_t size);
 /* Leaves the arena empty and usable. */
 void ls_arena_free(ls_arena *arena);
 
+/* A local arena that is freed at the end of its scope, as a json_auto_t is. Neither is for a
+ * function that may raise a Lua error, since longjmp skips the clean-up. */
+#define ls_auto_arena ls_arena __attribute__((cleanup(ls_arena_free)))
+/* The same for a block from malloc, as in `ls_auto_free char *text = ...`. */
+#define ls_auto_free __attribute__((cleanup(ls_free_at)))
+void ls_free_at(void *pointer);
+
 #endif

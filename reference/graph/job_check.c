@@ -163,12 +163,11 @@ static bool check_op(const ls_job *job, const ls_op *op, range *ranges, ls_error
 }
 
 static bool check_graph(const ls_job *job, ls_error *error) {
-    ls_arena scratch = {0};
+    ls_auto_arena scratch = {0};
     range *ranges = LS_NEW(&scratch, range, job->graph->n_values);
     bool ok = ranges || ls_out_of_memory(error);
     for (const ls_op *op = job->graph->first; op && ok; op = op->next)
         ok = check_op(job, op, ranges, error) || ls_fail_within(error, "%s", op->site.source);
-    ls_arena_free(&scratch);
     return ok;
 }
 

@@ -84,16 +84,14 @@ bool ls_op_is(const ls_op *op, const char *name) {
 bool ls_infer_op(const ls_op *op, bool untyped, ls_outputs *outputs, ls_error *error) {
     enum { FEW = 8 };
     ls_type few[FEW];
-    ls_arena scratch = {0};
+    ls_auto_arena scratch = {0};
     ls_type *types = op->n_inputs <= FEW ? few : LS_NEW(&scratch, ls_type, op->n_inputs);
     if (!types)
         return ls_out_of_memory(error);
     for (int i = 0; i < op->n_inputs; i++)
         types[i] = op->inputs[i]->type;
     const ls_signature signature = {op->n_inputs, types, &op->args};
-    const bool ok = ls_infer(op->def, &signature, untyped, outputs, error);
-    ls_arena_free(&scratch);
-    return ok;
+    return ls_infer(op->def, &signature, untyped, outputs, error);
 }
 
 const char *const ls_phase_names[] = {"forward", "recompute", "backward", "update", NULL};

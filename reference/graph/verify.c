@@ -50,7 +50,8 @@ static bool verify_op(const ls_program *program, const ls_op *op, const ls_value
 bool ls_verify(const ls_program *program, ls_error *error) {
     if (program->n_ops > LS_MAX_OPS)
         return ls_fail(error, LS_INVALID, "the program passes the limit of %d ops", LS_MAX_OPS);
-    const ls_value **written = calloc((size_t)program->n_values + 1, sizeof(ls_value *));
+    ls_auto_free const ls_value **written =
+        calloc((size_t)program->n_values + 1, sizeof(ls_value *));
     if (!written)
         return ls_out_of_memory(error);
     bool ok = true;
@@ -58,6 +59,5 @@ bool ls_verify(const ls_program *program, ls_error *error) {
     for (const ls_op *op = program->first; op && ok; op = op->next, position++)
         ok = verify_op(program, op, written, error) ||
              ls_fail_within(error, "op %d (%s, from %s)", position, op->def->name, op->site.source);
-    free((void *)written);
     return ok;
 }

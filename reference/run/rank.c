@@ -152,7 +152,7 @@ static bool upload(ls_rank *rank, char *address, const ls_fed *fed, ls_error *er
     if (bytes == 0 || ls_lies_ready(fed))
         return bytes == 0 ||
                device->upload(device, rank->rank, address, fed->global.data, bytes, error);
-    void *buffer = malloc(bytes < LS_TRANSFER_BYTES ? bytes : LS_TRANSFER_BYTES);
+    ls_auto_free void *buffer = malloc(bytes < LS_TRANSFER_BYTES ? bytes : LS_TRANSFER_BYTES);
     bool ok = buffer || ls_out_of_memory(error);
     for (size_t done = 0; ok && done < bytes; done += LS_TRANSFER_BYTES) {
         const size_t length = bytes - done < LS_TRANSFER_BYTES ? bytes - done : LS_TRANSFER_BYTES;
@@ -160,7 +160,6 @@ static bool upload(ls_rank *rank, char *address, const ls_fed *fed, ls_error *er
             ls_read_fed(fed, (int64_t)(done / size), (int64_t)(length / size), buffer);
         ok = device->upload(device, rank->rank, address + done, part, length, error);
     }
-    free(buffer);
     return ok;
 }
 

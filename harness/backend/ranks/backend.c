@@ -71,7 +71,7 @@ static bool take_trace(ls_collector *collector, const ls_rank_answer *answer, ls
 static ls_trace *order_job(ls_backend *backend, ls_rank_order *order, const ls_job *job,
                            ls_verdict *verdict, ls_error *error) {
     job_collector collector = {{take_trace}, NULL, verdict};
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_buffer body;
     bool ok = ls_check_job(job, error) && ls_job_encode(job, &body, &arena, error);
     if (ok) {
@@ -79,8 +79,7 @@ static ls_trace *order_job(ls_backend *backend, ls_rank_order *order, const ls_j
         ok = ls_team_order(&((launched_backend *)backend)->team, order, body, &collector.collector,
                            error);
     }
-    ls_arena_free(&arena);
-    if (!ok && collector.trace)
+    if (!ok)
         ls_trace_free(collector.trace);
     return ok ? collector.trace : NULL;
 }

@@ -66,7 +66,7 @@ bool ls_start_launcher(ls_launcher *launcher, const char *command, int n_ranks, 
         return false;
     if (pipe2(output, O_CLOEXEC) != 0)
         return ls_fail(error, LS_FAILED, "cannot start the launcher: %s", strerror(errno));
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     const char *script = make_script(command, n_ranks, &arena);
     const char *const argv[] = {"/bin/sh",       "-c",     script,  "sh", program,
                                 LS_RANK_COMMAND, "--call", address, NULL};
@@ -75,7 +75,6 @@ bool ls_start_launcher(ls_launcher *launcher, const char *command, int n_ranks, 
     if ((script && variables) || ls_out_of_memory(error))
         launcher->process =
             ls_spawn(argv, variables, (int[]){-1, output[1], output[1]}, 3, 0, error);
-    ls_arena_free(&arena);
     close(output[1]);
     if (!launcher->process)
         close(output[0]);

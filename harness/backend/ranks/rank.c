@@ -89,19 +89,17 @@ static char *describe(const rank_process *self) {
     };
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
-    json_t *json = self->backend->describe(self->backend);
+    json_auto_t *json = self->backend->describe(self->backend);
     json_object_set_new(json, "host", ls_json_text(host));
     json_object_set_new(json, "launcher_collectives", json_string(sums[self->device.summing]));
     if (self->fabric->library)
         json_object_set_new(json, "mpi", ls_json_text(self->fabric->library));
-    char *text = json_dumps(json, JSON_COMPACT);
-    json_decref(json);
-    return text;
+    return json_dumps(json, JSON_COMPACT);
 }
 
 /* False if the program has gone. */
 static bool answer_order(rank_process *self, const ls_inbox *message) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_rank_answer answer = {self->fabric->rank};
     ls_buffer result = {0};
     if (obey(self, message, &answer, &result, &arena))
@@ -112,7 +110,7 @@ static bool answer_order(rank_process *self, const ls_inbox *message) {
     self->progress->done = true;
     self->progress->events++;
 
-    char *description = self->backend ? describe(self) : NULL;
+    ls_auto_free char *description = self->backend ? describe(self) : NULL;
     if (self->backend)
         answer.liberties = self->backend->liberties;
     answer.liberties.unrepeatable = NULL;
@@ -121,10 +119,7 @@ static bool answer_order(rank_process *self, const ls_inbox *message) {
     ls_outbox_add(&outbox, &answer, sizeof answer);
     ls_outbox_add(&outbox, description, answer.description_bytes);
     ls_outbox_add(&outbox, result.data, answer.error.status == LS_OK ? result.size : 0);
-    const bool sent = ls_outbox_send_all(&outbox, self->socket);
-    free(description);
-    ls_arena_free(&arena);
-    return sent;
+    return ls_outbox_send_all(&outbox, self->socket);
 }
 
 static bool serve(rank_process *self, ls_error *error) {

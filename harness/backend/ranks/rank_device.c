@@ -46,17 +46,15 @@ static bool broadcast(void *context, const int *ranks, int size, void *data, siz
 static bool sum_by_copying(ls_rank_device *self, const ls_collective *collective, int member,
                            ls_error *error) {
     const size_t bytes = ls_bytes(&collective->inputs[member].type);
-    char *all = malloc((size_t)collective->size * bytes + 1);
+    ls_auto_free char *all = malloc((size_t)collective->size * bytes + 1);
     if (!all)
         return ls_out_of_memory(error);
     ls_collective whole = *collective;
     for (int other = 0; other < whole.size; other++)
         whole.inputs[other].data = all + (size_t)other * bytes;
-    const bool ok = gather(&self->peers, whole.ranks, whole.size, collective->inputs[member].data,
-                           all, bytes, error) &&
-                    self->wrapper.inner->collective(self->wrapper.inner, &whole, error);
-    free(all);
-    return ok;
+    return gather(&self->peers, whole.ranks, whole.size, collective->inputs[member].data, all,
+                  bytes, error) &&
+           self->wrapper.inner->collective(self->wrapper.inner, &whole, error);
 }
 
 static void note_collective(ls_rank_device *self, const ls_collective *collective) {

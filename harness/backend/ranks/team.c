@@ -111,11 +111,10 @@ static bool launch_team(ls_team *team, int n_ranks, ls_error *error) {
         return give_up(team);
     ls_rank_order order = {LS_ORDER_OPEN, team->launch.roster.size,
                            .timeout_seconds = config->timeout_seconds, .borrows = config->borrows};
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_buffer body;
     const bool ok = pack_settings(config, &body, &arena, error) &&
                     exchange(team, &order, body, deadline, NULL, error);
-    ls_arena_free(&arena);
     team->size = ok ? order.n_ranks : 0;
     return ok;
 }

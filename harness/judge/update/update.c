@@ -74,7 +74,7 @@ static void check_random_offset(ls_updating *updating) {
 
 bool ls_judge_update(ls_trace_check *check) {
     const ls_job plain = ls_plain_job(check->job);
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_plan plan;
     if (ls_compile(&plain, &(ls_compile_options){&check->backend->policy}, &plan, &arena,
                    check->error)) {
@@ -92,6 +92,5 @@ bool ls_judge_update(ls_trace_check *check) {
         }
         ls_arena_free(&updating.arena);
     }
-    ls_arena_free(&arena);
     return check->error->status == LS_OK;
 }
