@@ -5,6 +5,7 @@
 #include "harness/backend/borrower.h"
 
 #include "harness/audit/op_call.h"
+#include "harness/base/json.h"
 
 #include <string.h>
 
@@ -26,10 +27,8 @@ static bool add_place(json_t **places, const char *op, const char *type, const c
 }
 
 bool ls_merge_places(json_t **places, json_t *more, ls_error *error) {
-    const char *op = NULL, *type = NULL;
-    json_t *row = NULL, *place = NULL;
-    json_object_foreach(more, op, row) {
-        json_object_foreach(row, type, place) {
+    LS_EACH_MEMBER(op, row, more) {
+        LS_EACH_MEMBER(type, place, row) {
             if (!add_place(places, op, type, json_string_value(place), error))
                 return false;
         }

@@ -118,9 +118,14 @@ json_int_t ls_integer_at(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
 }
 
+const char *ls_key_after(const json_t *object, const char *key) {
+    return json_object_iter_key(
+        json_object_iter_next((json_t *)object, json_object_key_to_iter(key)));
+}
+
 bool ls_array_holds(const json_t *array, const json_t *value) {
-    for (size_t i = 0; i < json_array_size(array); i++)
-        if (json_equal(value, json_array_get(array, i)))
+    LS_EACH_ITEM(item, array)
+        if (json_equal(value, item))
             return true;
     return false;
 }

@@ -37,4 +37,21 @@ bool ls_array_holds(const json_t *array, const json_t *value);
 /* json_copy, but NULL when memory runs out, where that one would drop keys. */
 json_t *ls_copy_object(const json_t *object);
 
+/* Loops that declare their variables. A value of another type, or NULL, counts as empty. An
+ * item's index is NAME_at. The inner loop runs once; a break leaves NAME_open set, and ends both.
+ */
+#define LS_EACH_JSON(name, count, item)                                                            \
+    for (size_t name##_at = 0, name##_open = 0; !name##_open && name##_at < (count); name##_at++)  \
+        for (json_t *name = (name##_open = 1, (json_t *)(item)); name##_open; name##_open = 0)
+#define LS_EACH_ITEM(item, list)                                                                   \
+    LS_EACH_JSON(item, json_array_size(list), json_array_get(list, item##_at))
+#define LS_EACH_AT(item, object, key) LS_EACH_ITEM(item, json_object_get(object, key))
+#define LS_EACH_MEMBER(key, value, object)                                                         \
+    for (const char *key = json_object_iter_key(json_object_iter((json_t *)(object))),             \
+                    *key##_open = NULL;                                                            \
+         key && !key##_open; key = ls_key_after(object, key))                                      \
+        for (json_t *value = json_object_get(object, key##_open = key); key##_open;                \
+             key##_open = NULL, (void)value)
+const char *ls_key_after(const json_t *object, const char *key);
+
 #endif

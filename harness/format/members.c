@@ -155,9 +155,7 @@ static bool read_record(const reader *in, const json_t *json, const ls_member *m
                         char *record) {
     if (!json_is_object(json))
         return ls_fail(in->error, LS_INVALID, "expected an object");
-    const char *key;
-    const json_t *value;
-    json_object_foreach(in->strict ? (json_t *)json : NULL, key, value) {
+    LS_EACH_MEMBER(key, value, in->strict ? json : NULL) {
         const ls_member *member = members;
         while (member->key && strcmp(member->key, key) != 0)
             member++;
@@ -165,7 +163,7 @@ static bool read_record(const reader *in, const json_t *json, const ls_member *m
             return ls_fail(in->error, LS_INVALID, "unknown key '%s'", key);
     }
     for (const ls_member *member = members; member->key; member++) {
-        value = json_object_get(json, member->key);
+        const json_t *value = json_object_get(json, member->key);
         if (value && !read_member(in, value, member, record))
             return ls_fail_within(in->error, "%s", member->key);
     }

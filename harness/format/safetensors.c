@@ -107,9 +107,7 @@ static bool read_metadata(const reader *in, json_t *json) {
     if (!next)
         return ls_out_of_memory(in->error);
     in->archive->metadata = next;
-    const char *key;
-    json_t *value;
-    json_object_foreach(json, key, value) {
+    LS_EACH_MEMBER(key, value, json) {
         if (!json_is_string(value))
             return ls_fail(in->error, LS_INVALID, "the metadata '%s' is not a string", key);
         next->key = ls_arena_format(in->arena, "%s", key);
@@ -133,9 +131,7 @@ static int by_offset(const void *left, const void *right) {
  * much memory. */
 static bool list_entries(json_t *header, size_t data_size, entry *entries, ls_error *error) {
     size_t count = 0;
-    const char *name;
-    json_t *json;
-    json_object_foreach(header, name, json) {
+    LS_EACH_MEMBER(name, json, header) {
         entry *next = &entries[count++];
         *next = (entry){name, json};
         if (json_unpack(json, "{s:[II!]}", "data_offsets", &next->begin, &next->end) != 0 ||

@@ -159,8 +159,8 @@ static bool read_step(const trace_reader *in, int step, const json_t *json) {
     const json_t *pieces = json_object_get(json, "pieces");
     if (!json_is_array(pieces))
         return ls_fail(in->error, LS_INVALID, "pieces must be a list");
-    for (size_t i = 0; i < json_array_size(pieces); i++)
-        if (!read_piece(in, step, json_array_get(pieces, i)))
+    LS_EACH_ITEM(piece, pieces)
+        if (!read_piece(in, step, piece))
             return false;
     if (!read_op_counts(in, step, json_object_get(json, "census")))
         return false;

@@ -11,8 +11,8 @@ static const char *plural(double count) {
 
 static double sum_burns(const json_t *record, const char *key) {
     double sum = 0;
-    for (size_t i = 0; i < ls_count_parts(record); i++)
-        sum += json_number_value(json_object_get(json_object_get(ls_part(record, i), "burn"), key));
+    LS_EACH_PART(part, record)
+        sum += json_number_value(json_object_get(json_object_get(part, "burn"), key));
     return sum;
 }
 
@@ -36,12 +36,9 @@ static json_t *add_burn(json_t *remarks, const json_t *record) {
 
 static json_t *add_cards(json_t *remarks, const json_t *record) {
     size_t idle = 0, throttled = 0;
-    for (size_t i = 0; i < ls_count_parts(record); i++) {
-        const json_t *part = ls_part(record, i);
-        const json_t *cards = json_object_get(json_object_get(part, "timeline"), "cards");
-        for (size_t j = 0; j < json_array_size(cards); j++) {
-            const json_t *card = json_array_get(cards, j),
-                         *reasons = json_object_get(card, "throttle");
+    LS_EACH_PART(part, record) {
+        LS_EACH_AT(card, json_object_get(part, "timeline"), "cards") {
+            const json_t *reasons = json_object_get(card, "throttle");
             idle += json_object_get(part, "burn") && ls_flag_at(part, "complete") &&
                     ls_integer_at(card, "runs") == 0;
             /* A healthy card under full load sits at its power cap. */
@@ -69,8 +66,8 @@ static json_t *add_cards(json_t *remarks, const json_t *record) {
 }
 
 static bool any_part(const json_t *record, const char *object, const char *key) {
-    for (size_t i = 0; i < ls_count_parts(record); i++)
-        if (json_object_get(json_object_get(ls_part(record, i), object), key))
+    LS_EACH_PART(part, record)
+        if (json_object_get(json_object_get(part, object), key))
             return true;
     return false;
 }
@@ -97,24 +94,22 @@ json_t *ls_remarks(const json_t *record) {
 }
 
 static bool was_cut_short(const json_t *record) {
-    for (size_t i = 0; i < ls_count_parts(record); i++)
-        if (!ls_flag_at(ls_part(record, i), "complete"))
+    LS_EACH_PART(part, record)
+        if (!ls_flag_at(part, "complete"))
             return true;
     return false;
 }
 
 /* The judges that had jobs to look at and took none: turned off, or impossible on the backend. */
 static json_t *add_idle_judges(json_t *caveats, const json_t *record) {
-    const json_t *cases = json_object_get(record, "cases");
     char names[LS_JUDGES * sizeof((ls_failure *)NULL)->judge * 2] = "", *end = names;
     for (int judge = 0; judge < LS_JUDGES; judge++) {
         const char *name = ls_judge_name((ls_judge)judge);
         bool listed = false, ran = false;
-        for (size_t i = 0; i < json_array_size(cases) && !ran; i++) {
-            const json_t *result = json_array_get(cases, i);
+        LS_EACH_AT(result, record, "cases") {
             const json_t *run = json_array_get(json_object_get(result, "runs"), 0);
             listed = listed || json_object_get(json_object_get(run, "judges"), name);
-            ran = ls_largest_share(result, name) >= 0;
+            ran = ran || ls_largest_share(result, name) >= 0;
         }
         if (listed && !ran)
             end = stpcpy(stpcpy(end, *names ? ", " : ""), name);

@@ -50,12 +50,10 @@ static bool add_to(json_t *object, const char *key, json_int_t more) {
 }
 
 static void index_results(differ *in, side *of) {
-    size_t i = 0;
-    json_t *result = NULL;
     of->results = json_object();
     of->cases = json_object();
     of->many_seeds = ls_has_many_seeds(of->record);
-    json_array_foreach(json_object_get(of->record, "cases"), i, result) {
+    LS_EACH_AT(result, of->record, "cases") {
         json_auto_t *fresh = json_pack("{s:O}", "first", result);
         json_t *all = fresh ? look_up(in, of, result, false, of->cases, fresh) : NULL;
         /* A burn counts all its rounds on the first result. */
@@ -78,9 +76,7 @@ static void index_results(differ *in, side *of) {
 static void compare_judges(differ *in, const char *name, const json_t *old, const json_t *new,
                            bool same_seed) {
     const json_t *first_run = json_array_get(json_object_get(old, "runs"), 0);
-    const char *judge = NULL;
-    json_t *entry = NULL;
-    json_object_foreach(json_object_get(first_run, "judges"), judge, entry) {
+    LS_EACH_MEMBER(judge, entry, json_object_get(first_run, "judges")) {
         const double before = ls_largest_share(old, judge), after = ls_largest_share(new, judge);
         if (before >= 0 && after < 0)
             ls_note_change(&in->changes, LS_LOST_COVERAGE, name, "the %s judge no longer runs",
@@ -200,11 +196,10 @@ static void look_for_old_result(differ *in, const char *name, const json_t *resu
 
 static void visit(differ *in, const side *of,
                   void (*compare)(differ *, const char *, const json_t *)) {
-    const json_t *cases = json_object_get(of->record, "cases");
-    for (size_t i = 0; in->changes.ok && i < json_array_size(cases); i++) {
-        json_auto_t *name = name_in(in, of, json_array_get(cases, i), of->many_seeds);
-        if (name)
-            compare(in, json_string_value(name), json_array_get(cases, i));
+    LS_EACH_AT(result, of->record, "cases") {
+        json_auto_t *name = name_in(in, of, result, of->many_seeds);
+        if (in->changes.ok)
+            compare(in, json_string_value(name), result);
     }
 }
 

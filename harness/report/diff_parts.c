@@ -22,10 +22,10 @@ static long long shard_of(const json_t *part, const char *key) {
 }
 
 static const json_t *find_shard(const json_t *run, const json_t *like) {
-    for (size_t i = 0; i < ls_count_parts(run); i++)
-        if (shard_of(ls_part(run, i), "index") == shard_of(like, "index") &&
-            shard_of(ls_part(run, i), "count") == shard_of(like, "count"))
-            return ls_part(run, i);
+    LS_EACH_PART(part, run)
+        if (shard_of(part, "index") == shard_of(like, "index") &&
+            shard_of(part, "count") == shard_of(like, "count"))
+            return part;
     return NULL;
 }
 
@@ -34,10 +34,8 @@ static void compare_environments(ls_changes *changes, json_t *said, const json_t
                                  const json_t *new_part) {
     json_auto_t *old = ls_environment(old_part), *new = ls_environment(new_part);
     json_auto_t *keys = ls_copy_object(old);
-    json_t *value = NULL;
-    const char *key = NULL;
     changes->ok = json_object_update(keys, new) == 0 && changes->ok;
-    json_object_foreach(keys, key, value) {
+    LS_EACH_MEMBER(key, value, keys) {
         const json_t *before = json_object_get(old, key), *after = json_object_get(new, key);
         if (json_equal(before, after))
             continue;
@@ -56,9 +54,9 @@ static void compare_environments(ls_changes *changes, json_t *said, const json_t
 
 static void compare_runs(ls_changes *changes, json_t *said, const json_t *old, const json_t *new) {
     const char *label = ls_part_label(ls_part(new, 0));
-    for (size_t i = 0; i < ls_count_parts(new); i++) {
-        const json_t *partner = find_shard(old, ls_part(new, i));
-        compare_environments(changes, said, partner ? partner : ls_part(old, 0), ls_part(new, i));
+    LS_EACH_PART(part, new) {
+        const json_t *partner = find_shard(old, part);
+        compare_environments(changes, said, partner ? partner : ls_part(old, 0), part);
     }
     for (size_t i = 1; i < ls_count_parts(old); i++)
         if (!find_shard(new, ls_part(old, i)))
@@ -79,8 +77,6 @@ static void compare_runs(ls_changes *changes, json_t *said, const json_t *old, c
 void ls_diff_parts(ls_changes *changes, const json_t *old, const json_t *new) {
     json_auto_t *old_runs = ls_group_by_label(old), *new_runs = ls_group_by_label(new);
     json_auto_t *said = json_object();
-    json_t *run = NULL;
-    const char *label = NULL;
     changes->ok = changes->ok && old_runs && new_runs && said;
     if (!ls_flag_at(new, "complete"))
         ls_note_change(changes, LS_LOST_COVERAGE, "the new run", "it is incomplete");
@@ -89,7 +85,7 @@ void ls_diff_parts(ls_changes *changes, const json_t *old, const json_t *new) {
                        "a card had uncorrected ECC errors");
     if (ls_a_fault_escaped(new) && !ls_a_fault_escaped(old))
         ls_note_change(changes, LS_NEW_FAILURES, "the new run", "a planted fault escaped");
-    json_object_foreach(old_runs, label, run) {
+    LS_EACH_MEMBER(label, run, old_runs) {
         const json_t *partner =
             json_object_get(new_runs, changes->by_label ? label : ls_part_label(ls_part(new, 0)));
         if (partner)

@@ -21,16 +21,15 @@ static int print_without_tags(const char *bytes, size_t length, void *out) {
 }
 
 static void print_items(FILE *out, const char *start, const json_t *texts) {
-    for (size_t i = 0; i < json_array_size(texts); i++) {
+    LS_EACH_ITEM(text, texts) {
         fputs(start, out);
-        ls_print_markup(out, json_string_value(json_array_get(texts, i)));
+        ls_print_markup(out, json_string_value(text));
         fputs("</li>", out);
     }
 }
 
 static void print_tested(FILE *out, const json_t *tested) {
-    for (size_t i = 0; i < json_array_size(tested); i++) {
-        const json_t *entry = json_array_get(tested, i);
+    LS_EACH_ITEM(entry, tested) {
         fputs("<li><code>", out);
         ls_print_markup(out, ls_text_at(entry, "label"));
         fprintf(out, "</code> <strong>%s</strong><ul>", ls_text_at(entry, "text"));

@@ -21,10 +21,9 @@ static bool print_member(FILE *out, const char *key, const json_t *value) {
 
 bool ls_format_json(FILE *out, const json_t *record, const json_t *overview) {
     (void)overview;
-    const char *key = NULL, *separator = "\n  ";
-    json_t *value = NULL;
+    const char *separator = "\n  ";
     fputc('{', out);
-    json_object_foreach((json_t *)record, key, value) {
+    LS_EACH_MEMBER(key, value, record) {
         fputs(separator, out);
         if (!print_member(out, key, value))
             return false;

@@ -79,12 +79,10 @@ static bool print_case(const suite *in, const json_t *result) {
 
 static bool print_properties(const suite *in) {
     json_auto_t *environment = ls_environment(ls_part(json_object_get(in->tested, "run"), 0));
-    json_t *value = NULL;
     if (!environment)
         return false;
-    const char *key = NULL;
     fputs("    <properties>\n", in->out);
-    json_object_foreach(environment, key, value) {
+    LS_EACH_MEMBER(key, value, environment) {
         fputs("      <property", in->out);
         print_attribute(in->out, "name", key);
         print_attribute(in->out, "value", json_string_value(value));
@@ -133,8 +131,8 @@ bool ls_format_junit(FILE *out, const json_t *record, const json_t *overview) {
     const json_t *tested = json_object_get(overview, "tested");
     suite in = {.out = out, .record = record, .with_seed = ls_has_many_seeds(record)};
     fputs("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"lockstep\">\n", out);
-    for (size_t i = 0; i < json_array_size(tested); i++) {
-        in.tested = json_array_get(tested, i);
+    LS_EACH_ITEM(entry, tested) {
+        in.tested = entry;
         if (!print_suite(&in))
             return false;
     }

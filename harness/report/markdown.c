@@ -104,13 +104,12 @@ static bool print_item(const summary *in, const json_t *result) {
 
 /* Lists the cases that count against the run, or else the others that are not a plain pass. */
 static bool print_cases(summary *in, bool failures) {
-    const json_t *cases = json_object_get(in->record, "cases");
     const size_t in_full = failures ? FULL_FAILURES : 0;
     size_t shown = 0, left_out = 0;
     bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(cases); i++) {
-        const json_t *result = json_array_get(cases, i);
-        if (ls_status_is(result, "pass") || ls_counts_against(in->record, result) != failures)
+    LS_EACH_AT(result, in->record, "cases") {
+        if (!ok || ls_status_is(result, "pass") ||
+            ls_counts_against(in->record, result) != failures)
             continue;
         if (shown == 0)
             start_section(in, failures ? "\n### Failures\n"
@@ -141,12 +140,11 @@ static void print_overview(summary *in, const json_t *overview) {
                        : strcmp(tone, "cpu") == 0  ? "🔵"
                        : strcmp(tone, "fail") == 0 ? "❌"
                                                    : "⚠️";
-    const json_t *caveats = json_object_get(overview, "caveats");
     const json_t *tested = json_object_get(overview, "tested");
     fprintf(in->out, "## %s lockstep: %s\n\n**%s.**", mark, ls_text_at(overview, "title"),
             ls_text_at(overview, "counts"));
-    for (size_t i = 0; i < json_array_size(caveats); i++)
-        fprintf(in->out, " %s", json_string_value(json_array_get(caveats, i)));
+    LS_EACH_AT(caveat, overview, "caveats")
+        fprintf(in->out, " %s", json_string_value(caveat));
     start_section(in, "\n\n");
     print_items(in, "- Missing: ", json_object_get(in->record, "missing"));
     for (size_t i = 0; i < json_array_size(tested) && has_room(in); i++) {
@@ -164,8 +162,7 @@ static void print_faults(summary *in) {
     if (json_array_size(faults) == 0)
         return;
     start_section(in, "\n### Planted faults\n\n");
-    for (size_t i = 0; i < json_array_size(faults); i++) {
-        const json_t *fault = json_array_get(faults, i);
+    LS_EACH_ITEM(fault, faults) {
         if (json_array_size(json_object_get(fault, "caught_by")) > 0) {
             caught++;
             located += ls_flag_at(fault, "located");
@@ -183,12 +180,10 @@ static bool print_environments(summary *in) {
     start_section(in, "\n<details><summary>Environment</summary>\n");
     for (size_t i = 0; i < ls_count_parts(in->record) && has_room(in); i++) {
         json_auto_t *environment = ls_environment(ls_part(in->record, i));
-        json_t *value = NULL;
-        const char *key = NULL;
         if (!environment)
             return false;
         fputs(i ? "\n---\n\n" : "\n", in->out);
-        json_object_foreach(environment, key, value) {
+        LS_EACH_MEMBER(key, value, environment) {
             if (!has_room(in))
                 break;
             fputs("- ", in->out);

@@ -62,18 +62,16 @@ static json_t *shard_key(const json_t *part, json_t *more) {
 
 /* CI gives each shard its own host, so hosts tell runs apart only when some shard occurs twice. */
 static bool find_runs(const merger *in) {
-    size_t i = 0;
-    json_t *part = NULL;
     json_int_t times = 0;
-    json_array_foreach(in->parts, i, part)
+    LS_EACH_ITEM(part, in->parts)
         if (!tally(in, shard_key(part, json_integer(shard_field(part, "index"))), 1, &times) ||
             !tally(in, shard_key(part, json_null()), times > 1, &times))
             return false;
-    json_array_foreach(in->parts, i, part) {
+    LS_EACH_ITEM(part, in->parts) {
         if (!tally(in, shard_key(part, json_null()), 0, &times))
             return false;
         json_auto_t *key =
-            shard_key(part, shard_field(part, "count") == 1 ? json_integer((json_int_t)i)
+            shard_key(part, shard_field(part, "count") == 1 ? json_integer((json_int_t)part_at)
                             : times                         ? json_string(name_of(part, "host"))
                                                             : json_null());
         ls_auto_free char *text = key ? json_dumps(key, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
@@ -104,8 +102,8 @@ static bool label_run(const merger *in, const json_t *shards) {
                              ? json_sprintf("%s@%s", backend, host)
                              : json_sprintf("%s@%s #%lld", backend, host, (long long)number);
     bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(shards); i++)
-        ok = set(in, json_array_get(shards, i), "label", json_incref(label));
+    LS_EACH_ITEM(shard, shards)
+        ok = ok && set(in, shard, "label", json_incref(label));
     return ok;
 }
 
@@ -165,13 +163,11 @@ static bool check_shards(const merger *in, const json_t *shards) {
 }
 
 static bool label_parts(const merger *in) {
-    const char *key = NULL;
-    json_t *shards = NULL;
     json_int_t counts[2];
     bool ok = find_runs(in);
-    json_object_foreach(in->runs, key, shards)
+    LS_EACH_MEMBER(key, shards, in->runs)
         ok = ok && tally_names(in, json_array_get(shards, 0), 1, counts);
-    json_object_foreach(in->runs, key, shards)
+    LS_EACH_MEMBER(key, shards, in->runs)
         ok = ok && label_run(in, shards) && check_shards(in, shards);
     return ok;
 }
@@ -195,12 +191,10 @@ static bool add_cases(const merger *in, const json_t *reports) {
     bool ok = true;
     for (size_t i = 0, first_part = 0; ok && i < json_array_size(reports); i++) {
         const json_t *report = json_array_get(reports, i);
-        size_t j = 0;
-        json_t *item = NULL;
         json_int_t times = 0;
-        json_array_foreach(json_object_get(report, "cases"), j, item)
+        LS_EACH_AT(item, report, "cases")
             ok = ok && add_case(in, item, (json_int_t)first_part + ls_integer_at(item, "part"));
-        json_array_foreach(json_object_get(report, "faults"), j, item)
+        LS_EACH_AT(item, report, "faults")
             ok = ok && tally(in, json_incref(item), 1, &times) &&
                  (times > 1 || append(in, "faults", json_incref(item)));
         first_part += ls_count_parts(report);
@@ -213,8 +207,7 @@ static bool describe_whole(const merger *in) {
     bool complete = json_array_size(json_object_get(in->record, "missing")) == 0;
     bool gpu = true, simulated = false, strict = true;
     const char *started = "";
-    for (size_t i = 0; i < json_array_size(in->parts); i++) {
-        const json_t *part = json_array_get(in->parts, i);
+    LS_EACH_ITEM(part, in->parts) {
         const char *start = ls_text_at(part, "started");
         complete = complete && ls_flag_at(part, "complete");
         strict = strict && ls_flag_at(part, "strict");
@@ -239,9 +232,9 @@ json_t *ls_merge_reports(const json_t *reports, ls_error *error) {
         json_pack("{si s[] s[] s[] s[]}", "schema", 1, "parts", "missing", "faults", "cases");
     merger in = {record, json_object_get(record, "parts"), counts, runs, error};
     bool ok = (record && counts && runs) || ls_out_of_memory(error);
-    for (size_t i = 0; i < json_array_size(reports); i++)
-        for (size_t j = 0; ok && j < ls_count_parts(json_array_get(reports, i)); j++)
-            ok = add_part(&in, ls_part(json_array_get(reports, i), j));
+    LS_EACH_ITEM(report, reports)
+        LS_EACH_PART(part, report)
+            ok = ok && add_part(&in, part);
     ok = ok &&
          (json_array_size(in.parts) > 0 ||
           ls_fail(error, LS_INVALID, "there are no reports to merge")) &&

@@ -44,11 +44,10 @@ typedef struct {
 
 static hardware hardware_of(const json_t *record,
                             bool (*is_of_kind)(const json_t *, const json_t *)) {
-    const json_t *cases = json_object_get(record, "cases");
     hardware used = {0};
-    for (size_t i = 0; i < json_array_size(cases); i++) {
-        const json_t *part = ls_part_of(record, json_array_get(cases, i));
-        if (is_of_kind(record, json_array_get(cases, i))) {
+    LS_EACH_AT(result, record, "cases") {
+        const json_t *part = ls_part_of(record, result);
+        if (is_of_kind(record, result)) {
             used.gpu = used.gpu || ls_ran_on_gpu(part);
             used.cpu = used.cpu || !ls_ran_on_gpu(part);
             used.simulated = used.simulated || is_simulated(part);
@@ -117,9 +116,7 @@ static json_t *make_note(const char *key, const char *value) {
 
 /* Shards exercise different things, so the notes of all of a label's parts are kept, once each. */
 static bool add_notes(json_t *notes, const json_t *part) {
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(json_object_get(part, "backend"), key, value) {
+    LS_EACH_MEMBER(key, value, json_object_get(part, "backend")) {
         if (!json_is_string(value) || !is_headline(key))
             continue;
         json_auto_t *note = make_note(key, json_string_value(value));
@@ -151,15 +148,13 @@ static bool add_tested(json_t *tested, const char *label, const json_t *run) {
 
 json_t *ls_overview(const json_t *record) {
     json_auto_t *runs = ls_group_by_label(record);
-    json_t *run = NULL;
     const bool idle = ls_has_idle_backend(runs);
     json_auto_t *overview = decide(record, idle);
     json_t *more =
         json_pack("{ss sb s[]}", "counts", count_cases(record).text, "idle", idle, "tested");
     bool ok = json_object_update_new(overview, more) == 0 && runs &&
               json_object_set_new(overview, "caveats", ls_caveats(record, idle)) == 0;
-    const char *label = NULL;
-    json_object_foreach(runs, label, run)
+    LS_EACH_MEMBER(label, run, runs)
         ok = ok && add_tested(json_object_get(overview, "tested"), label, run);
     return ok ? json_incref(overview) : NULL;
 }

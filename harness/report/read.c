@@ -61,9 +61,8 @@ static bool join(char path[PATH_MAX], const char *folder, const char *name, ls_e
 
 /* lockstep 0.1.0 wrote paths from the folder in which it ran. */
 static bool shorten_evidence_paths(const json_t *record) {
-    const json_t *cases = json_object_get(record, "cases");
-    for (size_t i = 0; i < json_array_size(cases); i++) {
-        json_t *failure = json_object_get(json_array_get(cases, i), "failure");
+    LS_EACH_AT(result, record, "cases") {
+        json_t *failure = json_object_get(result, "failure");
         const char *inside = ls_within_report(ls_text_at(failure, "saved"));
         if (inside && json_object_set_new(failure, "saved", json_string(inside)) != 0)
             return false;

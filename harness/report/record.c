@@ -52,14 +52,12 @@ static bool add_to_run(json_t *runs, const json_t *part, const char *list, const
 }
 
 json_t *ls_group_by_label(const json_t *record) {
-    const json_t *cases = json_object_get(record, "cases");
     json_auto_t *runs = json_object();
     bool ok = runs;
-    for (size_t i = 0; ok && i < ls_count_parts(record); i++)
-        ok = add_to_run(runs, ls_part(record, i), "parts", ls_part(record, i));
-    for (size_t i = 0; ok && i < json_array_size(cases); i++)
-        ok = add_to_run(runs, ls_part_of(record, json_array_get(cases, i)), "cases",
-                        json_array_get(cases, i));
+    LS_EACH_PART(part, record)
+        ok = ok && add_to_run(runs, part, "parts", part);
+    LS_EACH_AT(result, record, "cases")
+        ok = ok && add_to_run(runs, ls_part_of(record, result), "cases", result);
     return ok ? json_incref(runs) : NULL;
 }
 
@@ -76,9 +74,8 @@ bool ls_ran_on_gpu(const json_t *part) {
 }
 
 bool ls_exercised_nccl(const json_t *run) {
-    for (size_t i = 0; i < ls_count_parts(run); i++)
-        if (ls_after_prefix(ls_text_at(json_object_get(ls_part(run, i), "backend"), "nccl"),
-                            "exercised"))
+    LS_EACH_PART(part, run)
+        if (ls_after_prefix(ls_text_at(json_object_get(part, "backend"), "nccl"), "exercised"))
             return true;
     return false;
 }
@@ -112,15 +109,12 @@ bool ls_counts_against(const json_t *record, const json_t *result) {
 }
 
 double ls_largest_share(const json_t *result, const char *judge) {
-    const json_t *runs = json_object_get(result, "runs");
     double largest = -1;
-    for (size_t i = 0; i < json_array_size(runs); i++) {
-        const json_t *entry =
-            json_object_get(json_object_get(json_array_get(runs, i), "judges"), judge);
+    LS_EACH_AT(run, result, "runs") {
+        const json_t *entry = json_object_get(json_object_get(run, "judges"), judge);
         double share = 0;
         ls_json_to_number(json_object_get(entry, "share"), &share);
-        const bool on_purpose =
-            ls_result_passed(result) && ls_flag_at(json_array_get(runs, i), "rejected");
+        const bool on_purpose = ls_result_passed(result) && ls_flag_at(run, "rejected");
         if (ls_flag_at(entry, "ran"))
             largest = fmax(largest, on_purpose ? 0 : isnan(share) ? INFINITY : share);
     }
@@ -128,34 +122,30 @@ double ls_largest_share(const json_t *result, const char *judge) {
 }
 
 double ls_checked_flops(const json_t *result) {
-    const json_t *runs = json_object_get(result, "runs");
     double flops = 0;
-    for (size_t i = 0; i < json_array_size(runs); i++)
-        flops += json_number_value(json_object_get(json_array_get(runs, i), "flops"));
+    LS_EACH_AT(run, result, "runs")
+        flops += json_number_value(json_object_get(run, "flops"));
     return flops;
 }
 
 json_int_t ls_count_status(const json_t *record, const char *status) {
-    const json_t *cases = json_object_get(record, "cases");
     json_int_t count = 0;
-    for (size_t i = 0; i < json_array_size(cases); i++)
-        count += ls_status_is(json_array_get(cases, i), status);
+    LS_EACH_AT(result, record, "cases")
+        count += ls_status_is(result, status);
     return count;
 }
 
 size_t ls_count_having(const json_t *record, const char *key) {
-    const json_t *cases = json_object_get(record, "cases");
     size_t count = 0;
-    for (size_t i = 0; i < json_array_size(cases); i++)
-        count += json_object_get(json_array_get(cases, i), key) != NULL;
+    LS_EACH_AT(result, record, "cases")
+        count += json_object_get(result, key) != NULL;
     return count;
 }
 
 bool ls_has_many_seeds(const json_t *record) {
     const json_t *cases = json_object_get(record, "cases");
-    for (size_t i = 1; i < json_array_size(cases); i++)
-        if (ls_integer_at(json_array_get(cases, i), "seed") !=
-            ls_integer_at(json_array_get(cases, 0), "seed"))
+    LS_EACH_ITEM(result, cases)
+        if (ls_integer_at(result, "seed") != ls_integer_at(json_array_get(cases, 0), "seed"))
             return true;
     return false;
 }
@@ -172,42 +162,36 @@ bool ls_summarize(json_t *record, ls_error *error) {
 }
 
 bool ls_has_idle_backend(json_t *runs) {
-    for (void *at = json_object_iter(runs); at; at = json_object_iter_next(runs, at)) {
-        const json_t *run = json_object_iter_value(at);
+    LS_EACH_MEMBER(label, run, runs)
         if ((size_t)ls_count_status(run, "unsupported") ==
             json_array_size(json_object_get(run, "cases")))
             return true;
-    }
     return false;
 }
 
 size_t ls_count_cards(const json_t *record, const char *key) {
     size_t count = 0;
-    for (size_t i = 0; i < ls_count_parts(record); i++) {
-        const json_t *cards =
-            json_object_get(json_object_get(ls_part(record, i), "timeline"), "cards");
-        for (size_t j = 0; j < json_array_size(cards); j++)
-            count += ls_integer_at(json_array_get(cards, j), key) > 0;
+    LS_EACH_PART(part, record) {
+        LS_EACH_AT(card, json_object_get(part, "timeline"), "cards")
+            count += ls_integer_at(card, key) > 0;
     }
     return count;
 }
 
 bool ls_a_fault_escaped(const json_t *record) {
-    const json_t *faults = json_object_get(record, "faults");
-    for (size_t i = 0; i < json_array_size(faults); i++)
-        if (json_array_size(json_object_get(json_array_get(faults, i), "caught_by")) == 0)
+    LS_EACH_AT(fault, record, "faults")
+        if (json_array_size(json_object_get(fault, "caught_by")) == 0)
             return true;
     return false;
 }
 
 int ls_report_status(const json_t *record) {
-    const json_t *cases = json_object_get(record, "cases");
     bool failed = !ls_flag_at(record, "complete") ||
                   ls_count_cards(record, "ecc_uncorrected") > 0 || ls_a_fault_escaped(record);
-    for (size_t i = 0; i < json_array_size(cases); i++) {
-        if (ls_flag_at(json_array_get(cases, i), "mistake"))
+    LS_EACH_AT(result, record, "cases") {
+        if (ls_flag_at(result, "mistake"))
             return LS_EXIT_MISTAKE;
-        failed = failed || ls_counts_against(record, json_array_get(cases, i));
+        failed = failed || ls_counts_against(record, result);
     }
     json_auto_t *runs = failed ? NULL : ls_group_by_label(record);
     return !runs                       ? LS_EXIT_FAILED

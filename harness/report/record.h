@@ -12,6 +12,8 @@ double ls_seconds_of(const json_t *object);
  * any other record is its own single part. */
 size_t ls_count_parts(const json_t *record);
 const json_t *ls_part(const json_t *record, size_t index);
+#define LS_EACH_PART(part, record)                                                                 \
+    LS_EACH_JSON(part, ls_count_parts(record), ls_part(record, part##_at))
 const json_t *ls_part_of(const json_t *record, const json_t *result);
 /* The shards of one run share a label. */
 const char *ls_part_label(const json_t *part);

@@ -12,13 +12,11 @@ static bool flatten_member(json_t *flat, json_t *path, json_t *member) {
 }
 
 static bool flatten(json_t *flat, const char *name, json_t *value) {
-    const char *key = NULL;
-    json_t *member = NULL;
     bool ok = true;
     if (json_is_string(value)) {
         ok = json_object_set(flat, name, value) == 0;
     } else if (json_is_object(value)) {
-        json_object_foreach(value, key, member)
+        LS_EACH_MEMBER(key, member, value)
             if (strcmp(key, "memory_bytes") != 0) /* a card's free memory differs in every run */
                 ok = ok && flatten_member(flat, json_sprintf("%s.%s", name, key), member);
     } else if (json_is_object(json_array_get(value, 0))) {
@@ -51,9 +49,9 @@ static bool same(const json_t *a, const json_t *b) {
 
 /* A key of `a` that `b` lacks, or has with another value. */
 static const char *first_difference(json_t *a, const json_t *b) {
-    for (void *at = json_object_iter(a); at; at = json_object_iter_next(a, at))
-        if (!same(json_object_iter_value(at), json_object_get(b, json_object_iter_key(at))))
-            return json_object_iter_key(at);
+    LS_EACH_MEMBER(key, value, a)
+        if (!same(value, json_object_get(b, key)))
+            return key;
     return NULL;
 }
 

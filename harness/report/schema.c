@@ -46,8 +46,8 @@ static bool has_type(const json_t *value, const json_t *types) {
         [JSON_INTEGER] = "integer", [JSON_REAL] = "number", [JSON_TRUE] = "boolean",
         [JSON_FALSE] = "boolean",   [JSON_NULL] = "null",
     };
-    for (size_t i = 0; i < json_array_size(types); i++)
-        if (has_type(value, json_array_get(types, i)))
+    LS_EACH_ITEM(choice, types)
+        if (has_type(value, choice))
             return true;
     const char *type = json_string_value(types);
     return type && (strcmp(type, names[json_typeof(value)]) == 0 ||
@@ -58,13 +58,10 @@ static bool check(const checker *in, const json_t *value, const json_t *schema, 
 
 static bool check_members(const checker *in, const json_t *object, const json_t *schema,
                           const place *at) {
-    const char *key = NULL;
-    json_t *member = NULL;
-    const json_t *required = json_object_get(schema, "required");
-    for (size_t i = 0; i < json_array_size(required); i++)
-        if (!json_object_get(object, json_string_value(json_array_get(required, i))))
-            return refuse(in, at, "lacks the key ", json_array_get(required, i));
-    json_object_foreach((json_t *)object, key, member) {
+    LS_EACH_AT(name, schema, "required")
+        if (!json_object_get(object, json_string_value(name)))
+            return refuse(in, at, "lacks the key ", name);
+    LS_EACH_MEMBER(key, member, object) {
         const json_t *rule = json_object_get(json_object_get(schema, "properties"), key);
         if (!rule)
             rule = json_object_get(schema, "additionalProperties");

@@ -63,8 +63,7 @@ static bool add_file(agenda_maker *maker, int number, ls_error *error) {
         return add_mistake(agenda, file,
                            ls_arena_format(&agenda->arena, "%s: defines no case", file->path),
                            error);
-    for (size_t i = 0; i < json_array_size(cases); i++) {
-        const json_t *listing = json_array_get(cases, i);
+    LS_EACH_ITEM(listing, cases) {
         const json_t *first = json_object_get(maker->first_files, ls_text_at(listing, "id"));
         if (first)
             return add_duplicate(maker, file, listing, first, error);

@@ -22,9 +22,7 @@ static bool insert(json_t *values, json_t *value) {
 }
 
 bool ls_learn_description(json_t *learned, const json_t *opening, json_t *now) {
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(now, key, value) {
+    LS_EACH_MEMBER(key, value, now) {
         const json_t *before = json_object_get(opening, key);
         if (json_equal(before, value) || json_is_array(before))
             continue;
@@ -49,10 +47,8 @@ static json_t *combine(const json_t *values) {
 }
 
 json_t *ls_merge_descriptions(const json_t *opening, json_t *learned) {
-    json_t *merged = json_is_object(opening) ? json_deep_copy(opening) : json_object(),
-           *values = NULL;
-    const char *key = NULL;
-    json_object_foreach(learned, key, values)
+    json_t *merged = json_is_object(opening) ? json_deep_copy(opening) : json_object();
+    LS_EACH_MEMBER(key, values, learned)
         merged = ls_json_with(merged, key,
                               json_is_object(values)
                                   ? ls_merge_descriptions(json_object_get(opening, key), values)

@@ -32,9 +32,7 @@ static void show_backend(json_t *backend, bool detailed) {
            gpu                                ? ", on a GPU\n"
            : ls_flag_at(backend, "simulated") ? ", simulated, without a GPU\n"
                                               : ", without a GPU\n");
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(backend, key, value) {
+    LS_EACH_MEMBER(key, value, backend) {
         const bool shown = detailed || gpu || strcmp(key, "version") == 0;
         if (shown && json_is_string(value) && strcmp(key, "name") != 0) {
             ls_say("           ", key, ": ");

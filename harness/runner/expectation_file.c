@@ -66,9 +66,7 @@ static const key_rule expectation_keys[] = {
 static bool check_keys(json_t *object, const key_rule *rules, ls_error *error) {
     if (!json_is_object(object))
         return ls_fail(error, LS_INVALID, "it must be an object, in braces");
-    const char *name = NULL;
-    json_t *value = NULL;
-    json_object_foreach(object, name, value) {
+    LS_EACH_MEMBER(name, value, object) {
         const key_rule *rule = rules;
         while (rule->name && strcmp(rule->name, name) != 0)
             rule++;
@@ -94,8 +92,8 @@ static bool check_range(json_t *range, ls_error *error) {
 }
 
 static bool holds_only_texts(const json_t *list) {
-    for (size_t i = 0; i < json_array_size(list); i++)
-        if (!json_is_string(json_array_get(list, i)))
+    LS_EACH_ITEM(item, list)
+        if (!json_is_string(item))
             return false;
     return true;
 }
@@ -107,15 +105,15 @@ static bool check(json_t *it, bool must_be_sharp, ls_error *error) {
     if (!check_keys(it, expectation_keys, error) ||
         (json_is_object(versions) && !check_range(versions, error)))
         return false;
-    for (size_t i = 0; i < json_array_size(versions); i++)
-        if (!check_range(json_array_get(versions, i), error))
+    LS_EACH_ITEM(range, versions)
+        if (!check_range(range, error))
             return false;
     if (ratio && !check_keys(ratio, ratio_keys, error))
         return ls_fail_within(error, "\"ratio\"");
     if (json_array_size(cases) == 0 || !holds_only_texts(cases))
         return ls_fail(error, LS_INVALID, "\"cases\" must be a list of one or more globs");
-    for (void *at = json_object_iter(where); at; at = json_object_iter_next(where, at))
-        if (!json_is_string(json_object_iter_value(at)))
+    LS_EACH_MEMBER(key, glob, where)
+        if (!json_is_string(glob))
             return ls_fail(error, LS_INVALID,
                            "\"where\" must map the backend's properties to globs");
     if (!ls_names_contain(&(ls_names){statuses, LS_LENGTH(statuses)}, ls_expected_status(it)))

@@ -16,8 +16,8 @@
 #include <string.h>
 
 static bool matches_one(const char *glob, const json_t *names) {
-    for (size_t i = 0; i < json_array_size(names); i++)
-        if (ls_glob_matches(glob, json_string_value(json_array_get(names, i))))
+    LS_EACH_ITEM(name, names)
+        if (ls_glob_matches(glob, json_string_value(name)))
             return true;
     return false;
 }
@@ -96,7 +96,6 @@ static bool check_case(known_names *known, const char *glob, ls_error *error) {
 
 static bool check_names(known_names *known, const json_t *it, ls_error *error) {
     const char *backend = ls_text_at(it, "backend"), *judge = ls_text_at(it, "judge");
-    const json_t *cases = json_object_get(it, "cases");
     if (!matches_one(backend, known->backends) &&
         !matches_one(backend, json_object_get(it, "backends")))
         return ls_fail(error, LS_INVALID,
@@ -105,8 +104,8 @@ static bool check_names(known_names *known, const json_t *it, ls_error *error) {
                        backend);
     if (json_object_get(it, "judge") && !matches_one(judge, known->judges))
         return ls_fail(error, LS_INVALID, "no judge or assertion is named '%s'", judge);
-    for (size_t i = 0; i < json_array_size(cases); i++)
-        if (!check_case(known, json_string_value(json_array_get(cases, i)), error))
+    LS_EACH_AT(glob, it, "cases")
+        if (!check_case(known, json_string_value(glob), error))
             return false;
     return true;
 }

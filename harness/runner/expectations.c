@@ -59,17 +59,16 @@ static bool covers_backend(const json_t *it, const json_t *backend) {
     json_t *versions = json_object_get(it, "versions"), *where = json_object_get(it, "where");
     const char *version = ls_text_at(backend, "version");
     bool covered = !json_is_array(versions) && is_in_range(version, versions);
-    for (size_t i = 0; i < json_array_size(versions); i++)
-        covered = covered || is_in_range(version, json_array_get(versions, i));
-    for (void *at = json_object_iter(where); at; at = json_object_iter_next(where, at))
-        covered = covered && matches(json_object_iter_value(at), backend, json_object_iter_key(at));
+    LS_EACH_ITEM(range, versions)
+        covered = covered || is_in_range(version, range);
+    LS_EACH_MEMBER(key, glob, where)
+        covered = covered && matches(glob, backend, key);
     return covered && matches(json_object_get(it, "backend"), backend, "name");
 }
 
 static bool covers_case(const json_t *it, const json_t *result) {
-    const json_t *globs = json_object_get(it, "cases");
-    for (size_t i = 0; i < json_array_size(globs); i++)
-        if (matches(json_array_get(globs, i), result, "id"))
+    LS_EACH_AT(glob, it, "cases")
+        if (matches(glob, result, "id"))
             return true;
     return false;
 }
@@ -107,11 +106,10 @@ static bool mark(json_t *result, const json_t *it) {
 
 bool ls_apply_expectations(const json_t *all, const json_t *backend, json_t *result) {
     const bool passed = ls_status_is(result, "pass");
-    for (size_t i = 0; !ls_flag_at(result, "mistake") && i < json_array_size(all); i++) {
-        const json_t *it = json_array_get(all, i);
-        if (covers_backend(it, backend) && covers_case(it, result) &&
+    LS_EACH_ITEM(it, all)
+        if (!ls_flag_at(result, "mistake") && covers_backend(it, backend) &&
+            covers_case(it, result) &&
             (passed ? !ls_flag_at(it, "sometimes") : covers_failure(it, result)))
             return mark(result, it);
-    }
     return true;
 }

@@ -13,10 +13,9 @@ typedef struct {
 } hunt;
 
 static size_t shared_tags(const ls_found_fault *fault, const ls_case_task *task) {
-    const json_t *wanted = json_object_get(fault->description, "tags");
     size_t count = 0;
-    for (size_t i = 0; i < json_array_size(wanted); i++)
-        count += ls_array_holds(json_object_get(task->listing, "tags"), json_array_get(wanted, i));
+    LS_EACH_AT(tag, fault->description, "tags")
+        count += ls_array_holds(json_object_get(task->listing, "tags"), tag);
     return count;
 }
 

@@ -87,9 +87,8 @@ static json_t *never_failed(const faults_command *run) {
     for (int i = 0; i < run->agenda.count; i++) {
         json_t *id = json_object_get(run->agenda.tasks[i].listing, "id");
         bool failed = false;
-        for (size_t j = 0; j < json_array_size(run->entries) && !failed; j++)
-            failed =
-                ls_array_holds(json_object_get(json_array_get(run->entries, j), "caught_by"), id);
+        LS_EACH_ITEM(entry, run->entries)
+            failed = failed || ls_array_holds(json_object_get(entry, "caught_by"), id);
         if (!failed)
             ids = ls_json_plus(ids, json_incref(id));
     }
@@ -102,12 +101,11 @@ static int sum_up(const faults_command *run, const json_t *file) {
     if (unfailed)
         printf("\n%zu of %d cases failed under no fault\n", json_array_size(unfailed),
                run->agenda.count);
-    for (size_t i = 0; i < json_array_size(unfailed); i++)
-        ls_say("  ", json_string_value(json_array_get(unfailed, i)), "\n");
+    LS_EACH_ITEM(id, unfailed)
+        ls_say("  ", json_string_value(id), "\n");
     int caught = 0, located = 0;
     bool mistake = false;
-    for (size_t i = 0; i < json_array_size(run->entries); i++) {
-        const json_t *entry = json_array_get(run->entries, i);
+    LS_EACH_ITEM(entry, run->entries) {
         caught += first_catcher(entry) != NULL;
         located += ls_flag_at(entry, "located");
         mistake |= ls_flag_at(entry, "mistake") || is_idle(entry);

@@ -11,8 +11,8 @@ static const double reading_interval =
 
 bool ls_start_monitor(ls_monitor *monitor, ls_arena *arena, const json_t *cards) {
     ls_names uuids = {0};
-    for (size_t i = 0; i < json_array_size(cards); i++)
-        if (!ls_names_add(arena, &uuids, ls_text_at(json_array_get(cards, i), "uuid")))
+    LS_EACH_ITEM(card, cards)
+        if (!ls_names_add(arena, &uuids, ls_text_at(card, "uuid")))
             return false;
     *monitor = (ls_monitor){ls_new_timeline(arena, cards), ls_names_join(arena, &uuids, ",")};
     if (monitor->uuids && !monitor->uuids[strspn(monitor->uuids, ",")])

@@ -119,12 +119,10 @@ static void show_summary(const ls_progress *progress, const json_t *record) {
 }
 
 void ls_show_end(const ls_progress *progress, const json_t *record) {
-    const json_t *cases = json_object_get(record, "cases");
     if (progress->terminal)
         fputs(CLEAR_LINE, stdout);
-    for (size_t i = 0; !(progress->duration > 0) && i < json_array_size(cases); i++) {
-        const json_t *result = json_array_get(cases, i);
-        if (ls_result_failed(result, progress->strict)) {
+    LS_EACH_AT(result, record, "cases") {
+        if (!(progress->duration > 0) && ls_result_failed(result, progress->strict)) {
             putchar('\n');
             show_heading(progress, result);
             putchar('\n');
@@ -136,8 +134,8 @@ void ls_show_end(const ls_progress *progress, const json_t *record) {
     if (progress->done && *note)
         ls_say("", note, "\n");
     json_auto_t *remarks = ls_remarks(record);
-    for (size_t i = 0; i < json_array_size(remarks); i++)
-        puts(json_string_value(json_array_get(remarks, i)));
+    LS_EACH_ITEM(remark, remarks)
+        puts(json_string_value(remark));
     if (progress->duration > 0 && !ls_flag_at(record, "complete"))
         puts("The run is incomplete: it was stopped before its time was up.");
     else if (progress->done == progress->total && progress->total &&

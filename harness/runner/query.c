@@ -28,9 +28,8 @@ ls_flag_table ls_query_flags(ls_case_query *query) {
 }
 
 static bool has_tag(const json_t *listing, const ls_names *tags) {
-    const json_t *own = json_object_get(listing, "tags");
-    for (size_t i = 0; i < json_array_size(own); i++)
-        if (ls_names_contain(tags, json_string_value(json_array_get(own, i))))
+    LS_EACH_AT(tag, listing, "tags")
+        if (ls_names_contain(tags, json_string_value(tag)))
             return true;
     return false;
 }

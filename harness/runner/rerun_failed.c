@@ -15,8 +15,8 @@ static json_t *read_earlier(const char *folder, ls_error *error) {
 }
 
 static bool add_files(ls_arena *arena, const json_t *entries, ls_names *files) {
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const char *file = ls_text_at(json_array_get(entries, i), "file");
+    LS_EACH_ITEM(entry, entries) {
+        const char *file = ls_text_at(entry, "file");
         if (*file && !ls_names_contain(files, file) && !ls_names_add(arena, files, file))
             return false;
     }
@@ -28,18 +28,14 @@ bool ls_start_rerun(ls_rerun *rerun, const char *folder, ls_arena *arena, ls_nam
     *rerun = (ls_rerun){read_earlier(folder, error), json_array(), json_array(), json_array()};
     if (!rerun->earlier)
         return false;
-    size_t i = 0;
-    json_t *result = NULL;
-    json_array_foreach(json_object_get(rerun->earlier, "cases"), i, result)
+    LS_EACH_AT(result, rerun->earlier, "cases")
         if (ls_counts_against(rerun->earlier, result))
             rerun->failed = ls_json_plus(rerun->failed, json_incref(result));
-    bool ok = rerun->failed && rerun->unfinished && rerun->left;
-    for (i = 0; ok && i < ls_count_parts(rerun->earlier); i++) {
-        json_t *entries = json_object_get(ls_part(rerun->earlier, i), "unfinished");
-        ok = !entries || json_array_extend(rerun->unfinished, entries) == 0;
-    }
-    if (!ok || !add_files(arena, rerun->failed, files) ||
-        !add_files(arena, rerun->unfinished, files))
+    LS_EACH_PART(part, rerun->earlier)
+        LS_EACH_AT(entry, part, "unfinished")
+            rerun->unfinished = ls_json_plus(rerun->unfinished, json_incref(entry));
+    if (!rerun->failed || !rerun->unfinished || !rerun->left ||
+        !add_files(arena, rerun->failed, files) || !add_files(arena, rerun->unfinished, files))
         return ls_out_of_memory(error);
     return files->count > 0 ||
            ls_fail(error, LS_UNAVAILABLE,
@@ -67,11 +63,10 @@ static bool check_part(const json_t *part, const json_t *now, ls_error *error) {
 
 bool ls_check_rerun(const ls_rerun *rerun, const json_t *now, ls_error *error) {
     bool ok = true;
-    for (size_t i = 0; ok && i < json_array_size(rerun->failed); i++)
-        ok = check_part(ls_part_of(rerun->earlier, json_array_get(rerun->failed, i)), now, error);
-    for (size_t i = 0; ok && i < ls_count_parts(rerun->earlier); i++)
-        if (json_object_get(ls_part(rerun->earlier, i), "unfinished"))
-            ok = check_part(ls_part(rerun->earlier, i), now, error);
+    LS_EACH_ITEM(result, rerun->failed)
+        ok = ok && check_part(ls_part_of(rerun->earlier, result), now, error);
+    LS_EACH_PART(part, rerun->earlier)
+        ok = ok && (!json_object_get(part, "unfinished") || check_part(part, now, error));
     return ok;
 }
 
@@ -99,9 +94,7 @@ static bool add_once(const task_finder *finder, const ls_case_task *task, json_i
 }
 
 static bool add_tasks(const task_finder *finder, const json_t *entry, json_int_t repeat) {
-    size_t i = 0;
-    const json_t *index = NULL;
-    json_array_foreach(json_object_get(finder->places, ls_text_at(entry, "id")), i, index) {
+    LS_EACH_AT(index, finder->places, ls_text_at(entry, "id")) {
         ls_case_task task = finder->cases[json_integer_value(index)];
         task.device = json_string_value(json_object_get(entry, "device"));
         for (json_int_t done = 0; done < repeat; done++) {
@@ -135,11 +128,9 @@ bool ls_keep_failed_tasks(ls_agenda *agenda, ls_rerun *rerun, ls_error *error) {
                  : (add_place(places, task->id, i) && add_place(places, task->file->label, i)) ||
                        ls_out_of_memory(error);
     }
-    size_t i = 0;
-    json_t *entry = NULL;
-    json_array_foreach(rerun->failed, i, entry)
+    LS_EACH_ITEM(entry, rerun->failed)
         ok = ok && add_tasks(&finder, entry, seeds_of(rerun, entry));
-    json_array_foreach(rerun->unfinished, i, entry)
+    LS_EACH_ITEM(entry, rerun->unfinished)
         ok = ok && add_tasks(&finder, entry, ls_integer_at(entry, "repeat")) &&
              (json_object_get(places, ls_text_at(entry, "id")) ||
               json_array_append(rerun->left, entry) == 0 || ls_out_of_memory(error));
@@ -150,9 +141,8 @@ bool ls_keep_failed_tasks(ls_agenda *agenda, ls_rerun *rerun, ls_error *error) {
 
 /* The set of the results that a record has a verdict on, and of their files. */
 static json_t *list_judged(const json_t *record) {
-    json_t *judged = json_object(), *result = NULL;
-    size_t i = 0;
-    json_array_foreach(json_object_get(record, "cases"), i, result) {
+    json_t *judged = json_object();
+    LS_EACH_AT(result, record, "cases") {
         json_auto_t *name = ls_result_name(result, true);
         if (!ls_status_is(result, "unsupported") || ls_flag_at(record, "strict"))
             judged = ls_json_with(judged, json_string_value(name), json_true());
@@ -165,8 +155,8 @@ static json_t *list_judged(const json_t *record) {
 static bool tells_all(const json_t *record) {
     bool told = json_array_size(json_object_get(record, "missing")) == 0 &&
                 !ls_count_cards(record, "ecc_uncorrected");
-    for (size_t i = 0; i < ls_count_parts(record); i++) {
-        const json_t *part = ls_part(record, i), *burn = json_object_get(part, "burn");
+    LS_EACH_PART(part, record) {
+        const json_t *burn = json_object_get(part, "burn");
         told = told && ls_integer_at(burn, "errors") == ls_integer_at(burn, "errors_kept") &&
                (ls_flag_at(part, "complete") ||
                 (!burn && json_object_get(part, "unfinished") && !ls_flag_at(part, "untold")));
@@ -188,10 +178,8 @@ static bool add_unfinished(const ls_rerun *rerun, json_t *record) {
 bool ls_carry_failures(const ls_rerun *rerun, json_t *record, ls_out_folder *folder,
                        ls_error *error) {
     json_auto_t *judged = list_judged(record);
-    json_t *result = NULL;
     bool ok = (judged && add_unfinished(rerun, record)) || ls_out_of_memory(error);
-    size_t i = 0;
-    json_array_foreach(rerun->failed, i, result) {
+    LS_EACH_ITEM(result, rerun->failed) {
         json_auto_t *name = ls_result_name(result, true);
         if (ok && !json_object_get(judged, ls_is_broken_file(result) ? ls_text_at(result, "file")
                                                                      : json_string_value(name))) {

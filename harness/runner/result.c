@@ -116,11 +116,9 @@ static bool add_borrowed_ops(json_t *result, const json_t *backend) {
     if (ls_status_is(result, "unsupported"))
         return true;
     json_auto_t *names = json_array();
-    json_t *types = NULL, *place = NULL;
-    const char *op = NULL, *type = NULL;
-    json_object_foreach(json_object_get(backend, "ops"), op, types) {
+    LS_EACH_MEMBER(op, types, json_object_get(backend, "ops")) {
         bool borrowed = false;
-        json_object_foreach(types, type, place)
+        LS_EACH_MEMBER(type, place, types)
             borrowed |= json_is_string(place) && strstr(json_string_value(place), "cpu");
         if (borrowed)
             names = ls_json_plus(names, json_string(op));

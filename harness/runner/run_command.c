@@ -145,9 +145,8 @@ static bool plant(run_command *run, ls_error *error) {
 
 /* Otherwise a pass would seem to say that the cases missed it. */
 static bool check_fault_acted(const run_command *run, const json_t *record, ls_error *error) {
-    const json_t *cases = json_object_get(record, "cases");
-    for (size_t i = 0; i < json_array_size(cases); i++)
-        if (ls_flag_at(json_object_get(json_array_get(cases, i), "fault"), "changed"))
+    LS_EACH_AT(result, record, "cases")
+        if (ls_flag_at(json_object_get(result, "fault"), "changed"))
             return true;
     return !run->faults.count || ls_report_status(record) != LS_EXIT_PASSED ||
            ls_fail(error, LS_INVALID, "the fault %s changed nothing in these cases",

@@ -67,12 +67,11 @@ json_t *ls_add_unfinished(json_t *list, const ls_case_task *task) {
 /* Cards, and the hosts that a launcher names, differ from shard to shard, and so are no condition.
  */
 static json_t *conditions_of(const json_t *flags, const ls_worker_settings *worker) {
-    json_t *options = json_object(), *judges = json_object(), *item = NULL;
-    size_t i = 0;
-    json_array_foreach(json_object_get(flags, "option"), i, item)
+    json_t *options = json_object(), *judges = json_object();
+    LS_EACH_AT(item, flags, "option")
         if (strncmp(json_string_value(item), "devices=", strlen("devices=")) != 0)
             options = ls_json_with(options, json_string_value(item), json_true());
-    json_array_foreach(json_object_get(flags, "skip-judges"), i, item)
+    LS_EACH_AT(item, flags, "skip-judges")
         judges = ls_json_with(judges, json_string_value(item), json_true());
     return json_pack("{s:o, s:o, s:O*, s:O*}", "option", options, "skip-judges", judges, "launcher",
                      worker->launcher ? json_true() : NULL, "missing-ops",

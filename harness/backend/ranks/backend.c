@@ -111,9 +111,7 @@ static json_t *describe(ls_backend *backend) {
     if (json_object_size(team->places) > 0)
         json_object_set_new(json, "ops", json_deep_copy(team->places));
     for (int rank = 1; rank < LS_MAX_RANKS; rank++) {
-        const char *key = NULL;
-        json_t *value = NULL;
-        json_object_foreach(team->descriptions[rank], key, value) {
+        LS_EACH_MEMBER(key, value, team->descriptions[rank]) {
             char name[LS_FIELD];
             snprintf(name, sizeof name, "rank%d.%s", rank, key);
             if (json_is_string(value) && !json_equal(value, json_object_get(json, key)))
