@@ -11,8 +11,6 @@
 #include "harness/audit/replay.h"
 #include "reference/number/random.h"
 
-#include <string.h>
-
 typedef struct {
     ls_watcher watcher;
     const ls_job *job;

@@ -7,7 +7,6 @@
 #include "reference/ops/sample.h"
 
 #include <math.h>
-#include <string.h>
 
 enum {
     SPARE_BITS = 2, /* of an accumulator, which a tensor core may lose in aligning its terms */

@@ -4,7 +4,6 @@
  * judges therefore hold the device's own ops to its own liberties, and to nothing wider. */
 #include "harness/backend/borrower.h"
 
-#include "harness/audit/op_call.h"
 #include "harness/base/json.h"
 
 #include <string.h>

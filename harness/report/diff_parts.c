@@ -4,7 +4,6 @@
 #include "harness/report/request.h"
 
 #include <stdarg.h>
-#include <string.h>
 
 void ls_note_change(ls_changes *changes, ls_change_kind kind, const char *name, const char *format,
                     ...) {

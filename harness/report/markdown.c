@@ -2,7 +2,6 @@
  * blocks, where Markdown gives no character a meaning; never into a table, where | has one. */
 #include "harness/report/formats.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* GitHub drops a summary of more than 1 MiB. Each section stops growing at SECTION_BYTES, and

@@ -1,7 +1,6 @@
 #include "harness/report/record.h"
 
 #include "harness/base/exit_status.h"
-#include "harness/base/json.h"
 #include "reference/base/glob.h"
 
 #include <math.h>

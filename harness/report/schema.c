@@ -3,7 +3,6 @@
 #include "harness/base/json.h"
 #include "harness/report/record.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 extern const char ls_report_schema[];

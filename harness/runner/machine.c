@@ -2,7 +2,6 @@
 
 #include "harness/base/file.h"
 #include "harness/base/json.h"
-#include "reference/base/glob.h"
 
 #include <limits.h>
 #include <math.h>

@@ -9,8 +9,6 @@
 #include "harness/runner/signals.h"
 #include "harness/runner/suite.h"
 
-#include <string.h>
-
 enum { MAX_REPEAT = 1000000 };
 
 typedef struct {

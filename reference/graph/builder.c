@@ -3,7 +3,6 @@
 #include "reference/graph/op.h"
 
 #include <stdarg.h>
-#include <string.h>
 
 void ls_builder_start(ls_builder *builder, ls_program *program, ls_error *error) {
     *builder = (ls_builder){.program = program, .error = error, .site = {"", ""}};

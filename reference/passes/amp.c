@@ -7,8 +7,6 @@
 #include "reference/base/glob.h"
 #include "reference/passes/pass.h"
 
-#include <string.h>
-
 typedef struct {
     int uses;
     bool normalises;            /* is the gain or bias of a norm */

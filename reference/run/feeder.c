@@ -1,11 +1,10 @@
-/* A feed gets a rank's part of a global tensor, which depends only on the job, the name and the step:
- * never on the parallel plan. That is why runs under different plans can be compared. Leaves are
- * drawn, state comes from a trace or starts as the job says, and masks come from a trace. */
+/* A feed gets a rank's part of a global tensor, which depends only on the job, the name and the
+ * step: never on the parallel plan. That is why runs under different plans can be compared. Leaves
+ * are drawn, state comes from a trace or starts as the job says, and masks come from a trace. */
 #include "reference/run/feeder.h"
 
 #include "reference/base/glob.h"
 #include "reference/graph/draw.h"
-#include "reference/number/round.h"
 
 #include <math.h>
 #include <string.h>

@@ -10,7 +10,6 @@
 #include "harness/format/job_file.h"
 #include "harness/format/trace_file.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
