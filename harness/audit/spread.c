@@ -22,7 +22,7 @@ ls_tensor ls_hold(ls_holdings *holdings, ls_tensor host) {
 void ls_write_held(ls_holdings *holdings, ls_tensor to, int64_t first, int64_t count,
                    const void *from) {
     ls_device *device = holdings->check->device;
-    holdings->ok = holdings->ok && device->upload(device, 0, ls_element_at(&to, first), from,
+    holdings->ok = holdings->ok && device->upload(device, 0, ls_address(&to, first), from,
                                                   (size_t)count * ls_dtype_size(to.type.dtype),
                                                   holdings->check->error);
 }
@@ -33,7 +33,7 @@ void ls_read_held(ls_holdings *holdings, void *to, ls_tensor from, int64_t first
     holdings->ok =
         holdings->ok &&
         ls_settle(device,
-                  device->download(device, 0, to, ls_element_at(&from, first),
+                  device->download(device, 0, to, ls_address(&from, first),
                                    (size_t)count * ls_dtype_size(from.type.dtype), error),
                   error);
 }

@@ -39,7 +39,7 @@ static int elements(lua_State *lua) {
     lua_createtable(lua, (int)count, 0);
     for (int64_t i = 0; i < count; i++) {
         lua_Integer bits = 0;
-        memcpy(&bits, ls_element_at(tensor, first + i), ls_dtype_size(tensor->type.dtype));
+        memcpy(&bits, ls_address(tensor, first + i), ls_dtype_size(tensor->type.dtype));
         if (as_bits)
             lua_pushinteger(lua, bits);
         else
@@ -64,7 +64,7 @@ static int patched(lua_State *lua) {
         lua_rawgeti(lua, 5, i + 1);
         if (as_bits) {
             const lua_Integer bits = lua_tointegerx(lua, -1, &fits);
-            memcpy(ls_element_at(tensor, first + i), &bits, ls_dtype_size(tensor->type.dtype));
+            memcpy(ls_address(tensor, first + i), &bits, ls_dtype_size(tensor->type.dtype));
         } else {
             ls_tensor_set(tensor, first + i, lua_tonumberx(lua, -1, &fits));
         }

@@ -188,10 +188,8 @@ static cpu_device *new_device(ls_error *error) {
     static const char *const features[] = {"spread", "spread_check", NULL};
     static const ls_extension extension = {sizeof extension, .features = features};
     cpu_device *cpu = malloc(sizeof *cpu);
-    if (!cpu) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!cpu)
+        return ls_no_memory(error);
     *cpu = (cpu_device){
         .device = {.name = cpu->name,
                    .liberties = {.ulps = LIBM_ULPS},
@@ -208,11 +206,9 @@ static cpu_device *new_device(ls_error *error) {
 }
 
 ls_device *ls_open_cpu_device(const ls_device_config *config, ls_error *error) {
-    if (config->n_options > 0) {
-        ls_error_set(error, LS_INVALID, "unknown option '%s': cpu takes none",
-                     config->options[0].key);
-        return NULL;
-    }
+    if (config->n_options > 0)
+        return ls_fail_null(error, LS_INVALID, "unknown option '%s': cpu takes none",
+                            config->options[0].key);
     return (ls_device *)new_device(error);
 }
 

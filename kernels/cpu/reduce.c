@@ -1,6 +1,7 @@
 /* Sums: short chains, joined pairwise. The order depends on the shape and not on the threads. */
 #include "kernels/cpu/real.h"
 
+#include "reference/base/arena.h"
 #include "reference/ops/chain.h"
 
 #include <stdlib.h>
@@ -115,7 +116,7 @@ static void embedding_grad(const ls_cpu_work *work) {
     const int64_t first = work->call->attrs.ints[0];
     const row_shape table = rows_of(output_type(work, 0));
     /* Ids outside the shard count as row -1. Row r ends up at [ends[r], ends[r + 1]). */
-    int64_t *ends = calloc((size_t)(table.rows + 2 + count), sizeof *ends);
+    ls_auto_free int64_t *ends = calloc((size_t)(table.rows + 2 + count), sizeof *ends);
     if (!ends) {
         *work->out_of_memory = true;
         return;
@@ -134,7 +135,6 @@ static void embedding_grad(const ls_cpu_work *work) {
                        (const real *)work->in[0] + (count > 0 ? column : 0), positions + ends[row],
                        ends[row + 1] - ends[row], table.n,
                        table.n - column < STRIP ? table.n - column : STRIP);
-    free(ends);
 }
 
 const ls_cpu_op TYPED(ls_cpu_reduce)[] = {

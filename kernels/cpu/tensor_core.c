@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/kernel.h"
+#include "reference/base/arena.h"
 #include "reference/base/error.h"
 
 #include <math.h>
@@ -205,8 +206,8 @@ static void split_strip(strip_row *strip, const ls_gemm *gemm, const float *b, i
 bool ls_tensor_core_gemm(const ls_core_mode *mode, const ls_gemm *gemm, const float *a,
                          const float *b, float *c) {
     const int64_t m = gemm->m, n = gemm->n, k = gemm->k;
-    factor *rows = malloc((size_t)(m * k + 1) * sizeof *rows);
-    strip_row *strip = malloc((size_t)(k + 1) * sizeof *strip);
+    ls_auto_free factor *rows = malloc((size_t)(m * k + 1) * sizeof *rows);
+    ls_auto_free strip_row *strip = malloc((size_t)(k + 1) * sizeof *strip);
     const bool allocated = rows && strip;
     for (int64_t row = 0; allocated && row < m; row++)
         for (int64_t i = 0; i < k; i++)
@@ -224,8 +225,6 @@ bool ls_tensor_core_gemm(const ls_core_mode *mode, const ls_gemm *gemm, const fl
             memcpy(c + row * n + column, sums, bytes);
         }
     }
-    free(rows);
-    free(strip);
     add_nonfinite(gemm, a, b, c);
     return allocated;
 }

@@ -106,16 +106,16 @@ bool ls_tensor_new(ls_tensor *tensor, const ls_type *type, ls_arena *arena, ls_e
 
 double ls_tensor_get(const ls_tensor *tensor, int64_t index) {
     double value = 0;
-    ls_decode(&value, ls_element_at(tensor, index), tensor->type.dtype, 1);
+    ls_decode(&value, ls_address(tensor, index), tensor->type.dtype, 1);
     return value;
 }
 
 void ls_tensor_set(const ls_tensor *tensor, int64_t index, double value) {
-    ls_encode(ls_element_at(tensor, index), tensor->type.dtype, &value, 1);
+    ls_encode(ls_address(tensor, index), tensor->type.dtype, &value, 1);
 }
 
 void ls_tensor_read(const ls_tensor *tensor, int64_t first, int64_t count, double *to) {
-    ls_decode(to, ls_element_at(tensor, first), tensor->type.dtype, count);
+    ls_decode(to, ls_address(tensor, first), tensor->type.dtype, count);
 }
 
 double *ls_tensor_doubles(const ls_tensor *tensor, ls_arena *arena, ls_error *error) {
@@ -131,15 +131,15 @@ double *ls_tensor_doubles(const ls_tensor *tensor, ls_arena *arena, ls_error *er
 static void copy_run(const ls_tensor *to, int64_t to_index, const ls_tensor *from,
                      int64_t from_index, int64_t count) {
     if (to->type.dtype == from->type.dtype) {
-        memmove(ls_element_at(to, to_index), ls_element_at(from, from_index),
+        memmove(ls_address(to, to_index), ls_address(from, from_index),
                 (size_t)count * ls_dtype_size(to->type.dtype));
         return;
     }
     double values[CHUNK];
     for (int64_t done = 0; done < count; done += CHUNK) {
         const int64_t length = chunk_length(count - done);
-        ls_decode(values, ls_element_at(from, from_index + done), from->type.dtype, length);
-        ls_encode(ls_element_at(to, to_index + done), to->type.dtype, values, length);
+        ls_decode(values, ls_address(from, from_index + done), from->type.dtype, length);
+        ls_encode(ls_address(to, to_index + done), to->type.dtype, values, length);
     }
 }
 
@@ -179,7 +179,7 @@ void ls_copy_to_region(const ls_tensor *global, const ls_tensor *part, const ls_
 static int64_t first_difference_in_chunk(const ls_tensor *a, const ls_tensor *b, int64_t first,
                                          int64_t count) {
     const ls_dtype dtype = a->type.dtype;
-    const void *a_data = ls_element_at(a, first), *b_data = ls_element_at(b, first);
+    const void *a_data = ls_address(a, first), *b_data = ls_address(b, first);
     const bool same_dtype = dtype == b->type.dtype;
     if (same_dtype && memcmp(a_data, b_data, (size_t)count * ls_dtype_size(dtype)) == 0)
         return -1;
@@ -240,7 +240,7 @@ uint64_t ls_hash_tensor(uint64_t hash, const ls_tensor *tensor) {
     hash = ls_hash_bytes(hash, type->shape, (size_t)type->ndim * sizeof type->shape[0]);
     const int64_t count = ls_elements(type);
     for (int64_t first = 0; first < count; first += CHUNK)
-        hash = hash_chunk(hash, ls_element_at(tensor, first), type->dtype,
-                          chunk_length(count - first));
+        hash =
+            hash_chunk(hash, ls_address(tensor, first), type->dtype, chunk_length(count - first));
     return hash;
 }

@@ -31,7 +31,7 @@ int64_t ls_global_index(const ls_type *part, const ls_region *region, int64_t in
 
 /* Zero-filled. */
 bool ls_tensor_new(ls_tensor *tensor, const ls_type *type, ls_arena *arena, ls_error *error);
-static inline void *ls_element_at(const ls_tensor *tensor, int64_t index) {
+static inline void *ls_address(const ls_tensor *tensor, int64_t index) {
     return (char *)tensor->data + (size_t)index * ls_dtype_size(tensor->type.dtype);
 }
 

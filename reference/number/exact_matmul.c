@@ -2,6 +2,7 @@
  * for the few elements that have no proof. docs/arithmetic.md gives the argument. */
 #include "reference/number/exact_matmul.h"
 
+#include "reference/base/arena.h"
 #include "reference/base/error.h"
 #include "reference/number/exact_sum.h"
 #include "reference/number/format.h"
@@ -165,7 +166,7 @@ static void copy_sizes(double *to, const double *from, int64_t count) {
 /* Norms overstate the sizes badly where a row's large elements meet a column's zeros. */
 static bool flag_open_by_sizes(const product *p, int64_t *n_open) {
     const int64_t m = p->shape->m, n = p->shape->n, k = p->shape->k;
-    double *a = malloc((size_t)(m * k + k * n + m * n) * sizeof *a);
+    ls_auto_free double *a = malloc((size_t)(m * k + k * n + m * n) * sizeof *a);
     if (!a)
         return false;
     double *b = a + m * k, *sizes = b + k * n;
@@ -173,7 +174,6 @@ static bool flag_open_by_sizes(const product *p, int64_t *n_open) {
     copy_sizes(b, p->columns.data, k * n);
     ls_dgemm(p->shape, a, b, 0, sizes);
     *n_open = flag_open(p, sizes);
-    free(a);
     return true;
 }
 
@@ -223,7 +223,8 @@ static void sum_open_elements(product p, int64_t n_open) {
 /* Fails only for lack of memory. */
 static bool correct_roundings(product p) {
     const int64_t m = p.shape->m, n = p.shape->n;
-    double *scratch = malloc((size_t)(2 * (m + n)) * sizeof *scratch + (size_t)(m * n));
+    ls_auto_free double *scratch =
+        malloc((size_t)(2 * (m + n)) * sizeof *scratch + (size_t)(m * n));
     if (!scratch)
         return false;
     p.rows.norms = scratch;
@@ -238,7 +239,6 @@ static bool correct_roundings(product p) {
     const bool ok = n_open * CROWDED <= m * n || flag_open_by_sizes(&p, &n_open);
     if (ok && n_open > 0)
         sum_open_elements(p, n_open);
-    free(scratch);
     return ok;
 }
 

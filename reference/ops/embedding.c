@@ -107,7 +107,7 @@ static bool embedding_grad_kernel(ls_kernel *kernel, ls_error *error) {
     const ls_type *table = &kernel->outputs[0].type;
     const int64_t rows = table->shape[0], width = table->shape[1];
     const int64_t positions = ls_elements(&kernel->inputs[1].type);
-    int64_t *links = calloc((size_t)(3 * rows + positions + 1), sizeof *links);
+    ls_auto_free int64_t *links = calloc((size_t)(3 * rows + positions + 1), sizeof *links);
     if (!links)
         return ls_out_of_memory(error);
     uses list = {links, links + rows, links + 3 * rows, links + 2 * rows};
@@ -125,11 +125,8 @@ static bool embedding_grad_kernel(ls_kernel *kernel, ls_error *error) {
     const ls_loop sums = {sum_uses, list.n_used * ls_blocks(width, STRIP),
                           ls_block_length(width, 0, STRIP) * positions / (list.n_used + 1), 0,
                           &list};
-    const bool ok =
-        ls_run_loop(kernel, &(ls_loop){zero_if_unused, rows, width / 4, 0, &list}, error) &&
-        ls_run_loop(kernel, &sums, error);
-    free(links);
-    return ok;
+    return ls_run_loop(kernel, &(ls_loop){zero_if_unused, rows, width / 4, 0, &list}, error) &&
+           ls_run_loop(kernel, &sums, error);
 }
 
 static void offer_lookup(ls_sampler *sampler, int64_t rows, int64_t width, int64_t first,

@@ -40,7 +40,7 @@ static void describe_arithmetic(ls_kernel *kernel, const ls_evaluation *evaluati
  * the ways to read them. The plain way comes last, so that it is the one reported. */
 static bool audit_each_reading(ls_kernel *kernel, ls_error *error) {
     static const ls_flush readings[] = {LS_FLUSH_ALL, LS_FLUSH_ALL_BUT_F16, LS_FLUSH_NONE};
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     unsigned char **passed = LS_NEW(&arena, unsigned char *, kernel->n_outputs);
     bool ok = passed != NULL;
     for (int i = 0; ok && i < kernel->n_outputs; i++) {
@@ -54,7 +54,6 @@ static bool audit_each_reading(ls_kernel *kernel, ls_error *error) {
         kernel->tally = (ls_evaluation){0};
         ok = kernel->def->kernel(kernel, error);
     }
-    ls_arena_free(&arena);
     return ok;
 }
 

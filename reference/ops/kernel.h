@@ -78,10 +78,6 @@ static inline int64_t ls_block_length(int64_t count, int64_t first, int64_t bloc
     return count - first < block ? count - first : block;
 }
 
-static inline void *ls_address(const ls_tensor *tensor, int64_t index) {
-    return (char *)tensor->data + (size_t)index * ls_dtype_size(tensor->type.dtype);
-}
-
 void ls_load(const ls_kernel *kernel, int input, int64_t first, int64_t count, double *to);
 void ls_load_strided(const ls_kernel *kernel, int input, int64_t first, int64_t stride,
                      int64_t count, double *to);

@@ -140,15 +140,13 @@ static bool layer_norm_grad_kernel(ls_kernel *kernel, ls_error *error) {
     int64_t n = ls_row_length(x), n_rows = ls_rows(x);
     if (n == 0)
         return true;
-    ls_moments *rows = calloc((size_t)n_rows + 1, sizeof *rows);
+    ls_auto_free ls_moments *rows = calloc((size_t)n_rows + 1, sizeof *rows);
     if (!rows)
         return ls_out_of_memory(error);
     ls_loop by_row = {input_gradient_row, n_rows, 4 * n, 4 * n, rows};
     ls_loop by_column = {parameter_gradient_columns, ls_blocks(n, BLOCK_COLUMNS),
                          2 * n_rows * BLOCK_COLUMNS, 0, rows};
-    bool ok = ls_run_loop(kernel, &by_row, error) && ls_run_loop(kernel, &by_column, error);
-    free(rows);
-    return ok;
+    return ls_run_loop(kernel, &by_row, error) && ls_run_loop(kernel, &by_column, error);
 }
 
 static bool expect_gain(const ls_type *x, const ls_type *gain, const ls_args *args,

@@ -54,7 +54,7 @@ static bool needs_promotion(const ls_signature *signature, ls_dtype *common) {
 
 static bool infer_promoted(const ls_op_def *def, ls_signature signature, ls_dtype common,
                            ls_outputs *outputs, ls_error *error) {
-    ls_type *types = calloc((size_t)signature.n_inputs, sizeof *types);
+    ls_auto_free ls_type *types = calloc((size_t)signature.n_inputs, sizeof *types);
     if (!types)
         return ls_out_of_memory(error);
     for (int i = 0; i < signature.n_inputs; i++) {
@@ -63,9 +63,7 @@ static bool infer_promoted(const ls_op_def *def, ls_signature signature, ls_dtyp
             types[i].dtype = common;
     }
     signature.inputs = types;
-    bool ok = def->infer(&signature, outputs, error);
-    free(types);
-    return ok;
+    return def->infer(&signature, outputs, error);
 }
 
 bool ls_infer(const ls_op_def *def, const ls_signature *signature, bool untyped,

@@ -145,7 +145,7 @@ static void draw_input(const ls_sample_input *input, const ls_tensor *tensor, bo
 
 bool ls_draw_sample(const ls_sample *sample, uint64_t seed, bool special, ls_tensor *inputs,
                     ls_arena *arena, ls_error *error) {
-    double *room = malloc(sizeof *room * 2 * POOL);
+    ls_auto_free double *room = malloc(sizeof *room * 2 * POOL);
     bool ok = room || ls_out_of_memory(error);
     for (int index = 0; ok && index < sample->n_inputs; index++) {
         const ls_sample_input *input = &sample->inputs[index];
@@ -155,6 +155,5 @@ bool ls_draw_sample(const ls_sample *sample, uint64_t seed, bool special, ls_ten
             draw_input(input, &inputs[index], special,
                        ls_hash_word(ls_hash_word(seed, (uint64_t)index), count), room, room + POOL);
     }
-    free(room);
     return ok;
 }

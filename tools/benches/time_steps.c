@@ -59,7 +59,7 @@ static bool add_tensor(ls_archive *archive, int step, const char *name, const ls
 /* As STEP/NAME: the leaves as the job draws them, and the trace of rank 0. */
 static bool save_tensors(const char *path, const ls_job *job, const ls_trace *trace,
                          ls_error *error) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_archive archive = {0};
     bool ok = true;
     for (int step = 0; step <= job->steps; step++) {
@@ -74,9 +74,7 @@ static bool save_tensors(const char *path, const ls_job *job, const ls_trace *tr
             if (ls_after_prefix(at->name, "weight/") || ls_after_prefix(at->name, "grad/"))
                 ok = ok && add_tensor(&archive, step, at->name, &at->tensor, &arena, error);
     }
-    ok = ok && ls_safetensors_write(path, &archive, error);
-    ls_arena_free(&arena);
-    return ok;
+    return ok && ls_safetensors_write(path, &archive, error);
 }
 
 static void time_job(void *context, const ls_job *job) {
@@ -90,7 +88,8 @@ static void time_job(void *context, const ls_job *job) {
 }
 
 static bool time_case(stopwatch *self, ls_case_file *file, const char *id) {
-    json_t *cases = ls_list_cases(file), *listed, *result = NULL;
+    json_auto_t *cases = ls_list_cases(file), *result = NULL;
+    json_t *listed;
     size_t index;
     ls_error_set(&self->error, LS_INVALID, "there is no passing case '%s' with a job", id);
     const ls_case_context context = {.backend = self->backend, .on_job = time_job, .context = self};
@@ -100,8 +99,6 @@ static bool time_case(stopwatch *self, ls_case_file *file, const char *id) {
     }
     const char *status = json_string_value(json_object_get(result, "status"));
     const bool passed = status && strcmp(status, "pass") == 0;
-    json_decref(result);
-    json_decref(cases);
     return self->done && passed;
 }
 
@@ -111,7 +108,7 @@ int main(int argc, char **argv) {
         return 2;
     }
     stopwatch self = {{time_op, run_collective}, NULL, argv[4], json_array(), json_object()};
-    json_t *report = json_pack("{s:o, s:o}", "steps", self.steps, "ops", self.ops);
+    json_auto_t *report = json_pack("{s:o, s:o}", "steps", self.steps, "ops", self.ops);
     self.backend = ls_open_device_backend(&(ls_backend_config){.name = argv[3]}, &self.error);
     ls_case_file *file =
         self.backend ? ls_load_case_file(argv[1], "", LS_SOURCE_FOLDER "/cases", &self.error)
@@ -121,7 +118,6 @@ int main(int argc, char **argv) {
         json_dumpf(report, stdout, 0);
     else
         fprintf(stderr, "time_steps: %s\n", self.error.message);
-    json_decref(report);
     if (file)
         ls_close_case_file(file);
     if (self.backend)
