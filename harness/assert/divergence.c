@@ -76,29 +76,17 @@ static bool note_output(lister *self, const ls_point *point, const ls_op_call *s
     return true;
 }
 
-static bool list_op_call(lister *self, const ls_point *point, const ls_op_call *call) {
+static bool list_call(ls_watcher *watcher, ls_device *device, const ls_point *point,
+                      const ls_op_call *call, ls_error *error) {
+    lister *self = (lister *)watcher;
     if (point->step < self->first_step || point->step > self->last_step || self->kept_output >= 0)
-        return ls_run_call(self->check.device, call, self->check.error);
+        return ls_run_call(device, call, error);
     ls_op_call seen;
     ls_arena_free(&self->check.arena);
     bool ok = ls_observe(&self->check, call, &seen);
     for (int i = 0; ok && i < seen.n_outputs; i++)
         ok = note_output(self, point, &seen, i);
     return ok;
-}
-
-static bool list_call(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                      const ls_call *device_call, ls_error *error) {
-    (void)device, (void)error; /* the lister's check has both */
-    const ls_op_call call = ls_op_call_of(point->op->def, point->rank, device_call);
-    return list_op_call((lister *)watcher, point, &call);
-}
-
-static bool list_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                            const ls_collective *collective, ls_error *error) {
-    (void)device, (void)error;
-    const ls_op_call call = ls_op_call_of_collective(point->op->def, collective);
-    return list_op_call((lister *)watcher, point, &call);
 }
 
 static bool run_again(lister *self, const entry *wanted) {
@@ -168,7 +156,7 @@ static difference first_difference(lister *run, lister *other) {
 }
 
 static lister new_lister(const ls_view *view, ls_error *error) {
-    return (lister){{list_call, list_collective},
+    return (lister){{list_call},
                     view,
                     .check = {view->run->backend->device, .error = error},
                     .kept_output = -1};

@@ -123,11 +123,11 @@ static bool share_masks(comparison *sides) {
 }
 
 static bool run_and_jitter(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                           const ls_call *call, ls_error *error) {
-    (void)watcher;
-    if (!device->run(device, point->rank, call, error))
+                           const ls_op_call *call, ls_error *error) {
+    (void)watcher, (void)point;
+    if (!ls_run_call(device, call, error))
         return false;
-    const uint64_t salt = ls_hash_text(ls_reference_evaluation(device)->variant, call->op);
+    const uint64_t salt = ls_hash_text(ls_reference_evaluation(device)->variant, call->def->name);
     for (const ls_tensor *y = call->outputs; y < call->outputs + call->n_outputs; y++)
         if (y->type.dtype == LS_F64)
             ls_jitter(y, LS_F64, salt);

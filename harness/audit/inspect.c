@@ -118,9 +118,13 @@ static bool apply_judge(inspector *self, ls_judge judge,
     return true;
 }
 
-static bool inspect_op_call(inspector *self, const ls_point *point, const ls_op_call *call) {
+static bool inspect_call(ls_watcher *watcher, ls_device *device, const ls_point *point,
+                         const ls_op_call *call, ls_error *error) {
+    inspector *self = (inspector *)watcher;
     const ls_inspection *asked = self->inspection;
     ls_op_check *check = &self->check;
+    check->device = device;
+    check->error = error;
     const bool audits =
         asked->audit && (!asked->ends_only || point->step <= 1 || point->step == self->job->steps);
     const bool probes = asked->probe && ls_can_probe(call);
@@ -137,24 +141,6 @@ static bool inspect_op_call(inspector *self, const ls_point *point, const ls_op_
          (!asked->replay || apply_judge(self, LS_JUDGE_REPLAY, replay, point, &seen));
     ls_arena_free(&check->arena);
     return ok;
-}
-
-static bool inspect_call(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                         const ls_call *device_call, ls_error *error) {
-    inspector *self = (inspector *)watcher;
-    const ls_op_call call = ls_op_call_of(point->op->def, point->rank, device_call);
-    self->check.device = device;
-    self->check.error = error;
-    return inspect_op_call(self, point, &call);
-}
-
-static bool inspect_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                               const ls_collective *collective, ls_error *error) {
-    inspector *self = (inspector *)watcher;
-    const ls_op_call call = ls_op_call_of_collective(point->op->def, collective);
-    self->check.device = device;
-    self->check.error = error;
-    return inspect_op_call(self, point, &call);
 }
 
 static void conclude(inspector *self, const ls_failure *difference) {
@@ -174,12 +160,8 @@ static void conclude(inspector *self, const ls_failure *difference) {
 
 ls_trace *ls_inspect(const ls_target *target, const ls_job *job, const ls_inspection *inspection,
                      ls_verdict *verdict, ls_error *error) {
-    inspector self = {{inspect_call, inspect_collective},
-                      job,
-                      inspection,
-                      verdict,
-                      target->peers,
-                      .check.error = error};
+    inspector self = {{inspect_call}, job,           inspection,
+                      verdict,        target->peers, .check.error = error};
     ls_failure difference = {0};
     ls_trace *trace = inspection->replay ? ls_record_run(target, job, &self.recording, error)
                                          : ls_run_watched(target, job, &self.watcher, error);

@@ -82,12 +82,13 @@ static bool record_pending(recorder *self, ls_error *error) {
     return true;
 }
 
-static bool record_op_call(recorder *self, ls_device *device, int step, const ls_op_call *call,
-                           ls_error *error) {
+static bool record_call(ls_watcher *watcher, ls_device *device, const ls_point *point,
+                        const ls_op_call *call, ls_error *error) {
+    recorder *self = (recorder *)watcher;
     /* The executor ends each step with `finish`. */
-    if (step != self->step && !record_pending(self, error))
+    if (point->step != self->step && !record_pending(self, error))
         return false;
-    self->step = step;
+    self->step = point->step;
     const ls_tensor *copies = ls_tensors_like(call->outputs, call->n_outputs, &self->arena, error);
     if (!copies || !ls_run_call(device, call, error) ||
         !ls_download_tensors(device, call, copies, call->outputs, call->n_outputs, error))
@@ -106,21 +107,9 @@ static bool record_op_call(recorder *self, ls_device *device, int step, const ls
            (device->finish(device, error) && record_pending(self, error));
 }
 
-static bool record_call(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                        const ls_call *device_call, ls_error *error) {
-    const ls_op_call call = ls_op_call_of(point->op->def, point->rank, device_call);
-    return record_op_call((recorder *)watcher, device, point->step, &call, error);
-}
-
-static bool record_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                              const ls_collective *collective, ls_error *error) {
-    const ls_op_call call = ls_op_call_of_collective(point->op->def, collective);
-    return record_op_call((recorder *)watcher, device, point->step, &call, error);
-}
-
 ls_trace *ls_record_run(const ls_target *target, const ls_job *job, ls_recording *recording,
                         ls_error *error) {
-    recorder self = {{record_call, record_collective}, recording};
+    recorder self = {{record_call}, recording};
     ls_trace *trace = ls_run_watched(target, job, &self.watcher, error);
     if (trace && !record_pending(&self, error)) {
         ls_trace_free(trace);

@@ -6,24 +6,11 @@
 #include <string.h>
 
 static bool locate_run(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                       const ls_call *call, ls_error *error) {
+                       const ls_op_call *call, ls_error *error) {
     const ls_locator *self = (const ls_locator *)watcher;
     self->hook->locate(self->hook, point);
     const bool ok = self->next ? self->next->run(self->next, device, point, call, error)
-                               : device->run(device, point->rank, call, error);
-    self->hook->locate(self->hook, NULL);
-    return ok;
-}
-
-static bool locate_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                              const ls_collective *collective, ls_error *error) {
-    const ls_locator *self = (const ls_locator *)watcher;
-    if (!device->collective)
-        return ls_fail(error, LS_UNSUPPORTED, "%s has no collectives", device->name);
-    self->hook->locate(self->hook, point);
-    const bool ok = self->next
-                        ? self->next->collective(self->next, device, point, collective, error)
-                        : device->collective(device, collective, error);
+                               : ls_run_call(device, call, error);
     self->hook->locate(self->hook, NULL);
     return ok;
 }
@@ -86,7 +73,7 @@ bool ls_prepare_run(ls_prepared_run *run, const ls_target *target, const ls_job 
                       .storage = &run->checkpoint.storage,
                       .one_rank = target->peers != NULL,
                       .rank = target->peers ? target->peers->rank : 0},
-        .locator = {{locate_run, locate_collective}, hook, watcher},
+        .locator = {{locate_run}, hook, watcher},
         .checkpoint = ls_new_checkpoint(job),
     };
     return ls_compile(job, &(ls_compile_options){.policy = target->policy}, &run->plan, &run->arena,

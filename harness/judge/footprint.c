@@ -27,7 +27,10 @@ static void raise_peak(ls_peak *peak, double copies, double device) {
     peak->with_device = fmax(peak->with_device, copies + device);
 }
 
-static void gauge_call(gauge *self, const ls_op_call *call) {
+static bool gauge_call(ls_watcher *watcher, ls_device *dry, const ls_point *point,
+                       const ls_op_call *call, ls_error *error) {
+    (void)dry, (void)point, (void)error;
+    gauge *self = (gauge *)watcher;
     ls_footprint *footprint = self->footprint;
     double bytes = 0, elements = 0, outputs = 0, widened = 0;
     for (int i = 0; i < call->n_inputs + call->n_outputs; i++) {
@@ -51,21 +54,6 @@ static void gauge_call(gauge *self, const ls_op_call *call) {
         raise_peak(&footprint->probed, self->fed + 8 * elements + 3 * bytes, device + bytes);
         footprint->largest_probe = fmax(footprint->largest_probe, bytes);
     }
-}
-
-static bool gauge_op(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                     const ls_call *device_call, ls_error *error) {
-    (void)device, (void)error;
-    const ls_op_call call = ls_op_call_of(point->op->def, point->rank, device_call);
-    gauge_call((gauge *)watcher, &call);
-    return true;
-}
-
-static bool gauge_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                             const ls_collective *collective, ls_error *error) {
-    (void)device, (void)error;
-    const ls_op_call call = ls_op_call_of_collective(point->op->def, collective);
-    gauge_call((gauge *)watcher, &call);
     return true;
 }
 
@@ -73,7 +61,7 @@ static bool run_dry(const ls_job *job, const ls_plan *plan, ls_footprint *footpr
                     ls_error *error) {
     ls_job endless = *job; /* so that step 1 is not the last, and keeps its state */
     endless.steps = 2;
-    gauge self = {{gauge_op, gauge_collective}, footprint};
+    gauge self = {{gauge_call}, footprint};
     for (const ls_leaf *leaf = job->leaves; leaf < job->leaves + job->n_leaves; leaf++)
         self.fed += leaf->role == LS_PARAM ? 0 : (double)ls_bytes(&leaf->type);
     const ls_execution execution = {&endless, plan, ls_open_dry_device(error),

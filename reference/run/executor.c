@@ -51,12 +51,11 @@ static bool has_gathered(const ls_executor *executor, const ls_collective *group
 
 static bool run_collective(ls_executor *executor, const ls_point *point, ls_collective *group,
                            ls_error *error) {
-    ls_device *device = executor->execution->device;
-    ls_watcher *watcher = executor->execution->watcher;
+    const ls_device *device = executor->execution->device;
     if (!device->collective)
         return ls_fail(error, LS_UNSUPPORTED, "%s has no collectives", device->name);
     for (int member = 0; member < group->size; member++) {
-        ls_call call;
+        ls_op_call call;
         if (!is_here(executor, group->ranks[member]))
             continue;
         if (!ls_rank_prepare(&executor->ranks[group->ranks[member]], &call, error))
@@ -64,8 +63,8 @@ static bool run_collective(ls_executor *executor, const ls_point *point, ls_coll
         group->inputs[member] = call.inputs[0];
         group->outputs[member] = call.outputs[0];
     }
-    if (watcher ? !watcher->collective(watcher, device, point, group, error)
-                : !device->collective(device, group, error))
+    const ls_op_call whole = ls_op_call_of_collective(point->op->def, group);
+    if (!ls_run_at(executor->execution, point, &whole, error))
         return false;
     for (int member = 0; member < group->size; member++)
         if (is_here(executor, group->ranks[member]))

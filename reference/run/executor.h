@@ -17,10 +17,8 @@ typedef struct {
  * collective, the point is that of its first member in this process. */
 typedef struct ls_watcher ls_watcher;
 struct ls_watcher {
-    bool (*run)(ls_watcher *watcher, ls_device *device, const ls_point *point, const ls_call *call,
-                ls_error *error);
-    bool (*collective)(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                       const ls_collective *collective, ls_error *error);
+    bool (*run)(ls_watcher *watcher, ls_device *device, const ls_point *point,
+                const ls_op_call *call, ls_error *error);
 };
 
 /* Where a job with restart_after keeps its state. `save` gets one step's pieces of state for the

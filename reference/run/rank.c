@@ -115,7 +115,7 @@ void ls_rank_begin(ls_rank *rank, ls_schedule *schedule, int step) {
     rank->at = (ls_point){step, rank->rank, 0, schedule->program->first};
 }
 
-bool ls_rank_prepare(ls_rank *rank, ls_call *call, ls_error *error) {
+bool ls_rank_prepare(ls_rank *rank, ls_op_call *call, ls_error *error) {
     const ls_op *op = rank->at.op;
     ls_tensor *inputs = rank->schedule->tensors, *outputs = inputs + op->n_inputs;
     for (int i = 0; i < op->n_inputs; i++)
@@ -126,7 +126,8 @@ bool ls_rank_prepare(ls_rank *rank, ls_call *call, ls_error *error) {
         if (!outputs[i].data)
             return false;
     }
-    *call = (ls_call){op->def->name, op->n_inputs, op->n_outputs, inputs, outputs, op->args.attrs};
+    *call = (ls_op_call){op->def, op->args.attrs, op->n_inputs, op->n_outputs,
+                         inputs,  outputs,        {rank->rank}};
     return true;
 }
 
@@ -200,14 +201,17 @@ static bool run_fetch(ls_rank *rank, ls_fetcher *fetcher, ls_error *error) {
     return ls_fetch(fetcher, &piece, error);
 }
 
+bool ls_run_at(const ls_execution *execution, const ls_point *point, const ls_op_call *call,
+               ls_error *error) {
+    ls_watcher *watcher = execution->watcher;
+    return watcher ? watcher->run(watcher, execution->device, point, call, error)
+                   : ls_run_call(execution->device, call, error);
+}
+
 static bool run_kernel(ls_rank *rank, ls_error *error) {
-    ls_device *device = rank->execution->device;
-    ls_watcher *watcher = rank->execution->watcher;
-    ls_call call;
-    if (!ls_rank_prepare(rank, &call, error))
-        return false;
-    return watcher ? watcher->run(watcher, device, &rank->at, &call, error)
-                   : device->run(device, rank->rank, &call, error);
+    ls_op_call call;
+    return ls_rank_prepare(rank, &call, error) &&
+           ls_run_at(rank->execution, &rank->at, &call, error);
 }
 
 bool ls_rank_advance(ls_rank *rank, ls_feeder *feeder, ls_fetcher *fetcher, ls_error *error) {

@@ -47,11 +47,14 @@ void ls_rank_begin(ls_rank *rank, ls_schedule *schedule, int step);
 bool ls_rank_advance(ls_rank *rank, ls_feeder *feeder, ls_fetcher *fetcher, ls_error *error);
 /* For the op that the rank stands at: allocates its outputs and lists its tensors; moves past it.
  */
-bool ls_rank_prepare(ls_rank *rank, ls_call *call, ls_error *error);
+bool ls_rank_prepare(ls_rank *rank, ls_op_call *call, ls_error *error);
 void ls_rank_retire(ls_rank *rank);
 /* Releases all device memory, state included. */
 void ls_rank_release(ls_rank *rank);
 
+/* Gives a call to the watcher, or without one to the device. */
+bool ls_run_at(const ls_execution *execution, const ls_point *point, const ls_op_call *call,
+               ls_error *error);
 /* Adds the place of an op to an error, and returns false. */
 bool ls_fail_at(const ls_point *point, ls_error *error);
 

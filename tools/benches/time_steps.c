@@ -33,27 +33,24 @@ static void begin_step(stopwatch *self, int step) {
 }
 
 static bool time_op(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                    const ls_call *call, ls_error *error) {
+                    const ls_op_call *call, ls_error *error) {
     stopwatch *self = (stopwatch *)watcher;
+    if (ls_is_collective(call))
+        return ls_run_call(device, call, error);
     if (point->step != self->step)
         begin_step(self, point->step);
     const double began = ls_clock_seconds();
-    const bool ok = device->run(device, point->rank, call, error) && device->finish(device, error);
-    const double before = json_real_value(json_object_get(self->ops, call->op));
-    json_object_set_new(self->ops, call->op, json_real(before + (ls_clock_seconds() - began)));
+    const bool ok = ls_run_call(device, call, error) && device->finish(device, error);
+    const double before = json_real_value(json_object_get(self->ops, call->def->name));
+    json_object_set_new(self->ops, call->def->name,
+                        json_real(before + (ls_clock_seconds() - began)));
     return ok;
-}
-
-static bool run_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                           const ls_collective *collective, ls_error *error) {
-    (void)watcher, (void)point;
-    return device->collective(device, collective, error);
 }
 
 static bool add_tensor(ls_archive *archive, int step, const char *name, const ls_tensor *tensor,
                        ls_arena *arena, ls_error *error) {
-    const char *key = ls_arena_format(arena, "%d/%s", step, name);
-    return key ? ls_archive_add(archive, key, tensor, arena, error) : ls_out_of_memory(error);
+    return ls_archive_add(archive, ls_arena_format(arena, "%d/%s", step, name), tensor, arena,
+                          error);
 }
 
 /* As STEP/NAME: the leaves as the job draws them, and the trace of rank 0. */
@@ -71,7 +68,8 @@ static bool save_tensors(const char *path, const ls_job *job, const ls_trace *tr
         }
         const ls_step *traced = &trace->steps[step];
         for (const ls_piece *at = traced->pieces; at < traced->pieces + traced->n_pieces; at++)
-            if (ls_after_prefix(at->name, "weight/") || ls_after_prefix(at->name, "grad/"))
+            if (ls_after_prefix(at->name, LS_TRACE_WEIGHT) ||
+                ls_after_prefix(at->name, LS_TRACE_GRAD))
                 ok = ok && add_tensor(&archive, step, at->name, &at->tensor, &arena, error);
     }
     return ok && ls_safetensors_write(path, &archive, error);
@@ -107,7 +105,7 @@ int main(int argc, char **argv) {
         fputs("Usage: time_steps FILE ID BACKEND [TENSORS]\n", stderr);
         return 2;
     }
-    stopwatch self = {{time_op, run_collective}, NULL, argv[4], json_array(), json_object()};
+    stopwatch self = {{time_op}, NULL, argv[4], json_array(), json_object()};
     json_auto_t *report = json_pack("{s:o, s:o}", "steps", self.steps, "ops", self.ops);
     self.backend = ls_open_device_backend(&(ls_backend_config){.name = argv[3]}, &self.error);
     ls_case_file *file =

@@ -45,12 +45,12 @@ static bool holds_large_number(const ls_tensor *tensors, int count) {
 }
 
 /* A framework may apply its mask by multiplying, and zero times infinity is NaN. */
-static bool masks_an_overflow(const ls_op *op, const ls_call *call) {
+static bool masks_an_overflow(const ls_op *op, const ls_op_call *call) {
     return ls_op_is(op, "masked") && !ls_distance_between(call->inputs, call->inputs).finite;
 }
 
 static void mark_overflow(step_watcher *self, const ls_evaluation *evaluation, const ls_op *op,
-                          const ls_call *call) {
+                          const ls_op_call *call) {
     const bool borders = evaluation->peak > 0.5 && evaluation->peak < 2 && call->n_inputs > 0;
     if (!self->marks_overflows || !(evaluation->may_overflow || masks_an_overflow(op, call) ||
                                     (borders && !holds_large_number(call->inputs, call->n_inputs))))
@@ -81,16 +81,16 @@ static bool casts_leaf(const ls_op *op) {
 }
 
 static bool run_op(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                   const ls_call *call, ls_error *error) {
+                   const ls_op_call *call, ls_error *error) {
     step_watcher *self = (step_watcher *)watcher;
     const ls_op *op = point->op;
     const bool is_common = casts_leaf(op);
     const ls_evaluation *evaluation = begin_op(device, is_common ? LS_NEAREST : mode_of(self));
-    if (!device->run(device, point->rank, call, error))
+    if (!ls_run_call(device, call, error))
         return false;
     if (!is_common)
         mark_overflow(self, evaluation, op, call);
-    for (int output = 0; output < call->n_outputs; output++) {
+    for (int output = 0; !ls_is_collective(call) && output < call->n_outputs; output++) {
         const ls_tensor *y = &call->outputs[output];
         if (y->type.dtype != LS_F64)
             continue;
@@ -98,20 +98,8 @@ static bool run_op(ls_watcher *watcher, ls_device *device, const ls_point *point
         for (int64_t i = 0, count = is_common ? ls_elements(&y->type) : 0; i < count; i++)
             ((double *)y->data)[i] = ls_round(meant, ((double *)y->data)[i]);
         if (!is_common && self->variant) /* the exact kernels cannot round an f64 at random */
-            ls_jitter(y, meant, ls_hash_text((uint64_t)self->variant, call->op));
+            ls_jitter(y, meant, ls_hash_text((uint64_t)self->variant, call->def->name));
     }
-    return true;
-}
-
-static bool run_collective(ls_watcher *watcher, ls_device *device, const ls_point *point,
-                           const ls_collective *collective, ls_error *error) {
-    step_watcher *self = (step_watcher *)watcher;
-    const ls_evaluation *evaluation = begin_op(device, mode_of(self));
-    if (!device->collective(device, collective, error))
-        return false;
-    mark_overflow(self, evaluation, point->op,
-                  &(ls_call){collective->op, collective->size, collective->size, collective->inputs,
-                             collective->outputs});
     return true;
 }
 
@@ -158,7 +146,7 @@ void ls_close_references(ls_references *references) {
 static ls_trace *run_step(ls_references *references, const ls_job *job, const ls_plan *plan,
                           step_watcher *watching) {
     const ls_trace_check *check = references->check;
-    watching->watcher = (ls_watcher){run_op, run_collective};
+    watching->watcher = (ls_watcher){run_op};
     *ls_reference_evaluation(references->device) = (ls_evaluation){
         .liberties = &check->backend->liberties, .variant = (uint64_t)watching->variant};
     const ls_execution execution = {.job = job,
