@@ -171,14 +171,13 @@ static double least_bound(comparison *sides, const ls_piece *piece, double norm)
     param = param ? param : ls_after_prefix(piece->name, LS_TRACE_PARAM);
     if (!param)
         return LS_F64_AGREEMENT * norm;
-    ls_arena scratch = {0};
+    ls_auto_arena scratch = {0};
     const char *name = ls_arena_format(&scratch, LS_TRACE_WEIGHT "%s", param);
     ls_tensor weight;
     double update = 0;
     if (name ? ls_step_gather(before, name, &weight, &scratch, sides->error)
              : ls_out_of_memory(sides->error))
         update = ls_distance_between(&weight, &piece->tensor).error;
-    ls_arena_free(&scratch);
     return LS_F64_AGREEMENT * update + 4 * ls_unit_roundoff(LS_F64) * norm;
 }
 
@@ -279,7 +278,7 @@ bool ls_check_equivalent(const ls_run *a, const ls_run *b, const ls_selection *s
         *failure = ls_new_failure("equivalent", -1, "one run has %d steps and the other %d",
                                   a->job->steps, b->job->steps);
     error->status = LS_OK;
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     comparison sides = {{a}, {b}, selection, .failure = failure, .error = error};
     sides.device = ls_open_reference_device(&(ls_device_config){.only_rank = -1}, error);
     bool ok = sides.device && widen(&sides.a, &arena, error) && widen(&sides.b, &arena, error);
@@ -287,6 +286,5 @@ bool ls_check_equivalent(const ls_run *a, const ls_run *b, const ls_selection *s
         ok = compare_step(&sides);
     if (sides.device)
         sides.device->close(sides.device);
-    ls_arena_free(&arena);
     return ok;
 }

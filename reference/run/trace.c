@@ -92,15 +92,15 @@ static bool append(ls_step *step, const ls_step *before, const ls_piece *piece, 
     return true;
 }
 
-/* With no reader, the piece gets zeroed data of its own. Returns the data, or NULL. */
-static void *add_piece(ls_trace *trace, int number, ls_piece piece, ls_reader *reader,
+bool ls_trace_put_from(ls_trace *trace, int number, const ls_piece *given, ls_reader *reader,
                        ls_error *error) {
+    ls_piece piece = *given;
     const ls_type *type = &piece.tensor.type;
     if (!ls_check_type(type, error))
-        return NULL;
+        return false;
     const ls_region region = piece.region ? *piece.region : ls_whole_region(type);
     if (!check_place(trace, number, piece.rank, type, &region, error))
-        return ls_fail_null_within(error, "%s", piece.name);
+        return ls_fail_within(error, "%s", piece.name);
     ls_arena *arena = &trace->arena;
     ls_step *step = &trace->steps[number];
     const ls_step *before = number > 0 ? step - 1 : NULL;
@@ -112,24 +112,10 @@ static void *add_piece(ls_trace *trace, int number, ls_piece piece, ls_reader *r
         ls_region *copy = LS_NEW(arena, ls_region, 1);
         piece.region = copy ? memcpy(copy, &region, sizeof region) : NULL;
     }
-    piece.tensor.data = reader ? NULL : ls_arena_map(arena, ls_bytes(type));
-    if (!piece.name || !piece.region || !(reader || piece.tensor.data))
-        return ls_no_memory(error);
-    if (reader)
-        piece.tensor.data = ls_store_once(reader, ls_bytes(type), step, before, arena, error);
-    return piece.tensor.data && append(step, before, &piece, arena, error) ? piece.tensor.data
-                                                                           : NULL;
-}
-
-void *ls_trace_add(ls_trace *trace, int step, int rank, const char *name, const ls_type *type,
-                   const ls_region *region, ls_error *error) {
-    const ls_piece piece = {.name = name, .rank = rank, .region = region, .tensor.type = *type};
-    return add_piece(trace, step, piece, NULL, error);
-}
-
-bool ls_trace_put_from(ls_trace *trace, int step, const ls_piece *piece, ls_reader *reader,
-                       ls_error *error) {
-    return add_piece(trace, step, *piece, reader, error) != NULL;
+    if (!piece.name || !piece.region)
+        return ls_out_of_memory(error);
+    piece.tensor.data = ls_store_once(reader, ls_bytes(type), step, before, arena, error);
+    return piece.tensor.data && append(step, before, &piece, arena, error);
 }
 
 typedef struct {

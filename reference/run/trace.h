@@ -50,11 +50,8 @@ typedef struct {
 
 ls_trace *ls_trace_new(int n_steps, int n_ranks, ls_error *error);
 void ls_trace_free(ls_trace *trace);
-/* Adds a piece with a copy of `name`, and returns its zeroed data for the caller to fill, or NULL.
- * A NULL region means the whole tensor. Refuses a region that does not contain the piece. */
-void *ls_trace_add(ls_trace *trace, int step, int rank, const char *name, const ls_type *type,
-                   const ls_region *region, ls_error *error);
-/* Adds a copy of a piece, which shares the data of a recent one if their bits are equal. */
+/* Adds a copy of a piece, which shares the data of a recent one if their bits are equal. A NULL
+ * region means the whole tensor. Refuses a region that does not contain the piece. */
 bool ls_trace_put(ls_trace *trace, int step, const ls_piece *piece, ls_error *error);
 
 /* Bytes that come a part at a time, in order, and at most LS_TRANSFER_BYTES at once. A part stays
@@ -65,7 +62,7 @@ struct ls_reader {
     const void *(*read)(ls_reader *reader, size_t offset, size_t bytes, ls_error *error);
 };
 /* As ls_trace_put, with the reader's data in place of the piece's. */
-bool ls_trace_put_from(ls_trace *trace, int step, const ls_piece *piece, ls_reader *reader,
+bool ls_trace_put_from(ls_trace *trace, int number, const ls_piece *given, ls_reader *reader,
                        ls_error *error);
 /* A hash of every piece's bits and place that does not depend on the order of the pieces. */
 uint64_t ls_trace_digest(const ls_trace *trace);

@@ -20,12 +20,11 @@ enum { MAX_WIDE_STEPS = 4 };
 
 bool ls_measure_reference(const ls_tensor_error *item, const ls_trace *reference,
                           ls_l2_distance *distance, ls_error *error) {
-    ls_arena scratch = {0};
+    ls_auto_arena scratch = {0};
     ls_tensor tensor;
     const bool ok = ls_step_gather(&reference->steps[1], item->name, &tensor, &scratch, error);
     if (ok)
         *distance = ls_distance_between(&tensor, &item->center);
-    ls_arena_free(&scratch);
     return ok;
 }
 
@@ -38,10 +37,8 @@ static bool is_blunt(const ls_tensor_error *item) {
 static const ls_tensor_error *find_lost(ls_trace_check *check, ls_references *references,
                                         const ls_step_errors *errors) {
     bool *lost = LS_NEW(&check->arena, bool, errors->count);
-    if (!lost) {
-        (void)ls_out_of_memory(check->error);
-        return NULL;
-    }
+    if (!lost)
+        return ls_no_memory(check->error);
     int n_lost = 0;
     for (int i = 0; i < errors->count; i++) {
         const ls_tensor_error *item = &errors->items[i];

@@ -93,9 +93,8 @@ void ls_check_dropout_masks(ls_trace_check *check) {
         if (!ls_op_is(op, "dropout"))
             continue;
         const char *name = ls_check_text(check, LS_TRACE_DROPOUT "%d", op->site.node);
-        ls_arena scratch = {0};
+        ls_auto_arena scratch = {0};
         if (ls_step_find(&check->trace->steps[check->step], name))
             check_mask(check, op, name, &scratch);
-        ls_arena_free(&scratch);
     }
 }

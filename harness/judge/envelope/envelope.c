@@ -97,7 +97,7 @@ static bool is_open(const ls_tensor_error *item) {
 }
 
 static void check_storage(ls_trace_check *check, ls_tensor_error *item, const ls_step *nearest) {
-    ls_arena scratch = {0};
+    ls_auto_arena scratch = {0};
     ls_tensor reference;
     if (ls_step_gather(nearest, item->name, &reference, &scratch, check->error)) {
         if (item->got.type.dtype != reference.type.dtype)
@@ -108,7 +108,6 @@ static void check_storage(ls_trace_check *check, ls_tensor_error *item, const ls
                                           ls_dtype_name(reference.type.dtype)));
         item->narrowed = ls_was_narrowed(check->job, &item->got, &reference);
     }
-    ls_arena_free(&scratch);
 }
 
 static void move_center(ls_trace_check *check, ls_tensor_error *item, const ls_step *nearest) {

@@ -39,17 +39,16 @@ ls_relu_flips ls_find_flips(ls_trace_check *check, const ls_step *f64_step) {
         if (!node)
             continue;
         const ls_relu_flip flip = {piece->name, ls_check_text(check, LS_TRACE_RELU "%s", node)};
-        ls_arena scratch = {0};
+        ls_auto_arena scratch = {0};
         ls_tensor mask;
         if (ls_find_traced(check, check->step, flip.mask, &piece->tensor.type, &scratch, &mask))
             find_in(check, &flips, flip, &piece->tensor, &mask);
-        ls_arena_free(&scratch);
     }
     return flips;
 }
 
 void ls_explain_flips(ls_trace_check *check, ls_relu_flips *flips, const ls_step *reference) {
-    ls_arena scratch = {0};
+    ls_auto_arena scratch = {0};
     ls_tensor z = {0};
     const char *name = NULL; /* of z; the flips of one ReLU are neighbours and share the pointer */
     int kept = 0;
@@ -63,7 +62,6 @@ void ls_explain_flips(ls_trace_check *check, ls_relu_flips *flips, const ls_step
             flips->items[kept++] = *flip;
     }
     flips->count = kept;
-    ls_arena_free(&scratch);
 }
 
 void ls_reject_flip(ls_trace_check *check, const ls_relu_flip *flip) {

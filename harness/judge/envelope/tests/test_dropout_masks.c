@@ -32,11 +32,14 @@ START_TEST(masks_must_be_what_dropout_draws) {
                             .error = &model->error};
     while (ls_next_step(&check)) {
         const ls_type *type = &op->outputs[1]->type;
-        uint8_t *mask = ls_trace_add(trace, check.step, 0, name, type, NULL, &model->error);
-        ck_assert_ok(mask, model->error);
+        ls_piece piece = {name};
+        ck_assert_ok(ls_tensor_new(&piece.tensor, type, &trace->arena, &model->error),
+                     model->error);
+        uint8_t *mask = piece.tensor.data;
         const uint64_t stream = ls_hash_word(0, drawings[_i].stale ? 0 : (uint64_t)check.step);
         for (int64_t i = 0; i < ls_elements(type); i++)
             mask[i] = (double)ls_hash_word(stream, (uint64_t)i) * 0x1p-64 >= drawings[_i].dropped;
+        ck_assert_ok(ls_trace_put(trace, check.step, &piece, &model->error), model->error);
         ls_check_dropout_masks(&check);
     }
     const char *complaint = drawings[_i].complaint;
