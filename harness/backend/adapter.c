@@ -4,6 +4,7 @@
 #include "harness/backend/adapter_folder.h"
 #include "harness/backend/adapter_process.h"
 #include "harness/backend/device_backend.h"
+#include "harness/base/folder.h"
 #include "harness/base/location.h"
 #include "harness/format/job_file.h"
 #include "harness/format/members.h"
@@ -112,9 +113,9 @@ static bool check_status(const adapter *self, const json_t *answer, ls_error *er
 
 static bool start(adapter *self, ls_error *error) {
     const double seconds = fmax(self->timeout_seconds, LEAST_START_SECONDS);
-    json_t *greeting = ls_adapter_start(&self->process, self->argv, error)
-                           ? ls_adapter_ask(&self->process, NULL, seconds, error)
-                           : NULL;
+    json_auto_t *greeting = ls_adapter_start(&self->process, self->argv, error)
+                                ? ls_adapter_ask(&self->process, NULL, seconds, error)
+                                : NULL;
     bool ok = greeting && check_status(self, greeting, error);
     if (ok && !ls_check_format(greeting, "lockstep-adapter", LS_ADAPTER_VERSION, error)) {
         error->status = LS_FAILED;
@@ -122,7 +123,6 @@ static bool start(adapter *self, ls_error *error) {
     }
     if (ok && !self->greeting)
         self->greeting = json_incref(greeting);
-    json_decref(greeting);
     if (!ok)
         ls_adapter_stop(&self->process);
     return ok;
@@ -166,9 +166,7 @@ static json_t *describe(ls_backend *backend) {
                              json_is_true(json_object_get(self->greeting, "gpu")), "simulated",
                              false, "liberties", ls_liberties_json(&backend->liberties), "policy",
                              ls_record_json(policy_members, &backend->policy));
-    const char *key;
-    json_t *value;
-    json_object_foreach(json_object_get(self->greeting, "properties"), key, value)
+    LS_EACH_MEMBER(key, value, json_object_get(self->greeting, "properties"))
         if (json_is_string(value) && !json_object_get(json, key))
             json = ls_json_with(json, key, json_incref(value));
     return json;
@@ -180,13 +178,12 @@ static ls_trace *read_trace(const ls_job *job, const ls_plan *plan, const char *
     if (trace && ls_check_adapter_trace(job, plan, trace, error))
         return trace;
     ls_trace_free(trace);
-    ls_error_prefix(error, "the adapter's trace is broken");
-    return NULL;
+    return ls_fail_null_within(error, "the adapter's trace is broken");
 }
 
 static ls_trace *exchange(adapter *self, const ls_job *job, const ls_plan *plan, const char *folder,
                           const char *trace_path, ls_error *error) {
-    json_t *answer = ls_adapter_ask(&self->process, folder, self->timeout_seconds, error);
+    json_auto_t *answer = ls_adapter_ask(&self->process, folder, self->timeout_seconds, error);
     ls_trace *trace = NULL;
     if (answer && check_status(self, answer, error)) {
         if (ls_check_types_seen(job, &self->backend.policy, json_object_get(answer, "types"),
@@ -195,7 +192,6 @@ static ls_trace *exchange(adapter *self, const ls_job *job, const ls_plan *plan,
         if (!trace)
             ls_adapter_add_stderr(&self->process, error);
     }
-    json_decref(answer);
     /* The job is known to be sound, so whatever went wrong is no mistake in the case. */
     if (!trace && error->status != LS_UNSUPPORTED)
         error->status = LS_FAILED;
@@ -204,7 +200,7 @@ static ls_trace *exchange(adapter *self, const ls_job *job, const ls_plan *plan,
 
 static ls_trace *run(ls_backend *backend, const ls_job *job, ls_error *error) {
     adapter *self = (adapter *)backend;
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_plan plan;
     ls_trace *trace = NULL;
     if (ls_compile(job, &(ls_compile_options){&backend->policy}, &plan, &arena, error) &&
@@ -215,10 +211,9 @@ static ls_trace *run(ls_backend *backend, const ls_job *job, ls_error *error) {
         if ((folder && path) || ls_out_of_memory(error)) {
             if (ls_write_job_folder(job, folder, error))
                 trace = exchange(self, job, &plan, folder, path, error);
-            ls_remove_folder(folder); /* so that no job is given the trace of the one before */
+            ls_remove_tree(folder); /* so that no job is given the trace of the one before */
         }
     }
-    ls_arena_free(&arena);
     return trace;
 }
 
@@ -266,16 +261,12 @@ static void close_adapter(ls_backend *backend) {
 }
 
 ls_backend *ls_open_adapter(const ls_backend_config *config, ls_error *error) {
-    if (config->launcher) {
-        ls_error_set(error, LS_INVALID, "%s starts its own ranks, so it takes no --launcher",
-                     config->name);
-        return NULL;
-    }
+    if (config->launcher)
+        return ls_fail_null(error, LS_INVALID, "%s starts its own ranks, so it takes no --launcher",
+                            config->name);
     adapter *self = calloc(1, sizeof *self);
-    if (!self) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!self)
+        return ls_no_memory(error);
     self->backend =
         (ls_backend){.describe = describe, .run = run, .keep = keep, .close = close_adapter};
     self->timeout_seconds = config->timeout_seconds;

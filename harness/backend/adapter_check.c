@@ -32,12 +32,11 @@ static bool check_type_seen(const ls_op *op, const json_t *types, ls_error *erro
 bool ls_check_types_seen(const ls_job *job, const ls_policy *policy, const json_t *types,
                          ls_error *error) {
     const ls_job plain = ls_plain_job(job);
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_plan plan;
     bool ok = ls_compile(&plain, &(ls_compile_options){policy, "amp"}, &plan, &arena, error);
     for (const ls_op *op = ok ? plan.programs[0]->first : NULL; op && ok; op = op->next)
         ok = check_type_seen(op, types, error);
-    ls_arena_free(&arena);
     return ok;
 }
 
@@ -99,11 +98,9 @@ static bool check_whole(const expected_tensor *want, const ls_job *job, const ls
     for (int rank = 0; rank < ls_job_ranks(job) && !owned; rank++)
         if (!(want->ranks >> rank & 1))
             return ls_fail(error, LS_FAILED, "rank %d has no %s", rank, want->name);
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_tensor whole;
-    const bool ok = ls_step_gather(step, want->name, &whole, &arena, error);
-    ls_arena_free(&arena);
-    return ok;
+    return ls_step_gather(step, want->name, &whole, &arena, error);
 }
 
 static bool check_step(const expectation *all, const ls_job *job, const ls_trace *trace, int step) {

@@ -26,9 +26,7 @@ static json_t *parts_json(const ls_job *job, ls_arena *arena, ls_error *error) {
         }
         parts = ls_json_plus(parts, graphs);
     }
-    if (!parts)
-        (void)ls_out_of_memory(error);
-    return parts;
+    return parts ? parts : ls_no_memory(error);
 }
 
 /* STEP/ROLE/NAME, with step 0 for what is drawn once. */
@@ -74,12 +72,9 @@ static bool write_files(const ls_job *job, json_t *json, const char *folder, ls_
 }
 
 bool ls_write_job_folder(const ls_job *job, const char *folder, ls_error *error) {
-    ls_arena arena = {0};
+    ls_auto_arena arena = {0};
     ls_archive tensors = {0};
-    json_t *json = ls_job_to_json(job, &tensors, &arena, error);
-    const bool ok = json && ls_make_folder(folder, error) &&
-                    write_files(job, json, folder, &tensors, &arena, error);
-    json_decref(json);
-    ls_arena_free(&arena);
-    return ok;
+    json_auto_t *json = ls_job_to_json(job, &tensors, &arena, error);
+    return json && ls_make_folder(folder, error) &&
+           write_files(job, json, folder, &tensors, &arena, error);
 }

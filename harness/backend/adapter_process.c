@@ -3,10 +3,10 @@
 #include "harness/backend/spawn.h"
 #include "harness/base/clock.h"
 #include "harness/base/file.h"
+#include "harness/base/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -20,16 +20,6 @@ enum { MAX_LINE = 64 << 20, CHUNK = 1 << 16, POLL_MILLISECONDS = 100 };
 /* The adapter is asked to end first, so that it does not write into a folder being removed. */
 static const char guard_script[] =
     "trap '' TERM PIPE; read -r _; kill -TERM 0; rm -rf -- \"$1\"; kill -KILL 0";
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-    (void)status, (void)kind, (void)walk;
-    remove(path);
-    return 0;
-}
-
-void ls_remove_folder(const char *path) {
-    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
-}
 
 /* A socket, not a pipe: writing to a dead adapter must not raise SIGPIPE. */
 static bool spawn_connected(pid_t *child, int *our_end, const char *const *argv, int log,
@@ -90,7 +80,7 @@ void ls_adapter_stop(ls_adapter_process *process) {
     ls_close(&process->lifeline);
     ls_close(&process->channel);
     ls_close(&process->log);
-    ls_remove_folder(process->folder);
+    ls_remove_tree(process->folder);
     *process = (ls_adapter_process){0};
 }
 

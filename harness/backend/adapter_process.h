@@ -34,7 +34,4 @@ void ls_adapter_add_stderr(const ls_adapter_process *process, ls_error *error);
 /* Ends the adapter and all that it started. */
 void ls_adapter_stop(ls_adapter_process *process);
 
-/* Removes a folder with all that is in it, following no link. */
-void ls_remove_folder(const char *path);
-
 #endif

@@ -1,6 +1,7 @@
 /* The adapter backend, against adapters that are a line of shell. */
 #include "harness/backend/adapter.h"
 #include "harness/backend/adapter_process.h"
+#include "harness/base/folder.h"
 #include "harness/format/tests/sample_job.h"
 #include "harness/format/trace_file.h"
 #include "reference/base/tests/suite.h"
@@ -70,7 +71,7 @@ static void assert_error(const fixture *test, ls_status status, const char *text
 static void tear_down(fixture *test) {
     if (test->backend)
         test->backend->close(test->backend);
-    ls_remove_folder(test->place);
+    ls_remove_tree(test->place);
     ls_trace_free(test->trace);
     ls_arena_free(&test->arena);
 }
@@ -128,7 +129,8 @@ static const mishap at_work[] = {
     {"echo '{\"status\":\"unsupported\",\"message\":\"no bf16\"}'; ", LS_UNSUPPORTED, "no bf16"},
     {"echo why >&2; echo '{\"status\":\"failed\",\"message\":\"broke\"}'; ", LS_FAILED,
      "broke\nits stderr:\nwhy"},
-    {"yes 'a long line' | head -n 999999 >&2; exit 1; ", LS_FAILED, "its stderr:\n...\na long line\n"},
+    {"yes 'a long line' | head -n 999999 >&2; exit 1; ", LS_FAILED,
+     "its stderr:\n...\na long line\n"},
     {"echo '{\"status\":\"invalid\"}'; ", LS_FAILED, "no reason"},
     {COPY "echo '{}'; ", LS_FAILED, "no known \"status\""},
     {COPY "echo '{\"status\":\"ok\"}'; ", LS_FAILED, "lack op 3 (matmul)"},
