@@ -1,6 +1,7 @@
 /* The process in which Lua and the backend run, so that their crashes cost one case. */
 #include "harness/backend/crash.h"
 #include "harness/backend/device_backend.h"
+#include "harness/base/file.h"
 #include "harness/base/json.h"
 #include "harness/fault/plant.h"
 #include "harness/runner/discover.h"
@@ -17,7 +18,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 typedef struct {
@@ -64,17 +64,6 @@ static json_t *error_reply(const ls_error *error) {
     return json_pack("{s:o, s:i}", "error", ls_json_text(error->message), "status", error->status);
 }
 
-static bool send_all(const char *bytes, size_t size) {
-    while (size > 0) {
-        const ssize_t sent = send(LS_WORKER_SOCKET, bytes, size, MSG_NOSIGNAL);
-        if (sent < 0 && errno != EINTR)
-            return false;
-        bytes += sent > 0 ? sent : 0;
-        size -= sent > 0 ? (size_t)sent : 0;
-    }
-    return true;
-}
-
 /* Takes the reply. NULL means that memory ran out. */
 static bool send_reply(json_t *reply) {
     ls_auto_free char *line = reply ? json_dumps(reply, JSON_COMPACT) : NULL;
@@ -82,17 +71,8 @@ static bool send_reply(json_t *reply) {
     if (!line)
         fputs("out of memory\n", stderr);
     fflush(stdout);
-    return line && send_all(line, strlen(line)) && send_all("\n", 1);
-}
-
-static bool receive_request(ls_request *request) {
-    for (size_t got = 0; got < sizeof *request;) {
-        const ssize_t more = read(LS_WORKER_SOCKET, (char *)request + got, sizeof *request - got);
-        if (more == 0 || (more < 0 && errno != EINTR))
-            return false;
-        got += more > 0 ? (size_t)more : 0;
-    }
-    return true;
+    return line && ls_transfer(LS_WORKER_SOCKET, line, NULL, strlen(line)) &&
+           ls_transfer(LS_WORKER_SOCKET, "\n", NULL, 1);
 }
 
 static void unload(case_worker *worker) {
@@ -201,7 +181,7 @@ int ls_case_worker_command(ls_invocation *invocation) {
                        (list_only || open_backend(&worker, &invocation->arena, &settings, &error));
     bool sent = send_reply(ready ? greeting(&worker) : error_reply(&error));
     ls_request request;
-    while (ready && sent && receive_request(&request))
+    while (ready && sent && ls_transfer(LS_WORKER_SOCKET, NULL, (char *)&request, sizeof request))
         sent = send_reply(answer(&worker, &request));
     unload(&worker);
     if (worker.backend)

@@ -167,13 +167,6 @@ static const char *list_passes(ls_arena *arena) {
     return text ? text : "";
 }
 
-static bool is_pass(const char *name) {
-    for (int i = 0; i < ls_pass_count(); i++)
-        if (strcmp(ls_pass_name(i), name) == 0)
-            return true;
-    return false;
-}
-
 int ls_explain_command(ls_invocation *invocation) {
     explainer self = {.pass = ls_pass_name(ls_pass_count() - 1)};
     ls_case_query query = {.all = true};
@@ -191,7 +184,7 @@ int ls_explain_command(ls_invocation *invocation) {
     };
     if (!ls_parse_flags(invocation, flags))
         return invocation->status;
-    if (!is_pass(self.pass))
+    if (ls_pass_index(self.pass) < 0)
         return ls_usage_error(invocation, "there is no pass '%s'; the passes are %s", self.pass,
                               passes);
     const char *chosen = invocation->operands.items[0];

@@ -1,13 +1,12 @@
 #include "harness/runner/signals.h"
 
 #include "harness/base/clock.h"
+#include "harness/base/file.h"
 
 #include <dirent.h>
 #include <signal.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 enum { GRACE_SECONDS = 2, PAUSE_MICROSECONDS = 2000 };
@@ -44,15 +43,9 @@ void ls_deliver_interrupt(void) {
 }
 
 static bool is_running(pid_t process) {
-    char path[64], line[128];
-    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    line[fread(line, 1, sizeof line - 1, file)] = '\0';
-    fclose(file);
-    const char *name_end = strrchr(line, ')'); /* "ID (NAME) STATE ..." */
-    return name_end && name_end[1] && name_end[2] != 'Z' && name_end[2] != 'X';
+    char folder[32], state[PATH_MAX];
+    snprintf(folder, sizeof folder, "/proc/%d", (int)process);
+    return ls_read_line(folder, "status", "State:\t", state) && *state != 'Z' && *state != 'X';
 }
 
 /* Returns whether any member was still running. Signal 0 only looks. */

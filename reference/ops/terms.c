@@ -1,7 +1,5 @@
 #include "reference/ops/terms.h"
 
-#include "reference/ops/rules.h"
-
 #include <stdlib.h>
 
 enum { PARTS = 32, LEAST_PART = 64 }; /* for threads to share: how many, and of how many tiles */

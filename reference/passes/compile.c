@@ -37,7 +37,7 @@ const char *ls_pass_name(int index) {
     return passes[index].name;
 }
 
-static int pass_index(const char *name) {
+int ls_pass_index(const char *name) {
     for (int i = 0; i < LS_LENGTH(passes); i++)
         if (strcmp(passes[i].name, name) == 0)
             return i;
@@ -82,7 +82,7 @@ static bool start_micro_batch(ls_compilation *compilation, int micro, ls_arena *
 
 static ls_program *compile_rank(ls_compilation *compilation, int n_passes, ls_arena *arena,
                                 ls_error *error) {
-    const int joint = pass_index("accumulate"), n_micro = compilation->size[LS_MESH_MICRO];
+    const int joint = ls_pass_index("accumulate"), n_micro = compilation->size[LS_MESH_MICRO];
     compilation->micro_batches = LS_NEW(arena, ls_program *, n_micro);
     bool ok = compilation->micro_batches || ls_out_of_memory(error);
     for (int micro = 0; micro < n_micro && ok; micro++) {
@@ -134,7 +134,7 @@ static ls_program *state_program(const ls_program *step, const char *prefix, ls_
 bool ls_compile(const ls_job *job, const ls_compile_options *options, ls_plan *plan,
                 ls_arena *arena, ls_error *error) {
     const ls_compile_options given = options ? *options : (ls_compile_options){0};
-    const int n_passes = given.last_pass ? pass_index(given.last_pass) + 1 : LS_LENGTH(passes);
+    const int n_passes = given.last_pass ? ls_pass_index(given.last_pass) + 1 : LS_LENGTH(passes);
     if (n_passes == 0)
         return ls_fail(error, LS_INVALID, "there is no pass '%s'", given.last_pass);
     if (!ls_check_job(job, error))

@@ -39,6 +39,7 @@ typedef struct {
 
 int ls_pass_count(void);
 const char *ls_pass_name(int index);
+int ls_pass_index(const char *name); /* -1 if there is none */
 
 /* Checks the job and runs the passes, verifying after each. `options` may be NULL. Before the
  * accumulate pass, a rank's program is that of its first micro-batch. */

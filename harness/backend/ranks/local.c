@@ -26,17 +26,11 @@ static void await_end(void) {
 
 static bool transfer(ls_fabric *fabric, int peer, const char *from, char *to, size_t bytes,
                      ls_error *error) {
-    const int socket = ((local_fabric *)fabric)->sockets[fabric->rank][peer];
-    for (size_t done = 0; done < bytes;) {
-        const ssize_t more = from ? send(socket, from + done, bytes - done, MSG_NOSIGNAL)
-                                  : recv(socket, to + done, bytes - done, 0);
-        if (more == 0 || (more < 0 && (errno == EPIPE || errno == ECONNRESET)))
-            await_end();
-        if (more < 0 && errno != EINTR)
-            return ls_fail(error, LS_FAILED, "cannot reach rank %d: %s", peer, strerror(errno));
-        done += more > 0 ? (size_t)more : 0;
-    }
-    return true;
+    if (ls_transfer(((local_fabric *)fabric)->sockets[fabric->rank][peer], from, to, bytes))
+        return true;
+    if (errno == EPIPE || errno == ECONNRESET)
+        await_end();
+    return ls_fail(error, LS_FAILED, "cannot reach rank %d: %s", peer, strerror(errno));
 }
 
 static bool send_bytes(ls_fabric *fabric, int to, const void *data, size_t bytes, ls_error *error) {
