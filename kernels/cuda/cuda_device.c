@@ -167,10 +167,8 @@ ls_device *ls_cuda_open(const ls_device_config *config, ls_error *error) {
     if (!ls_cuda_read_options(config, &options, error))
         return NULL;
     ls_cuda_device *device = calloc(1, sizeof *device);
-    if (!device) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!device)
+        return ls_no_memory(error);
     device->config = *config;
     device->config.options = NULL;
     device->config.n_options = 0;

@@ -65,10 +65,8 @@ static bool find_functions(ls_nccl *nccl, const char *path, ls_error *error) {
 
 ls_nccl *ls_nccl_load(const char *path, const ls_device_config *config, ls_error *error) {
     ls_nccl *nccl = calloc(1, sizeof *nccl);
-    if (!nccl) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!nccl)
+        return ls_no_memory(error);
     nccl->config = *config;
     if (find_functions(nccl, path ? path : "libnccl.so.2", error))
         return nccl;

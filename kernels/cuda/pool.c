@@ -61,10 +61,8 @@ static bool allocate(ls_cuda_pool *pool, ls_cuda_block *block, ls_error *error) 
 
 static ls_cuda_block *new_block(ls_cuda_pool *pool, size_t bytes, ls_error *error) {
     ls_cuda_block *block = malloc(sizeof *block);
-    if (!block) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!block)
+        return ls_no_memory(error);
     block->bytes = bytes;
     if (allocate(pool, block, error))
         return block;

@@ -92,10 +92,8 @@ static ls_cuda_route *find_route(ls_cuda_device *device, const ls_cuda_group *gr
             memcmp(route->group.ranks, group->ranks, sizeof group->ranks) == 0)
             return route;
     ls_cuda_route *route = malloc(sizeof *route);
-    if (!route) {
-        (void)ls_out_of_memory(error);
-        return NULL;
-    }
+    if (!route)
+        return ls_no_memory(error);
     *route = (ls_cuda_route){.group = *group, .next = device->routes};
     device->routes = route;
     if (choose(device, route, error) &&

@@ -78,9 +78,9 @@ typedef struct {
     ls_tensor tensors[MAX_TENSORS];
     int n_tensors;
     ls_error error;
-} bench;
+} timer;
 
-static ls_type type_of(const bench *b, char letter) {
+static ls_type type_of(const timer *b, char letter) {
     const ls_dtype dtype = strchr("XS0", letter)    ? LS_F32
                            : strchr("ilpq", letter) ? LS_I64
                            : letter == 'm'          ? LS_U8
@@ -95,7 +95,7 @@ static ls_type type_of(const bench *b, char letter) {
     return (ls_type){dtype};
 }
 
-static ls_tensor *allocate(bench *b, ls_type type) {
+static ls_tensor *allocate(timer *b, ls_type type) {
     void *data = b->device->allocate(b->device, 0, ls_bytes(&type), &b->error);
     if (!data)
         return NULL;
@@ -104,7 +104,7 @@ static ls_tensor *allocate(bench *b, ls_type type) {
 }
 
 /* Indices below `limit` that visit all of them if they can; or f64 numbers in [-1, 1). */
-static bool upload_random(bench *b, const ls_tensor *tensor, int64_t limit) {
+static bool upload_random(timer *b, const ls_tensor *tensor, int64_t limit) {
     union {
         int64_t index;
         double number;
@@ -122,14 +122,14 @@ static bool upload_random(bench *b, const ls_tensor *tensor, int64_t limit) {
     return ok;
 }
 
-static bool run(bench *b, const ls_call *call) {
+static bool run(timer *b, const ls_call *call) {
     if (strcmp(call->op, "all_reduce") != 0)
         return b->device->run(b->device, 0, call, &b->error);
     const ls_collective alone = {call->op, 1, {0}, {call->inputs[0]}, {call->outputs[0]}};
     return b->device->collective(b->device, &alone, &b->error);
 }
 
-static bool initialise(bench *b, char letter, const ls_tensor *tensor) {
+static bool initialise(timer *b, char letter, const ls_tensor *tensor) {
     if (strchr("lpq", letter))
         return upload_random(b, tensor, letter == 'l' ? b->rows : TABLE);
     if (letter != 'T')
@@ -142,7 +142,7 @@ static bool initialise(bench *b, char letter, const ls_tensor *tensor) {
 }
 
 /* The tensors lie side by side, and stay until `release`. NULL after a failure. */
-static const ls_tensor *make(bench *b, const char *letters) {
+static const ls_tensor *make(timer *b, const char *letters) {
     const ls_tensor *first = &b->tensors[b->n_tensors];
     for (int i = 0; letters[i]; i++)
         if (!allocate(b, type_of(b, letters[i])))
@@ -154,7 +154,7 @@ static const ls_tensor *make(bench *b, const char *letters) {
 }
 
 /* Prints the cause of a failure. */
-static bool release(bench *b, bool ok, const char *label) {
+static bool release(timer *b, bool ok, const char *label) {
     while (b->n_tensors > 0)
         b->device->release(b->device, 0, b->tensors[--b->n_tensors].data);
     if (!ok)
@@ -164,7 +164,7 @@ static bool release(bench *b, bool ok, const char *label) {
 
 /* The seconds that the calls take together: the best of a few rounds, each of at least `shortest`
  * seconds at the default size. The first round loads the kernels, and does not count. */
-static bool time_calls(bench *b, const ls_call *calls, int count, double shortest,
+static bool time_calls(timer *b, const ls_call *calls, int count, double shortest,
                        double *seconds) {
     *seconds = 0;
     for (int round = -1, repeats = 1; round < ROUNDS;) {
@@ -184,7 +184,7 @@ static bool time_calls(bench *b, const ls_call *calls, int count, double shortes
 }
 
 /* In GB/s; 0 after a failure. */
-static double measure_bandwidth(bench *b, const benchmark *which) {
+static double measure_bandwidth(timer *b, const benchmark *which) {
     b->columns = which->columns ? which->columns : COLUMNS;
     b->rows = (b->size * COLUMNS + b->columns - 1) / b->columns;
     const ls_tensor *inputs = make(b, which->inputs),
@@ -200,7 +200,7 @@ static double measure_bandwidth(bench *b, const benchmark *which) {
     return release(b, ok, which->label) ? bytes / seconds * 1e-9 : 0;
 }
 
-static bool print_bandwidths(bench *b, const number_type *type) {
+static bool print_bandwidths(timer *b, const number_type *type) {
     b->dtype = type->dtype;
     bool ok = true;
     double copy = 0;
@@ -216,7 +216,7 @@ static bool print_bandwidths(bench *b, const number_type *type) {
 }
 
 /* Constant operands would draw less power, and so run faster than any real ones. */
-static bool print_matmul(bench *b, const number_type *type) {
+static bool print_matmul(timer *b, const number_type *type) {
     b->dtype = type->dtype;
     b->rows = b->columns = (b->size + 1) / 2;
     const ls_tensor *t = make(b, "xxxTTpqll"); /* a, b, y, two tables, their places, two findings */
@@ -239,7 +239,7 @@ static bool print_matmul(bench *b, const number_type *type) {
     return release(b, ok, "matmul");
 }
 
-static bool print_tables(bench *b) {
+static bool print_tables(timer *b) {
     ls_device *device = b->device;
     printf("device: %s%s\n", device->name, device->gpu ? "" : " (these are not GPU timings)");
     for (const ls_property *fact = device->describe ? device->describe(device) : NULL;
@@ -275,7 +275,7 @@ static bool read_arguments(int argc, char **argv, int64_t *rows, ls_property *op
 
 int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0); /* a run that is cut off keeps its lines */
-    bench b = {0};
+    timer b = {0};
     ls_property options[MAX_OPTIONS];
     if (!read_arguments(argc, argv, &b.size, options)) {
         fprintf(stderr, "usage: time-kernels MODULE [ROWS [KEY=VALUE...]], with ROWS in 1..%d\n",
