@@ -126,6 +126,12 @@ Test.define{"equal", "Two Lua values, or tables of them, are equal. Any NaN equa
     }
   end}
 
+-- t:check(text:find(part)) gets where the part starts and ends, and can fail.
+local function may_be_found(first, last)
+  return math.type(first) == "integer" and math.type(last) == "integer" and first >= 1
+    and last >= first
+end
+
 Test.define{"check", "The condition is neither false nor nil. 0, which is true, is refused.",
   takes = {{"condition", schema.any, optional = true}, {"message", schema.any, optional = true}},
   run = function(_, condition, message)
@@ -134,6 +140,9 @@ Test.define{"check", "The condition is neither false nor nil. 0, which is true, 
     elseif condition == 0 or type(condition) == "function" or Run.fits(condition) then
       outcome.mistake("t:check: the condition is %s, which Lua always takes for true; compare it "
         .. "with something, or use t:equal", text.show(condition))
+    elseif may_be_found(condition, message) then
+      native.write("warning: " .. outcome.located("t:check got two numbers, as from string.find, "
+        .. "and so holds; to compare them, use t:equal", native.where()) .. "\n")
     elseif type(message) == "boolean"
       or condition and condition ~= true and message and type(message) ~= "string" then
       outcome.mistake("t:check takes a condition and a message; to compare two values, use t:equal")

@@ -187,6 +187,7 @@ end)
 
 ls.case("pass: a condition may be whatever could have been nil", function(t)
   t:check(("text"):find("x"), "it is found")
+  t:check(("text"):find("ex"))
   t:check(("text"):match("x."))
   t:check(({{}})[1])
   t:check(1 < 2, 1)

@@ -62,7 +62,7 @@ class Examples(ReportTest):
         )
 
     def test_every_flag_in_a_command_exists(self) -> None:
-        pattern = r"(?:tools/|lockstep )(run|merge|diff|report) ([^`|\n]*)"
+        pattern = r"(?:tools/|lockstep )(run|merge|diff|report) ([^`|'\n]*)"
         guides = ["running.md", "reports.md", "gpu.md", "clusters.md", "devices.md"]
         for page in *guides, "examples/github.yml", "examples/gitlab.yml":
             commands = re.findall(pattern, (SOURCE / "docs" / page).read_text("utf-8"))
