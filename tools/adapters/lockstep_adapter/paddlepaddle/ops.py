@@ -200,4 +200,4 @@ class MeshOps(PaddleOps):
             whole = dist.reshard(x, self.mesh, [dist.Replicate()] * self.mesh.ndim)
         array = np.array(whole._local_value().numpy()).reshape(x.shape)
         origin, shape = self._place_of(x)
-        return Part(cut(array, origin, shape), x.shape, origin)
+        return Part(cut(array, origin, shape), array.shape, origin)
