@@ -88,3 +88,19 @@ ls.case("a gradient that overflows as it is unscaled is not applied", {
   t:equal(run:values("updates"), {0})
   t:equal(run:values("weight/w"), {2 ^ -100})
 end)
+
+-- The flag must be shared although the first gradient is the same on every rank.
+ls.case("an overflow in a shard behind a whole parameter makes every rank skip", {
+  tags = {"amp", "scaler", "parallel"},
+}, function(t)
+  local function model(m)
+    local x = m:input("x", {4, 4}, ls.normal(0, 1)) * m:param("gain", {4}, ls.fill(1))
+    local h = ls.tanh(ls.matmul(x, m:param("up", {4, 8}, ls.xavier(), {tp = 1})))
+    return ls.mean(ls.cast(ls.matmul(h, m:param("down", {8, 4}, ls.xavier(), {tp = 0})), "f32"))
+  end
+  local run = t:train{
+    model = model, steps = 2, optimizer = ls.sgd{lr = 0.01}, amp = scaled{init = 256},
+    parallel = {tp = 2}, overflow = {step = 2, rank = 0, param = "up"},
+  }
+  for rank = 0, 1 do t:equal(history(run:at{rank = rank}, "updates", 2), {1, 1}) end
+end)

@@ -21,6 +21,7 @@ SYMPTOMS = {
     "paddle_matmul_broadcast": "Input dimension size should be equal to 2",
     "torch_ddp_restart": "other bits the second time",
     "torch_div_range": "the gradient is -0.0",
+    "torch_dtensor_found_inf": "rank 1 did not skip the step",
     "torch_dtensor_mse": "Greatest relative difference: 2.0",
     "torch_embedding_sum": "1024 uses give the gradient 256",
     "torch_fsdp_average": "the mean of two gradients of 1 is 2",
