@@ -4,6 +4,7 @@
 #include "harness/assert/compare.h"
 
 #include "harness/assert/divergence.h"
+#include "harness/assert/equivalent.h"
 #include "reference/base/glob.h"
 
 #include <math.h>

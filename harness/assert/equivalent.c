@@ -5,6 +5,8 @@
  * Each tensor must agree to 1e-10 of its own norm, and a weight to 1e-10 of its own update. Where
  * cancellation leaves fewer digits than that, the steps are taken again with f64's rounding errors
  * drawn at random, and three times the largest change that this makes is allowed as well. */
+#include "harness/assert/equivalent.h"
+
 #include "harness/judge/envelope/distance.h"
 #include "harness/judge/envelope/references.h"
 #include "reference/base/glob.h"

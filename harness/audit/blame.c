@@ -1,12 +1,10 @@
 #include "harness/audit/blame.h"
 
-#include "harness/format/safetensors.h"
+#include "harness/verdict/evidence.h"
 
 #include <inttypes.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-enum { NAMED_INPUTS = 4, MOST_SAVED_BYTES = 256 << 20 };
+enum { NAMED_INPUTS = 4 };
 
 /* "matmul of f16[8, 64] and f16[64, 32]". This and the next return NULL for a lack of memory. */
 static const char *describe_op_call(const ls_op_call *call, ls_arena *arena) {
@@ -40,48 +38,16 @@ static const char *describe_attrs(const ls_op_call *call, ls_arena *arena) {
     return text;
 }
 
-static bool add_tensors(ls_op_check *check, ls_archive *archive, const char *side,
-                        const ls_tensor *tensors, int count, ls_error *error) {
-    for (int i = 0; i < count; i++) {
-        const char *name = ls_arena_format(&check->arena, "%s/%d", side, i);
-        if (!name || !ls_archive_add(archive, name, &tensors[i], &check->arena, error))
-            return false;
-    }
-    return true;
-}
-
-static size_t bytes_of(const ls_tensor *tensors, int count) {
-    size_t bytes = 0;
-    for (int i = 0; i < count; i++)
-        bytes += ls_bytes(&tensors[i].type);
-    return bytes;
-}
-
-/* The name is unique because a case's runs, and their ranks' processes, share the folder. */
-void ls_save_evidence(ls_op_check *check, const ls_op_call *seen, const ls_tensor *want) {
+void ls_save_call(ls_op_check *check, const ls_op_call *seen, const ls_tensor *want) {
     const char *attrs = describe_attrs(seen, &check->arena);
-    if (!check->evidence || !attrs ||
-        bytes_of(seen->inputs, seen->n_inputs) + 2 * bytes_of(seen->outputs, seen->n_outputs) >
-            MOST_SAVED_BYTES)
-        return;
-    ls_failure *failure = &check->failure;
-    const ls_property metadata[] = {
-        {"op", seen->def->name}, {"attributes", attrs}, {"tensor", failure->tensor}};
-    ls_archive archive = {.metadata = metadata, .n_metadata = LS_LENGTH(metadata)};
-    ls_error error;
     int own = 0;
     while (ls_is_absent(seen, own))
         own++;
-    mkdir(check->evidence, 0777);
-    const char *path = NULL;
-    for (int number = 1; number == 1 || (path && access(path, F_OK) == 0); number++)
-        path = ls_arena_format(&check->arena, "%s/%s-%s-rank%d-%d.safetensors", check->evidence,
-                               failure->judge, seen->def->name, seen->ranks[own], number);
-    if (path && add_tensors(check, &archive, "input", seen->inputs, seen->n_inputs, &error) &&
-        add_tensors(check, &archive, "output", seen->outputs, seen->n_outputs, &error) &&
-        (!want || ls_archive_add(&archive, "want", want, &check->arena, &error)) &&
-        ls_safetensors_write(path, &archive, &error))
-        snprintf(failure->saved, sizeof failure->saved, "%s", path);
+    const ls_evidence evidence = {
+        attrs, seen->ranks[own], seen->n_inputs, seen->n_outputs, seen->inputs, seen->outputs,
+        want};
+    if (check->evidence && attrs)
+        ls_save_evidence(check->evidence, &evidence, &check->failure);
 }
 
 void ls_blame_call(ls_op_check *check, const ls_op_call *call, const char *problem) {
@@ -108,6 +74,6 @@ bool ls_blame(ls_op_check *check, const ls_op_call *seen, const ls_finding *site
     snprintf(failure->tensor, sizeof failure->tensor, "%s", tensor);
     if (site->got)
         ls_failure_in_tensor(failure, tensor, site->got, site->want, site->index, site->bound);
-    ls_save_evidence(check, seen, site->want);
+    ls_save_call(check, seen, site->want);
     return true;
 }

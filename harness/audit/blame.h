@@ -1,4 +1,4 @@
-/* Turning a wrong element of one op into a failure, with a hint and saved evidence. */
+/* Turning a wrong element of one op into a failure, with saved evidence. */
 #ifndef LS_AUDIT_BLAME_H
 #define LS_AUDIT_BLAME_H
 
@@ -16,9 +16,8 @@ typedef struct {
  * `seen`, which are in host memory. */
 bool ls_blame(ls_op_check *check, const ls_op_call *seen, const ls_finding *site,
               const char *problem);
-/* Its two halves. The first replaces the failure, and reads only the call's types. The second saves
- * nothing past 256 MiB, or where it cannot write: the failure stands all the same. */
+/* Its two halves. The first replaces the failure, and reads only the call's types. */
 void ls_blame_call(ls_op_check *check, const ls_op_call *call, const char *problem);
-void ls_save_evidence(ls_op_check *check, const ls_op_call *seen, const ls_tensor *want);
+void ls_save_call(ls_op_check *check, const ls_op_call *seen, const ls_tensor *want);
 
 #endif

@@ -194,7 +194,7 @@ static bool reject(product_test *self, int64_t row, bool repeat, int run) {
                         repeat ? 0 : width / 2);
     const ls_tensor *small = self->data.tensors, *picks = self->data.picks;
     const ls_tensor inputs[] = {small[0], small[1], picks[0], picks[1]};
-    ls_save_evidence(
+    ls_save_call(
         check, &(ls_op_call){self->call.def, self->call.attrs, LS_LENGTH(inputs), 1, inputs, sides},
         &sides[1]);
     for (int64_t i = row, seen = 0; i <= last; i++) {

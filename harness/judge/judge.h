@@ -32,14 +32,4 @@ enum { LS_ALLOW_NONFINITE = 1, LS_ALLOW_ZERO = 2, LS_ALLOW_UNUSED = 4 };
 /* Fails if the run is empty in a way that `allowed` does not waive. */
 ls_failure ls_check_nonempty(const ls_run *run, unsigned allowed);
 
-/* The steps and tensors that an assertion covers. */
-typedef struct {
-    int step;       /* 0 for all */
-    ls_names globs; /* `*` matches any text, slashes included */
-} ls_selection;
-
-/* t:equivalent, for runs that have passed their judges. Sets `failure` if they are not. */
-bool ls_check_equivalent(const ls_run *a, const ls_run *b, const ls_selection *selection,
-                         ls_failure *failure, ls_error *error);
-
 #endif

@@ -1,4 +1,5 @@
 /* Each judge of traces passes a true run, and fails one that was changed behind its back. */
+#include "harness/assert/equivalent.h"
 #include "harness/judge/judge.h"
 #include "reference/passes/tests/model.h"
 
