@@ -43,6 +43,7 @@ static const ls_member policy_members[] = {
     LS_MEMBER(ls_policy, masters_after_rounding, BOOL),
     LS_MEMBER(ls_policy, f32_attributes, BOOL),
     LS_MEMBER(ls_policy, updates_in_weight_type, BOOL),
+    LS_MEMBER(ls_policy, rounds_log_softmax, BOOL),
     {NULL},
 };
 

@@ -1,6 +1,7 @@
 /* Cross entropy of logits, whose classes may be split between ranks. Adding a constant to a row
  * changes neither its loss nor its gradient, so the bounds count each logit only by its distance
  * from the row's maximum, or from a given log-sum-exp. */
+#include "reference/number/functions.h"
 #include "reference/ops/family.h"
 
 #include "reference/ops/exponentials.h"
@@ -56,6 +57,20 @@ static void bound_gradient(const ls_kernel *kernel, const ls_exponentials *row, 
     }
 }
 
+/* Sets p to exp(log_softmax(x)), with the row's sum, its logarithm and the result of log_softmax
+ * each rounded to the tensor's dtype. Equal rows round alike, so their errors add up, as a device's
+ * do. */
+static void round_log_softmax(const ls_kernel *kernel, const ls_exponentials *row, const double *x,
+                              double *p, int64_t n) {
+    const ls_dtype dtype = kernel->outputs[0].type.dtype;
+    double log_sum = ls_round_at_random(kernel, dtype, row->sum);
+    ls_log(&log_sum, &log_sum, 1);
+    log_sum = ls_round_at_random(kernel, dtype, log_sum);
+    for (int64_t i = 0; i < n; i++)
+        p[i] = ls_round_at_random(kernel, dtype, x[i] - row->shift - log_sum);
+    ls_exp(p, p, n);
+}
+
 /* dx = dy * (softmax(x) - onehot(label)) */
 static void cross_entropy_grad_row(ls_task *task, int64_t index) {
     const ls_kernel *kernel = task->kernel;
@@ -65,6 +80,11 @@ static void cross_entropy_grad_row(ls_task *task, int64_t index) {
     double dy = ls_load_one(kernel, 0, index);
     ls_exponentials row = load_logits(kernel, 2, index, x, p);
     double scale = 1 / row.sum;
+    if (kernel->mode == LS_PERTURBED && kernel->rounds_log_softmax &&
+        ls_is_half(kernel->outputs[0].type.dtype)) {
+        round_log_softmax(kernel, &row, x, p, n);
+        scale = 1;
+    }
     for (int64_t i = 0; i < n; i++) {
         p[i] *= scale;
         dx[i] = dy * (p[i] - (i == label));

@@ -10,6 +10,7 @@ static void describe_arithmetic(ls_kernel *kernel, const ls_evaluation *evaluati
     kernel->wants_slack = kernel->mode != LS_NEAREST;
     if (!kernel->wants_slack)
         return;
+    kernel->rounds_log_softmax = evaluation->rounds_log_softmax;
     if (evaluation->liberties)
         kernel->liberties = *evaluation->liberties;
     kernel->salt = ls_hash_text(ls_hash_word(0, evaluation->variant), kernel->def->name);

@@ -31,6 +31,7 @@ typedef struct {
      * terms that underflow. In even variants a result that is smaller than its noise is exactly
      * zero, and in odd ones a tiny result grows by up to the smallest normal number. */
     bool errs_near_zero;
+    bool rounds_log_softmax; /* as in ls_policy */
     /* LS_AUDIT, or NULL: by element of the first output, the least and the greatest number of its
      * dtype that a correct device could give. Only for ordinary numbers: no overflow, no NaN. */
     double *least, *greatest;

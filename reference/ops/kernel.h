@@ -39,6 +39,7 @@ struct ls_kernel {
 
     ls_flush flush;
     double *least, *greatest; /* as in ls_evaluation */
+    bool rounds_log_softmax;  /* likewise */
     unsigned char **passed; /* or NULL; by output, the elements that some earlier audit accepted */
     ls_evaluation tally;    /* the results so far */
 };

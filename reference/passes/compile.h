@@ -19,6 +19,9 @@ typedef struct {
     /* Optimizer state has its weight's type, to which each scalar and operation of an update may
      * round. Only the judges read this: lockstep's own programs keep the state in f32. */
     bool updates_in_weight_type;
+    /* A 16-bit cross entropy's gradient comes from a log-softmax that rounds each stage to that
+     * type. */
+    bool rounds_log_softmax;
 } ls_policy;
 
 typedef struct {

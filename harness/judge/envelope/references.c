@@ -20,6 +20,7 @@ typedef struct {
     int variant;
     const ls_dtype *meant; /* NULL except in an f64 step */
     bool marks_overflows, marked_forward;
+    const ls_trace_check *check;
 } step_watcher;
 
 void ls_jitter(const ls_tensor *tensor, ls_dtype dtype, uint64_t salt) {
@@ -51,7 +52,10 @@ static bool masks_an_overflow(const ls_op *op, const ls_op_call *call) {
 
 static void mark_overflow(step_watcher *self, const ls_evaluation *evaluation, const ls_op *op,
                           const ls_op_call *call) {
-    const bool borders = evaluation->peak > 0.5 && evaluation->peak < 2 && call->n_inputs > 0;
+    /* Ranks may sum their gradients before they divide by their number. */
+    const int ranks = op->site.phase == LS_FORWARD ? 1 : self->check->job->parallel.dp;
+    const bool borders =
+        evaluation->peak * ranks > 0.5 && evaluation->peak < 2 && call->n_inputs > 0;
     if (!self->marks_overflows || !(evaluation->may_overflow || masks_an_overflow(op, call) ||
                                     (borders && !holds_large_number(call->inputs, call->n_inputs))))
         return;
@@ -85,7 +89,8 @@ static bool run_op(ls_watcher *watcher, ls_device *device, const ls_point *point
     step_watcher *self = (step_watcher *)watcher;
     const ls_op *op = point->op;
     const bool is_common = casts_leaf(op);
-    const ls_evaluation *evaluation = begin_op(device, is_common ? LS_NEAREST : mode_of(self));
+    ls_evaluation *evaluation = begin_op(device, is_common ? LS_NEAREST : mode_of(self));
+    evaluation->rounds_log_softmax = self->check->backend->policy.rounds_log_softmax;
     if (!ls_run_call(device, call, error))
         return false;
     if (!is_common)
@@ -147,6 +152,7 @@ static ls_trace *run_step(ls_references *references, const ls_job *job, const ls
                           step_watcher *watching) {
     const ls_trace_check *check = references->check;
     watching->watcher = (ls_watcher){run_op};
+    watching->check = check;
     *ls_reference_evaluation(references->device) = (ls_evaluation){
         .liberties = &check->backend->liberties, .variant = (uint64_t)watching->variant};
     const ls_execution execution = {.job = job,

@@ -90,3 +90,24 @@ ls.case("clips the sum of the ranks' gradients", function(t)
   local run = t:train{model = model, parallel = {dp = 2}, clip = {global_norm = 1e-3}}
   t:check(run:values("clipped_grad/w")[1] ~= run:values("grad/w")[1], "the clip did not bind")
 end)
+
+-- Equal rows make the roundings of a 16-bit log-softmax add up, and the terms nearly cancel.
+ls.case("takes the cross entropy of many equal rows in bf16", function(t)
+  local function model(m)
+    local logits = m:input("x", {3000, 3}, ls.fill(0)) + m:param("b", {3}, {0.01, 0.06, -0.04})
+    local labels = m:input("labels", {3000}, ls.integers(0, 3))
+    local losses = ls.cross_entropy(logits, labels, {reduction = "none"})
+    return ls.weighted_mean(losses, m:input("weights", {3000}, ls.uniform(0.1, 1)))
+  end
+  t:check(t:train{model = model, dtype = "bf16"}:norm("grad/b") > 0, "there is a gradient")
+end)
+
+-- FSDP2 sums the ranks' gradients before it divides, so the sum overflows where the mean does not.
+ls.case("averages gradients near the largest number", {allow = {"nonfinite", "zero"}}, function(t)
+  local function model(m)
+    local w = m:param("w", {3, 1}, ls.fill(1e-30))
+    return ls.mean(ls.matmul(m:input("x", {3, 3}, ls.fill(1.5e38)), w))
+  end
+  local run = t:train{model = model, parallel = {dp = 3, zero = 2}, optimizer = ls.sgd{lr = 1e-30}}
+  t:check(run:values("grad/w")[1] > 1e38, "the gradient is large")
+end)

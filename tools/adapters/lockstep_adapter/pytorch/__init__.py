@@ -74,6 +74,7 @@ class Torch(Framework):
             "scale_has_no_floor": True,
             "rounds_dropout_factor": not self.cuda,
             "updates_in_weight_type": True,
+            "rounds_log_softmax": True,
         }
         return {"properties": properties, "policy": policy, "liberties": liberties}
 
