@@ -41,9 +41,7 @@ class Browser:
         self.unread = b""
         self.events: list[Json] = []
         self.session: Json = {}
-        self.session = self.call(
-            "Target.attachToTarget", flatten=True, **self.new_tab()
-        )
+        self.session = self.call("Target.attachToTarget", flatten=True, **self.new_tab())
         for domain in "Page", "Runtime", "Log", "Network":
             self.call(f"{domain}.enable")
         self.call("Emulation.setFocusEmulationEnabled", enabled=True)

@@ -32,9 +32,7 @@ CPU: Json = {"name": "cpu", "gpu": False, "simulated": False}
 GPU: Json = {"name": "cuda", "gpu": True, "simulated": False, "nccl": "exercised"}
 
 
-def run(
-    precision: str = "f32", plan: str = "single", share: float = 0.2, steps: int = 3
-) -> Json:
+def run(precision: str = "f32", plan: str = "single", share: float = 0.2, steps: int = 3) -> Json:
     return {
         "precision": precision,
         "plan": plan,
@@ -125,9 +123,7 @@ def hostile_record(text: str) -> Json:
         "job",
         "rerun",
     ]
-    judged = run(text, text) | {
-        "judges": {text: {"ran": True, "share": 0.5, "note": text}}
-    }
+    judged = run(text, text) | {"judges": {text: {"ran": True, "share": 0.5, "note": text}}}
     return record(
         case(
             text,
@@ -184,8 +180,6 @@ class ReportTest(unittest.TestCase):
         return path.parent
 
     def merge(self, *contents: Json, status: int = 0) -> Json:
-        self.lockstep(
-            "merge", *map(self.save, contents), "--out", "merged", status=status
-        )
+        self.lockstep("merge", *map(self.save, contents), "--out", "merged", status=status)
         merged: Json = json.loads((self.folder / "merged/report.json").read_bytes())
         return merged

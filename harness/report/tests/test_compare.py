@@ -33,9 +33,7 @@ def labels(merged: Json) -> list[str]:
 
 class Diff(ReportTest):
     def diff(self, old: Json, new: Json, *flags: str, status: int) -> str:
-        return self.lockstep(
-            "diff", self.save(old), self.save(new), *flags, status=status
-        )
+        return self.lockstep("diff", self.save(old), self.save(new), *flags, status=status)
 
     def test_each_change_of_status(self) -> None:
         changes = [
@@ -64,9 +62,7 @@ class Diff(ReportTest):
                     record(*([] if status == "absent" else [case("a", status)]))
                     for status in (before, after)
                 )
-                output = self.diff(
-                    old, new, status=heading in ("New failures", "Lost coverage")
-                )
+                output = self.diff(old, new, status=heading in ("New failures", "Lost coverage"))
                 headings = re.findall(r"^(\w.*) \(\d+\)", output, re.MULTILINE)
                 self.assertEqual(headings, [heading] if heading else [])
 
@@ -87,20 +83,16 @@ class Diff(ReportTest):
         self.diff(old, new, "--same-bits", status=1)
 
     def test_a_run_that_is_wrong_on_purpose_has_no_margin(self) -> None:
-        old, new = (
-            record(case("a", runs=[run(share=x) | {"rejected": True}])) for x in (9, 90)
-        )
+        old, new = (record(case("a", runs=[run(share=x) | {"rejected": True}])) for x in (9, 90))
         self.assertEqual(self.diff(old, new, status=0), "No regression.\n")
 
     def test_coverage_that_no_status_shows(self) -> None:
         old = record(case("a"), backend=GPU)
         losses = {
             "no GPU is tested": old | {"backend": GPU | {"simulated": True}},
-            "NCCL is not exercised": old
-            | {"backend": GPU | {"nccl": "not exercised: one GPU"}},
+            "NCCL is not exercised": old | {"backend": GPU | {"nccl": "not exercised: one GPU"}},
             "incomplete": old | {"complete": False},
-            "envelope judge no longer": old
-            | {"cases": [case("a", runs=[{"judges": {}}])]},
+            "envelope judge no longer": old | {"cases": [case("a", runs=[{"judges": {}}])]},
         }
         for words, new in losses.items():
             self.assertIn(words, self.diff(old, new, status=1))
@@ -118,27 +110,17 @@ class Diff(ReportTest):
 
     def test_fresh_seeds_hide_no_failure(self) -> None:
         def seeds(first: int, *statuses: str) -> Json:
-            return record(
-                *(case("a", x, seed=first + n) for n, x in enumerate(statuses))
-            )
+            return record(*(case("a", x, seed=first + n) for n, x in enumerate(statuses)))
 
         old = seeds(0, "fail", "pass", "pass")
-        self.assertIn(
-            "Still failing", self.diff(old, seeds(3, "pass", "fail", "pass"), status=0)
-        )
+        self.assertIn("Still failing", self.diff(old, seeds(3, "pass", "fail", "pass"), status=0))
         worse = self.diff(old, seeds(3, "fail", "fail", "pass"), status=1)
         self.assertIn("1 of 3 seeds failed, now 2 of 3", worse)
-        self.assertIn(
-            "failed on seed 0", self.diff(old, seeds(1, *["pass"] * 3), status=1)
-        )
-        self.assertIn(
-            "on 3 seeds, now on 1", self.diff(old, seeds(0, "pass"), status=1)
-        )
+        self.assertIn("failed on seed 0", self.diff(old, seeds(1, *["pass"] * 3), status=1))
+        self.assertIn("on 3 seeds, now on 1", self.diff(old, seeds(0, "pass"), status=1))
 
     def test_same_bits_needs_bits_to_compare(self) -> None:
-        self.assertIn(
-            "no bits", self.diff(record(), record(case("a")), "--same-bits", status=1)
-        )
+        self.assertIn("no bits", self.diff(record(), record(case("a")), "--same-bits", status=1))
         both = record(case("a"), case("b"))
         self.diff(record(case("a")), both, "--same-bits", status=0)
         self.diff(record(case("a"), complete=False), both, "--same-bits", status=1)
@@ -152,21 +134,16 @@ class Diff(ReportTest):
         ]
         for status in "fail", "xfail":
             old = record(case("a", status))
-            self.diff(
-                old, record(case("a", status, failure=failure(got=1.51))), status=0
-            )
+            self.diff(old, record(case("a", status, failure=failure(got=1.51))), status=0)
             for other in others:
                 new = record(case("a", status, failure=failure(**other)))
                 self.assertIn("Failing in another way", self.diff(old, new, status=1))
 
     def test_every_shard_has_an_environment(self) -> None:
         old, new = (
-            self.merge(shard(1, 2), shard(2, 2, backend=CPU | {"blas": blas}))
-            for blas in "12"
+            self.merge(shard(1, 2), shard(2, 2, backend=CPU | {"blas": blas})) for blas in "12"
         )
-        self.assertIn(
-            "Environment (1)\n  backend.blas: 1 -> 2", self.diff(old, new, status=0)
-        )
+        self.assertIn("Environment (1)\n  backend.blas: 1 -> 2", self.diff(old, new, status=0))
 
     def test_a_file_that_loads_again_is_no_loss(self) -> None:
         broken = case("", "error", id="amp/a.lua", mistake=True)
@@ -197,9 +174,7 @@ class Merge(ReportTest):
     def test_missing_shards_are_named_and_can_be_added_later(self) -> None:
         merged = self.merge(shard(2, 5), shard(5, 5), status=1)
         self.assertFalse(merged["complete"])
-        self.assertEqual(
-            merged["missing"], ["shard 1 of 5 of cpu", "shards 3 to 4 of 5 of cpu"]
-        )
+        self.assertEqual(merged["missing"], ["shard 1 of 5 of cpu", "shards 3 to 4 of 5 of cpu"])
         whole = self.merge(shard(1, 5), merged, shard(3, 5), shard(4, 5))
         for result in whole["cases"]:
             index = whole["parts"][result["part"]]["shard"]["index"]
@@ -219,16 +194,12 @@ class Merge(ReportTest):
         self.lockstep(*run_shard, "1/2", "--out", "first")
         self.lockstep(*run_shard, "2/2", "--out", "second")
         self.assertIn("4 passed", self.lockstep("merge", "first", "second"))
-        self.lockstep(
-            *run_shard, "2/2", "--filter", "n=1", "--filter", "n=2", "--out", "second"
-        )
+        self.lockstep(*run_shard, "2/2", "--filter", "n=1", "--filter", "n=2", "--out", "second")
         output = self.lockstep("merge", "first", "second", status=2)
         self.assertIn("shards 1 and 2 of cpu did not select the same cases", output)
 
     def test_an_interrupted_shard_leaves_the_whole_incomplete(self) -> None:
-        self.assertFalse(
-            self.merge(shard(1, 2), shard(2, 2, complete=False), status=1)["complete"]
-        )
+        self.assertFalse(self.merge(shard(1, 2), shard(2, 2, complete=False), status=1)["complete"])
 
     def test_backends_and_hosts_stand_side_by_side(self) -> None:
         on_gpu = record(case("a"), backend=GPU)
@@ -238,9 +209,7 @@ class Merge(ReportTest):
             on_gpu | {"seconds": 2},
             on_gpu | {"host": {"name": "beta"}},
         )
-        self.assertEqual(
-            labels(merged), ["cpu", "cuda@alpha #1", "cuda@alpha #2", "cuda@beta"]
-        )
+        self.assertEqual(labels(merged), ["cpu", "cuda@alpha #1", "cuda@alpha #2", "cuda@beta"])
         self.assertFalse(merged["backend"]["gpu"])
         suites = ElementTree.parse(self.folder / "merged/junit.xml").getroot()
         self.assertEqual([suite.get("tests") for suite in suites], ["1"] * 4)
@@ -254,26 +223,18 @@ class Merge(ReportTest):
             ("unsupported", 3, "Passed in part without a GPU"),
             ("fail", 1, "Failed on a GPU"),
         ]:
-            self.merge(
-                record(case("a")), record(case("a", on_gpu), backend=GPU), status=status
-            )
-            self.assertIn(
-                f"{title}\n", (self.folder / "merged/summary.md").read_text("utf-8")
-            )
+            self.merge(record(case("a")), record(case("a", on_gpu), backend=GPU), status=status)
+            self.assertIn(f"{title}\n", (self.folder / "merged/summary.md").read_text("utf-8"))
 
     def test_sharded_runs_of_two_hosts_stay_apart(self) -> None:
-        merged = self.merge(
-            shard(1, 2, "x"), shard(1, 2, "y"), shard(2, 2, "x"), status=1
-        )
+        merged = self.merge(shard(1, 2, "x"), shard(1, 2, "y"), shard(2, 2, "x"), status=1)
         self.assertEqual(labels(merged), ["cpu@x", "cpu@y", "cpu@x"])
         self.assertEqual(merged["missing"], ["shard 2 of 2 of cpu@y"])
 
     def test_strictness_stays_with_its_part(self) -> None:
         cases = case("a"), case("b", "unsupported")
         self.merge(record(*cases), record(case("a"), backend=GPU, strict=True))
-        self.merge(
-            record(case("a")), record(*cases, backend=GPU, strict=True), status=1
-        )
+        self.merge(record(case("a")), record(*cases, backend=GPU, strict=True), status=1)
 
     def test_reports_that_contradict_each_other_are_refused(self) -> None:
         first = shard(1, 2, backend=CPU)
@@ -284,9 +245,7 @@ class Merge(ReportTest):
             "did not select the same cases": shard(2, 2, cases=first["cases"]),
         }
         for cause, second in causes.items():
-            output = self.lockstep(
-                "merge", self.save(first), self.save(second), status=2
-            )
+            output = self.lockstep("merge", self.save(first), self.save(second), status=2)
             self.assertIn(cause, output)
         self.assertFalse((self.folder / "results").exists())
 

@@ -43,12 +43,8 @@ class Examples(ReportTest):
             capture_output=True,
             check=False,
         )
-        self.assertEqual(
-            done.returncode, 1, done.stderr
-        )  # the merge's: some of the cases fail
-        merged: Json = json.loads(
-            (self.folder / folder / "report/report.json").read_bytes()
-        )
+        self.assertEqual(done.returncode, 1, done.stderr)  # the merge's: some of the cases fail
+        merged: Json = json.loads((self.folder / folder / "report/report.json").read_bytes())
         return merged
 
     def test_slurm_runs_every_case_once(self) -> None:
@@ -57,9 +53,7 @@ class Examples(ReportTest):
         self.assertEqual([merged["summary"]["pass"], merged["summary"]["fail"]], [1, 3])
 
     def test_slurm_notices_a_lost_shard(self) -> None:
-        self.assertEqual(
-            self.submit("lost", lost_task="2")["missing"], ["shard 2 of 2 of cpu"]
-        )
+        self.assertEqual(self.submit("lost", lost_task="2")["missing"], ["shard 2 of 2 of cpu"])
 
     def test_every_flag_in_a_command_exists(self) -> None:
         pattern = r"(?:tools/|lockstep )(run|merge|diff|report) ([^`|'\n]*)"

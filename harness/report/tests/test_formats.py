@@ -73,9 +73,7 @@ class Verdicts(ReportTest):
                 self.assertTrue(heading.endswith(f"lockstep: {title}"), heading)
                 self.assertIn(f"<h1>{title}</h1>", page)
                 self.assertEqual("✅" in heading, title == "Passed on a GPU")
-                self.assertEqual(
-                    'class="verdict gpu"' in page, title == "Passed on a GPU"
-                )
+                self.assertEqual('class="verdict gpu"' in page, title == "Passed on a GPU")
 
     def test_the_verdict_names_cards_versions_and_nccl(self) -> None:
         facts = {
@@ -84,9 +82,9 @@ class Verdicts(ReportTest):
             "cublas_version": "13.1",
         }
         backend = GPU | facts | {"nccl": "not exercised: one GPU"}
-        summary = (
-            self.render(record(case("a"), backend=backend)) / "summary.md"
-        ).read_text("utf-8")
+        summary = (self.render(record(case("a"), backend=backend)) / "summary.md").read_text(
+            "utf-8"
+        )
         top = summary.split("<details>")[0]
         self.assertEqual(top.count("Model X"), 1)
         self.assertIn("a real GPU, but no NCCL", top)
@@ -107,12 +105,8 @@ class JUnit(ReportTest):
         self.assertEqual(classes, {"cpu (no GPU).amp/a"})
 
     def test_strict_turns_a_skip_into_a_failure(self) -> None:
-        root = junit(
-            self.render(record(case("a"), case("b", "unsupported"), strict=True))
-        )
-        self.assertEqual(
-            [item.get("message") for item in root.iter("failure")], ["no bf16 here"]
-        )
+        root = junit(self.render(record(case("a"), case("b", "unsupported"), strict=True)))
+        self.assertEqual([item.get("message") for item in root.iter("failure")], ["no bf16 here"])
 
     def test_a_run_that_proves_nothing_is_red(self) -> None:
         for content in (
@@ -124,10 +118,7 @@ class JUnit(ReportTest):
 
     def test_seeds_and_cards_keep_names_apart(self) -> None:
         cases = [case("a", seed=seed, device=card) for seed in (0, 1) for card in "01"]
-        names = {
-            test.get("name")
-            for test in junit(self.render(record(*cases))).iter("testcase")
-        }
+        names = {test.get("name") for test in junit(self.render(record(*cases))).iter("testcase")}
         self.assertEqual(len(names), 4)
 
     def test_hostile_text_stays_text(self) -> None:
@@ -171,9 +162,7 @@ class Files(ReportTest):
         folder = self.render(record(case("old")))
         before = contents(folder)
         newer = self.save(record(case("new")))
-        limit = (
-            len(before["index.html"]) // 2
-        )  # the last file to be written, and the largest
+        limit = len(before["index.html"]) // 2  # the last file to be written, and the largest
         for action, status in (signal.SIG_IGN, 1), (signal.SIG_DFL, -signal.SIGXFSZ):
 
             def restrict(action: signal.Handlers = action) -> None:
@@ -182,9 +171,7 @@ class Files(ReportTest):
                 resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
             command: list[str | Path] = [PROGRAM, "report", newer, "--out", folder]
-            done = subprocess.run(
-                command, preexec_fn=restrict, capture_output=True, check=False
-            )
+            done = subprocess.run(command, preexec_fn=restrict, capture_output=True, check=False)
             self.assertEqual(done.returncode, status)
             self.assertLessEqual(before.items(), contents(folder).items())
             if status == 1:
@@ -209,15 +196,11 @@ class Files(ReportTest):
             {"id": "unseen", "caught_by": [], "located": False},
         ]
         (folder / "faults.json").write_text(json.dumps({"schema": 1, "faults": faults}))
-        self.assertIn(
-            "Not every planted fault was caught", self.lockstep("report", folder)
-        )
+        self.assertIn("Not every planted fault was caught", self.lockstep("report", folder))
         summary = (folder / "summary.md").read_text("utf-8")
         self.assertIn("- Escaped: `unseen`\n- 1 of 2 caught, 1 located", summary)
         (folder / "faults.json").write_text('{"schema": 1, "faults": [{"id": 3}]}')
-        self.assertIn(
-            "faults.json: faults[0] lacks", self.lockstep("report", folder, status=2)
-        )
+        self.assertIn("faults.json: faults[0] lacks", self.lockstep("report", folder, status=2))
 
     def test_a_bad_report_is_refused_with_its_cause(self) -> None:
         short_map = failure(map={"rows": 2, "columns": 2, "cells": [0]})
@@ -234,9 +217,7 @@ class Files(ReportTest):
         steering = record(case("a", matrix={"\x1b[2J": 1}))
         self.assertNotIn("\x1b", self.lockstep("report", self.save(steering), status=2))
         (self.folder / "torn.json").write_text('{"schema": 1,\n "cases": [')
-        self.assertIn(
-            "torn.json:2: not valid", self.lockstep("report", "torn.json", status=2)
-        )
+        self.assertIn("torn.json:2: not valid", self.lockstep("report", "torn.json", status=2))
         self.assertIn("No such file", self.lockstep("report", "absent.json", status=2))
 
 

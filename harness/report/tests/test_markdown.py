@@ -22,9 +22,7 @@ class Markdown(ReportTest):
 
     def test_foreign_text_never_changes_the_structure(self) -> None:
         def outline(nodes: list[tuple[str, str]]) -> list[tuple[str, str]]:
-            return [
-                (kind, "" if kind.startswith("code") else text) for kind, text in nodes
-            ]
+            return [(kind, "" if kind.startswith("code") else text) for kind, text in nodes]
 
         plain = outline(self.parse(hostile_record("plain")))
         edges = [

@@ -47,13 +47,9 @@ class Page(ReportTest):
         self.open(record(*every_status()))
         order = ["fail", "error", "timeout", "xpass", "xfail", "unsupported", "pass"]
         self.assertEqual(self.browser.texts("#rows .badge"), order)
-        terms, values = (
-            self.browser.texts(f"#first-failure {tag}") for tag in ("dt", "dd")
-        )
+        terms, values = (self.browser.texts(f"#first-failure {tag}") for tag in ("dt", "dd"))
         facts = dict(zip(terms, values, strict=True))
-        self.assertEqual(
-            [facts["Step"], facts["Rank"], facts["Element"]], ["2", "1", "[1, 2]"]
-        )
+        self.assertEqual([facts["Step"], facts["Rank"], facts["Element"]], ["2", "1", "[1, 2]"])
         self.assertEqual(facts["Error"], "0.5, allowed 0.125 (4 times as much)")
         self.assertEqual(self.browser.texts("#first-failure .heat"), ["0.01", "0.5"])
         place = "['.mark', '.heat[opacity=\"1\"]'].map((s) => document.querySelector(s).getBBox())"
@@ -62,9 +58,7 @@ class Page(ReportTest):
 
     def test_only_a_pass_on_a_gpu_is_green(self) -> None:
         self.open(
-            self.merge(
-                record(*every_status()), record(*every_status(), backend=GPU), status=1
-            )
+            self.merge(record(*every_status()), record(*every_status(), backend=GPU), status=1)
         )
         self.assertEqual(
             self.browser.texts("#rows .gpu + .name .title"),
@@ -74,26 +68,15 @@ class Page(ReportTest):
     def test_a_run_that_is_wrong_on_purpose_is_no_alarm(self) -> None:
         runs = [run(), run(share=40) | {"rejected": True}]
         self.open(record(case("a[dp=2]", runs=runs), case("b", "fail", runs=runs)))
-        self.assertEqual(
-            self.browser.texts("#rows .meter"), ["40\N{MULTIPLICATION SIGN}", "20%"]
-        )
-        self.assertEqual(
-            self.browser.texts("#rows .title"), ["amp/a.lua::b", "amp/a.lua::a[dp=2]"]
-        )
+        self.assertEqual(self.browser.texts("#rows .meter"), ["40\N{MULTIPLICATION SIGN}", "20%"])
+        self.assertEqual(self.browser.texts("#rows .title"), ["amp/a.lua::b", "amp/a.lua::a[dp=2]"])
 
     def test_a_bound_that_rounding_fills_shows_only_when_it_is_passed(self) -> None:
         def audited(share: float) -> list[Json]:
-            return [
-                run()
-                | {"judges": run()["judges"] | {"audit": {"ran": True, "share": share}}}
-            ]
+            return [run() | {"judges": run()["judges"] | {"audit": {"ran": True, "share": share}}}]
 
-        self.open(
-            record(case("a", runs=audited(1)), case("b", "fail", runs=audited(3)))
-        )
-        self.assertEqual(
-            self.browser.texts("#rows .meter"), ["3\N{MULTIPLICATION SIGN}", "20%"]
-        )
+        self.open(record(case("a", runs=audited(1)), case("b", "fail", runs=audited(3))))
+        self.assertEqual(self.browser.texts("#rows .meter"), ["3\N{MULTIPLICATION SIGN}", "20%"])
 
     def test_the_grid_starts_with_kernels_and_ends_with_integers(self) -> None:
         runs = [
@@ -118,12 +101,8 @@ class Page(ReportTest):
 
     def test_the_grid_counts_and_filters(self) -> None:
         split = [run("f16 O1", "dp2"), run("f16 O1", "dp2"), run()]
-        self.open(
-            record(case("a"), case("b", runs=split), case("c", "fail", runs=split[:1]))
-        )
-        self.assertEqual(
-            self.browser.texts(".grid th"), ["", "single", "dp2", "f32", "f16 O1"]
-        )
+        self.open(record(case("a"), case("b", runs=split), case("c", "fail", runs=split[:1])))
+        self.assertEqual(self.browser.texts(".grid th"), ["", "single", "dp2", "f32", "f16 O1"])
         self.assertEqual(
             self.browser.texts(".grid td"),
             ["2 / 2", "\N{EN DASH}", "\N{EN DASH}", "1 / 2"],
@@ -146,13 +125,9 @@ class Page(ReportTest):
             with self.subTest(text):
                 self.open(hostile_record(text))
                 self.browser.click("#first-failure a")
-                self.assertEqual(
-                    self.browser.texts("#rows .title"), [f"amp/a.lua::{shown}"]
-                )
+                self.assertEqual(self.browser.texts("#rows .title"), [f"amp/a.lua::{shown}"])
                 self.assertEqual(self.browser.texts(".case[open] pre"), [shown, shown])
-                self.assertEqual(
-                    self.browser.texts(".tested code, .tested li li"), [shown, shown]
-                )
+                self.assertEqual(self.browser.texts(".tested code, .tested li li"), [shown, shown])
                 self.assertEqual(len(self.browser.texts("script, img, #faults a")), 2)
                 self.assertIsNone(self.browser.evaluate("window.injected"))
 
@@ -164,41 +139,24 @@ class Page(ReportTest):
             [5e-324, 0],
             ["inf", 3],
         ]
-        broken = failure(
-            got="nan", bound="inf", map={"rows": 1, "columns": 2, "cells": ["inf", 0]}
-        )
+        broken = failure(got="nan", bound="inf", map={"rows": 1, "columns": 2, "cells": ["inf", 0]})
         for values in series:
-            steps = [
-                {"step": n + 1, "loss": x, "share": x} for n, x in enumerate(values)
-            ]
-            self.open(
-                record(
-                    case("a", "fail", failure=broken, runs=[run() | {"steps": steps}])
-                )
-            )
+            steps = [{"step": n + 1, "loss": x, "share": x} for n, x in enumerate(values)]
+            self.open(record(case("a", "fail", failure=broken, runs=[run() | {"steps": steps}])))
             self.browser.click(".case summary")
             self.assertIn("NaN", self.browser.texts(".case[open] dd"))
             self.tearDown()  # Chromium logs any coordinate that is not a number
 
     def test_ten_thousand_cases_make_a_small_page_and_each_has_a_link(self) -> None:
-        cases = [
-            case(f"n{n % 5000}", seed=n // 5000, runs=[run(steps=1)])
-            for n in range(10000)
-        ]
+        cases = [case(f"n{n % 5000}", seed=n // 5000, runs=[run(steps=1)]) for n in range(10000)]
         self.open(record(*cases))
-        self.assertLess(
-            self.browser.evaluate("document.querySelectorAll('*').length"), 2000
-        )
+        self.assertLess(self.browser.evaluate("document.querySelectorAll('*').length"), 2000)
         self.browser.click("#more")
         self.assertEqual(len(self.browser.texts(".case")), 200)
         self.browser.press("/", *"n4999")
         self.browser.click(".case:last-child summary")
-        self.browser.open(
-            self.browser.evaluate("document.querySelector('.body > a').href")
-        )
-        self.assertEqual(
-            self.browser.texts(".case[open] .title"), ["amp/a.lua::n4999 · seed 1"]
-        )
+        self.browser.open(self.browser.evaluate("document.querySelector('.body > a').href"))
+        self.assertEqual(self.browser.texts(".case[open] .title"), ["amp/a.lua::n4999 · seed 1"])
 
     def test_backends_stand_side_by_side_and_escaped_faults_come_first(self) -> None:
         faults = [
@@ -216,14 +174,8 @@ class Page(ReportTest):
             "cells": [1e-9, 1e-9, 1e-9, 1e-6, 1e-5, 0.5],
             "alike": [0, 0, 0, 1, 1, 1],
         }
-        self.open(
-            record(
-                case("a", "fail", failure=failure(map={"rows": 2, "columns": 3} | rows))
-            )
-        )
-        self.assertEqual(
-            self.browser.texts('.heat[opacity="1"]'), ["1e-6", "1e-5", "0.5"]
-        )
+        self.open(record(case("a", "fail", failure=failure(map={"rows": 2, "columns": 3} | rows))))
+        self.assertEqual(self.browser.texts('.heat[opacity="1"]'), ["1e-6", "1e-5", "0.5"])
 
     def test_cards_ops_and_inconclusive_results_are_shown(self) -> None:
         series = {"flops": [2e12, 4e12], "errors": [0, 3], "celsius": [None, 91]}
@@ -237,25 +189,12 @@ class Page(ReportTest):
         timeline = {"interval": 1, "seconds": 2, "cards": [card], "note": "NVML hung"}
         unsure = case("a", "fail", failure=failure(inconclusive=True))
         backend = GPU | {"ops": {"exp": {"f32": "cpu"}, "add": {"f16": "module"}}}
-        self.open(
-            record(
-                unsure, case("b", on_cpu=["exp"]), backend=backend, timeline=timeline
-            )
-        )
-        points = [
-            f"card 3, {text}"
-            for text in ("0.5 s: 2", "1.5 s: 4", "0.5 s: 0", "1.5 s: 3")
-        ]
-        self.assertEqual(
-            self.browser.texts("#timeline circle"), [*points, "card 3, 1.5 s: 91"]
-        )
-        self.assertIn(
-            "Telemetry is missing: NVML hung.", self.browser.texts("#timeline .aside")
-        )
+        self.open(record(unsure, case("b", on_cpu=["exp"]), backend=backend, timeline=timeline))
+        points = [f"card 3, {text}" for text in ("0.5 s: 2", "1.5 s: 4", "0.5 s: 0", "1.5 s: 3")]
+        self.assertEqual(self.browser.texts("#timeline circle"), [*points, "card 3, 1.5 s: 91"])
+        self.assertIn("Telemetry is missing: NVML hung.", self.browser.texts("#timeline .aside"))
         self.assertEqual(self.browser.texts("#ops .partial"), ["cpu"])
-        self.assertEqual(
-            self.browser.texts("#rows .badge.partial"), ["inconclusive", "pass"]
-        )
+        self.assertEqual(self.browser.texts("#rows .badge.partial"), ["inconclusive", "pass"])
 
     def test_a_result_needs_no_case_file(self) -> None:
         call = {
@@ -266,21 +205,15 @@ class Page(ReportTest):
         }
         self.open(record(call, case("a", seed=1)))
         self.browser.click(".case summary")
-        self.assertEqual(
-            self.browser.texts(".case[open] .title"), ["train.py:12 addmm"]
-        )
+        self.assertEqual(self.browser.texts(".case[open] .title"), ["train.py:12 addmm"])
 
     def test_it_fits_a_phone_and_follows_the_colour_scheme(self) -> None:
         backgrounds = set()
         for scheme in "light", "dark":
             self.open(hostile_record("x" * 300), 360, scheme)
             self.browser.click(".case summary")
-            self.assertLessEqual(
-                self.browser.evaluate("document.documentElement.scrollWidth"), 360
-            )
-            backgrounds.add(
-                self.browser.evaluate("getComputedStyle(document.body).background")
-            )
+            self.assertLessEqual(self.browser.evaluate("document.documentElement.scrollWidth"), 360)
+            backgrounds.add(self.browser.evaluate("getComputedStyle(document.body).background"))
         self.assertEqual(len(backgrounds), 2)
 
 

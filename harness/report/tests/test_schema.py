@@ -38,9 +38,7 @@ def validator() -> Any:
 def rules(schema: Json) -> Iterator[Json]:
     yield schema
     inner = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
-    for rule in inner + [
-        schema[key] for key in ("items", "additionalProperties") if key in schema
-    ]:
+    for rule in inner + [schema[key] for key in ("items", "additionalProperties") if key in schema]:
         yield from rules(rule)
 
 
@@ -59,33 +57,23 @@ class Schema(ReportTest):
             self.assertIn(rule.get("pattern"), (None, "^(nan|inf|-inf)$"))
             if "$ref" in rule:
                 self.assertLessEqual(set(rule), {"$ref", "description"})
-                self.assertNotIn(
-                    "$ref", SCHEMA["$defs"][rule["$ref"].removeprefix("#/$defs/")]
-                )
+                self.assertNotIn("$ref", SCHEMA["$defs"][rule["$ref"].removeprefix("#/$defs/")])
 
     def test_every_key_is_described(self) -> None:
         for rule in rules(SCHEMA):
             for key, own in rule.get("properties", {}).items():
-                shared = SCHEMA["$defs"].get(
-                    own.get("$ref", "").removeprefix("#/$defs/"), {}
-                )
+                shared = SCHEMA["$defs"].get(own.get("$ref", "").removeprefix("#/$defs/"), {})
                 self.assertIn("description", own | shared, key)
 
     def test_a_real_report_fits(self) -> None:
         cases = SOURCE / "harness/report/tests/outcomes.lua"
         (self.folder / "broken.lua").write_text("not Lua")
-        self.lockstep(
-            "run", cases, "broken.lua", "--backend", "cpu", "--out", "out", status=2
-        )
+        self.lockstep("run", cases, "broken.lua", "--backend", "cpu", "--out", "out", status=2)
         text = (self.folder / "out/report.json").read_bytes()
         real = json.loads(text, parse_constant=self.fail)
         validator().validate(real)
-        self.assertEqual(
-            [real["summary"][key] for key in ("pass", "fail", "error")], [1, 3, 1]
-        )
-        failures = [
-            result["failure"] for result in real["cases"] if result["status"] == "fail"
-        ]
+        self.assertEqual([real["summary"][key] for key in ("pass", "fail", "error")], [1, 3, 1])
+        failures = [result["failure"] for result in real["cases"] if result["status"] == "fail"]
         self.assertIn("map", failures[0])
         self.assertEqual(failures[1]["got"], "nan")
         self.assertIn("<script>]]>\\xff", failures[2]["message"])
@@ -98,16 +86,12 @@ class Schema(ReportTest):
 
     def test_the_reader_and_the_validator_agree_on_damaged_records(self) -> None:
         chance, judge, refused = random.Random(1), validator(), 0
-        sound = record(
-            case("a", "fail"), faults=[{"id": "f", "caught_by": [], "located": False}]
-        )
+        sound = record(case("a", "fail"), faults=[{"id": "f", "caught_by": [], "located": False}])
         del sound["cases"][0]["failure"]["map"]  # its size is checked beyond the schema
         for _ in range(120):
             damaged = copy.deepcopy(sound)
             container, key = chance.choice(list(slots(damaged)))
-            container[key] = chance.choice(
-                [None, True, -1, 7, 0.5, "inf", "x", [], [None], {}]
-            )
+            container[key] = chance.choice([None, True, -1, 7, 0.5, "inf", "x", [], [None], {}])
             if chance.random() < 0.2:
                 del container[key]
             valid = judge.is_valid(damaged)

@@ -50,7 +50,8 @@ START_TEST(the_map_shows_each_error_in_its_cell) {
     double got[ROWS * COLUMNS] = {[0] = NAN, [1] = INFINITY, [2] = 1e-300, [6] = NAN, [191] = -2};
     double want[ROWS * COLUMNS] = {[0] = NAN, [1] = INFINITY, [188] = 1};
     ls_failure failure = ls_new_failure("audit", 1, "x");
-    ls_failure_in_tensor(&failure, "y", &(ls_tensor){type, got}, &(ls_tensor){type, want}, 191, 0.5);
+    ls_failure_in_tensor(&failure, "y", &(ls_tensor){type, got}, &(ls_tensor){type, want}, 191,
+                         0.5);
     ck_assert(failure.map.rows == LS_MAP_SIDE && failure.map.columns == COLUMNS);
     for (int cell = 0; cell < LS_MAP_SIDE * COLUMNS; cell++)
         ck_assert_int_eq(failure.map.cells[cell] > 0, cell == 2 || cell == 3 || cell == 95);
