@@ -25,7 +25,7 @@ local function any_product(t, dtype, numbers)
     lengths[axis] = unit * math.random(least, 2 * least - 2) + 8 * math.random(0, 1)
   end
   local m, n, k = sizes.product(t, dtype, lengths, 2 ^ 36)
-  local work = device.simulated and 0 or device.gpu and 2 ^ 48 or 2 ^ 35
+  local work = device.simulated and 0 or device.gpu and 2 ^ 48 or 2 ^ 36.5
   if device.gpu and sizes.bytes[dtype] > 2 then work = work / (dtype == "f32" and 16 or 64) end
   t:product{
     dtype = dtype, m = m, n = n, k = k, numbers = numbers,

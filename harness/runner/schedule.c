@@ -44,6 +44,11 @@ static double timeout_of(const ls_schedule *schedule, const ls_case_task *task) 
     return own > 0 ? own : large ? LARGE_TIMEOUT : 0;
 }
 
+/* Without a GPU the large kernel cases shrink, and get more done side by side than on threads. */
+static bool runs_alone(const ls_schedule *schedule, const json_t *listing) {
+    return ls_is_heavy(listing) && (schedule->gpu || !ls_is_tagged(listing, "kernels"));
+}
+
 static int count_lanes(const ls_schedule *schedule, bool heavy, bool light_backend) {
     const ls_run_settings *settings = schedule->settings;
     if (schedule->n_queues > 1 || heavy)
@@ -59,7 +64,7 @@ bool ls_make_schedule(ls_arena *arena, const ls_run_settings *settings, const js
         (ls_schedule){settings, tasks, stage, ls_ran_on_gpu(greeting), .cores = ls_core_count()};
     bool heavy = false;
     for (int i = 0; i < count; i++) {
-        const bool is_heavy = ls_is_heavy(tasks[i].listing);
+        const bool is_heavy = runs_alone(schedule, tasks[i].listing);
         if (tasks[i].mistake ||
             (stage != LS_ALL_IN_ROUNDS && is_heavy != (stage == LS_HEAVY_TASKS)))
             continue;
@@ -78,9 +83,9 @@ bool ls_make_schedule(ls_arena *arena, const ls_run_settings *settings, const js
 static int threads_for(const ls_schedule *schedule, const ls_case_task *task) {
     /* Every rank that a launcher starts here inherits the number of threads. */
     const int cores = schedule->cores / (schedule->settings->worker.launcher ? LS_MAX_RANKS : 1);
-    return ls_worker_threads(schedule->gpu                ? cores / schedule->lanes
-                             : ls_is_heavy(task->listing) ? cores / schedule->n_queues
-                                                          : 1);
+    return ls_worker_threads(schedule->gpu                         ? cores / schedule->lanes
+                             : runs_alone(schedule, task->listing) ? cores / schedule->n_queues
+                                                                   : 1);
 }
 
 bool ls_next_task(ls_schedule *schedule, int lane, bool time_is_up, ls_order *order) {

@@ -10,7 +10,7 @@ CUDA = ROOT / "build/kernels/cuda"
 
 def burn_share(backend: str, rates: dict[str, float]) -> tuple[float, str]:
     """The bare library's time for the burn's checked products, over the burn's own."""
-    _, report = run_cases("--backend", backend, "--tags", "burn", "--for", "30s")
+    _, report = run_cases("--backend", backend, "--tags", "burn", "--for", "60s")
     bare = sum(
         case["burn"]["flops"] / rates[case["matrix"]["dtype"]]
         for case in report["cases"]
