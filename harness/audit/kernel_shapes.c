@@ -142,10 +142,8 @@ static bool try_octave(const sweep *self, int axis, int64_t low, int64_t longest
     const ls_drawing plain = {0}, loud = {.patterned = ALL_INPUTS, LS_PATTERN_LOUD_END};
     const ls_drawing masked = {.patterned = ALL_INPUTS, LS_PATTERN_MASK};
     const bool is_last = 2 * low > longest;
-    const int64_t span = is_last        ? 1
-                         : low < COSTLY ? low
-                                        : low / 16,
-                  quarter = low < 4 ? 1 : low / 4;
+    const int64_t span = is_last ? 1 : low < COSTLY ? low : low / 16;
+    const int64_t quarter = low < 4 ? 1 : low / 4;
     const int64_t aligned = low + draw_below(self->test, span) / quarter * quarter;
     const int64_t odd = (low + draw_below(self->test, span)) | 1;
     return try_length(self, axis, aligned, plain) && try_length(self, axis, low + 1, loud) &&

@@ -44,13 +44,10 @@ bool ls_is_unary(const ls_op_def *def, const ls_samples *samples) {
     return scalars > 0 && scalars < samples->count && !(def->flags & LS_OP_COLLECTIVE);
 }
 
-static bool is_on(const ls_kernel_test *test, ls_judge judge) {
-    return !(test->skipped & 1U << judge);
-}
-
 bool ls_require_judge(const ls_kernel_test *test, ls_judge judge) {
-    return is_on(test, judge) || ls_fail(test->check.error, LS_UNSUPPORTED,
-                                         "the %s judge is turned off", ls_judge_name(judge));
+    return ls_judge_is_on(test, judge) ||
+           ls_fail(test->check.error, LS_UNSUPPORTED, "the %s judge is turned off",
+                   ls_judge_name(judge));
 }
 
 bool ls_count_call(ls_kernel_test *test, bool ok) {
@@ -172,7 +169,7 @@ bool ls_try_sample(ls_kernel_test *test, const ls_sample *sample, ls_drawing dra
         has_room(test, sample) && draw_call(test, sample, drawing, &call) && audit(test, &call);
     /* Special values may leave nothing to judge; the ordinary ones must not. */
     if (ok && test->n_calls > audited && !drawing.special && !drawing.patterned) {
-        const bool probes = is_on(test, LS_JUDGE_PROBE) && ls_can_probe(&call) &&
+        const bool probes = ls_judge_is_on(test, LS_JUDGE_PROBE) && ls_can_probe(&call) &&
                             (!drawing.short_sums || test->check.n_inconclusive > 0);
         ok = (!probes || probe(test, &call)) && ls_end_audit(test, &call, probes);
     }

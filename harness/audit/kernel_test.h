@@ -66,6 +66,10 @@ bool ls_count_call(ls_kernel_test *test, bool ok);
 /* Follows an audit, and the probe if there is one: was the call judged? */
 bool ls_end_audit(ls_kernel_test *test, const ls_op_call *call, bool probed);
 
+static inline bool ls_judge_is_on(const ls_kernel_test *test, ls_judge judge) {
+    return !(test->skipped & 1U << judge);
+}
+
 static inline bool ls_has_failed(const ls_kernel_test *test) {
     return test->check.failure.failed;
 }

@@ -30,6 +30,7 @@ typedef struct {
     int64_t count, length, stride;
 } ls_lines;
 
+bool ls_sums_last_axis(const ls_op_call *matmul, int operand);
 ls_lines ls_operand_lines(const ls_op_call *matmul, int operand);
 
 static inline int64_t ls_line_start(const ls_lines *lines, int64_t line) {

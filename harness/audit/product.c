@@ -61,7 +61,7 @@ static void hold_operands(product_test *self) {
     ls_holdings *holdings = &self->holdings;
     const ls_tensor terms = ls_hold(holdings, self->data.terms);
     for (int i = 0; i < 2; i++) {
-        const bool sums_last = (self->call.attrs.ints[i] != 0) == (i == 1);
+        const bool sums_last = ls_sums_last_axis(&self->call, i);
         self->picks[i] = self->places[i][!sums_last] = ls_hold(holdings, self->data.picks[i]);
         self->places[i][sums_last] = terms;
         self->lines[i] = ls_hold(holdings, self->data.tensors[i]);
@@ -253,7 +253,7 @@ static bool run_once(product_test *self, int run) {
         return holdings->ok && reject(self, row, false, run);
     if (run == 1)
         return self->product->exact || audit_one_of_each(self);
-    if (self->test->skipped & 1U << LS_JUDGE_REPLAY ||
+    if (!ls_judge_is_on(self->test, LS_JUDGE_REPLAY) ||
         ls_is_unrepeatable(check->device, self->call.def))
         return true;
     ls_verdict_share(&self->test->verdict, LS_JUDGE_REPLAY, 0);
@@ -333,6 +333,6 @@ bool ls_try_product(ls_kernel_test *test, const ls_product *product, int repeats
     if (!try_numbers(test, product, repeats))
         return false;
     const bool probes = test->check.n_inconclusive > 0 && !ls_has_failed(test) &&
-                        !(test->skipped & 1U << LS_JUDGE_PROBE);
+                        ls_judge_is_on(test, LS_JUDGE_PROBE);
     return (!probes || try_numbers(test, &exact, 1)) && ls_end_audit(test, &call, probes);
 }
