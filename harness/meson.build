@@ -3,7 +3,7 @@ embed_text = find_program('embed')
 
 # Each folder uses only those before it.
 foreach folder : ['base', 'format', 'verdict', 'device', 'audit', 'backend', 'judge', 'assert',
-                  'lua', 'report', 'fault', 'runner']
+                  'script', 'watch', 'compare', 'lua', 'report', 'fleet', 'fault', 'runner']
   subdir(folder)
 endforeach
 unit_tests += {'harness': harness_tests}

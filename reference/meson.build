@@ -3,6 +3,7 @@ subdir('base')
 subdir('number')
 subdir('graph')
 subdir('ops')
+subdir('formula')
 subdir('passes')
 subdir('run')
 unit_tests += {'reference': reference_tests}
