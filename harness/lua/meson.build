@@ -4,7 +4,7 @@ harness_sources += files('case_file.c', 'fault_file.c', 'fields.c', 'native_comp
 
 # The modules of language/, each embedded as the string ls_language_NAME.
 language = ['api', 'assertions', 'cases', 'custom', 'fault', 'fault_call', 'fault_operand',
-  'fault_program', 'graph', 'job', 'kernels', 'lockstep', 'main', 'manual', 'model', 'nn', 'ops',
+  'fault_program', 'graph', 'groups', 'job', 'kernels', 'lockstep', 'main', 'manual', 'model', 'nn', 'ops',
   'options', 'outcome', 'runs', 'sandbox', 'schema', 'sources', 'text']
 foreach name : language
   harness_sources += custom_target('language_' + name, input: 'language' / name + '.lua',
