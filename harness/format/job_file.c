@@ -21,10 +21,23 @@ static const ls_member source_members[] = {
 };
 
 static const ls_member leaf_members[] = {
-    LS_MEMBER(ls_leaf, name, TEXT),   LS_MEMBER(ls_leaf, role, CHOICE, ls_role_names),
-    LS_MEMBER(ls_leaf, type, TYPE),   LS_MEMBER(ls_leaf, source, RECORD, NULL, source_members),
-    LS_MEMBER(ls_leaf, fixed, BOOL),  LS_MEMBER(ls_leaf, grad, BOOL),
-    LS_MEMBER(ls_leaf, tp_axis, INT), {NULL},
+    LS_MEMBER(ls_leaf, name, TEXT),
+    LS_MEMBER(ls_leaf, role, CHOICE, ls_role_names),
+    LS_MEMBER(ls_leaf, type, TYPE),
+    LS_MEMBER(ls_leaf, source, RECORD, NULL, source_members),
+    LS_MEMBER(ls_leaf, fixed, BOOL),
+    LS_MEMBER(ls_leaf, grad, BOOL),
+    LS_MEMBER(ls_leaf, tp_axis, INT),
+    LS_MEMBER(ls_leaf, frozen, BOOL),
+    LS_MEMBER(ls_leaf, group, INT),
+    LS_MEMBER(ls_leaf, experts, BOOL),
+    {NULL},
+};
+
+static const ls_member group_members[] = {
+    LS_LIST_MEMBER(ls_param_group, rates, n_rates, DOUBLE),
+    LS_MEMBER(ls_param_group, weight_decay, DOUBLE),
+    {NULL},
 };
 
 static const ls_member optimizer_members[] = {
@@ -35,6 +48,7 @@ static const ls_member optimizer_members[] = {
     LS_MEMBER(ls_optimizer, eps, DOUBLE),
     LS_MEMBER(ls_optimizer, weight_decay, DOUBLE),
     LS_LIST_MEMBER(ls_optimizer, rates, n_rates, DOUBLE),
+    LS_LIST_MEMBER(ls_optimizer, groups, n_groups, RECORD, .members = group_members),
     {NULL},
 };
 
@@ -54,6 +68,14 @@ static const ls_member scaler_members[] = {
     {NULL},
 };
 
+static const ls_member fp8_members[] = {
+    LS_MEMBER(ls_fp8, scaling, CHOICE, CHOICES("none", "current", "delayed", "block")),
+    LS_MEMBER(ls_fp8, history, INT),
+    LS_MEMBER(ls_fp8, powers_of_two, BOOL),
+    LS_MEMBER(ls_fp8, exclude, NAMES),
+    {NULL},
+};
+
 static const ls_member amp_members[] = {
     LS_MEMBER(ls_amp, level, CHOICE, CHOICES("none", "O1", "O2")),
     LS_MEMBER(ls_amp, dtype, CHOICE, ls_dtype_names),
@@ -64,6 +86,7 @@ static const ls_member amp_members[] = {
     LS_MEMBER(ls_amp, cast_params, BOOL),
     LS_MEMBER(ls_amp, master_weights, BOOL),
     LS_MEMBER(ls_amp, master_grad, BOOL),
+    LS_MEMBER(ls_amp, fp8, RECORD, NULL, fp8_members),
     {NULL},
 };
 
@@ -77,7 +100,7 @@ static const ls_member recompute_members[] = {
 #define AXIS_SIZE(axis, option, ...) LS_MEMBER(ls_parallel, option, INT),
 
 static const ls_member parallel_members[] = {
-    LS_MESH_ROWS(AXIS_SIZE) /* dp, tp */
+    LS_MESH_ROWS(AXIS_SIZE) /* dp, tp, pp, ep */
     LS_MEMBER(ls_parallel, sync, CHOICE, ls_sync_names),
     LS_MEMBER(ls_parallel, has_reduce_dtype, BOOL),
     LS_MEMBER(ls_parallel, reduce_dtype, CHOICE, ls_dtype_names),
@@ -85,6 +108,8 @@ static const ls_member parallel_members[] = {
     LS_MEMBER(ls_parallel, uneven, BOOL),
     LS_MEMBER(ls_parallel, sequence, BOOL),
     LS_MEMBER(ls_parallel, zero, INT),
+    LS_MEMBER(ls_parallel, schedule, CHOICE, CHOICES("1f1b", "gpipe")),
+    LS_LIST_MEMBER(ls_parallel, stages, n_stages, NAMES),
     {NULL},
 };
 

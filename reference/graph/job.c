@@ -27,6 +27,16 @@ const ls_state_slot *ls_optimizer_state(ls_optimizer_kind kind) {
     return kind == LS_ADAM || kind == LS_ADAMW ? adam : kind == LS_MOMENTUM ? momentum : none;
 }
 
+ls_optimizer ls_group_optimizer(const ls_job *job, int group) {
+    ls_optimizer optimizer = job->optimizer;
+    if (group > 0) {
+        optimizer.rates = optimizer.groups[group - 1].rates;
+        optimizer.n_rates = optimizer.groups[group - 1].n_rates;
+        optimizer.weight_decay = optimizer.groups[group - 1].weight_decay;
+    }
+    return optimizer;
+}
+
 bool ls_names_contain(const ls_names *names, const char *name) {
     for (int i = 0; i < names->count; i++)
         if (strcmp(names->items[i], name) == 0)
@@ -52,7 +62,7 @@ const ls_leaf *ls_leaf_of_feed(const ls_job *job, const char *feed) {
 }
 
 bool ls_leaf_has_gradient(const ls_leaf *leaf) {
-    return ls_is_float(leaf->type.dtype) && (leaf->role == LS_PARAM || leaf->grad);
+    return ls_is_float(leaf->type.dtype) && (leaf->role == LS_PARAM || leaf->grad) && !leaf->frozen;
 }
 
 ls_job ls_plain_job(const ls_job *job) {

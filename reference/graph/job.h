@@ -22,9 +22,12 @@ typedef struct {
     ls_role role;
     ls_type type;
     ls_source source;
-    bool fixed;  /* an input that is drawn once */
-    bool grad;   /* an input whose gradient is traced */
-    int tp_axis; /* the axis of a parameter that tensor parallelism splits, or -1 */
+    bool fixed;   /* an input that is drawn once */
+    bool grad;    /* an input whose gradient is traced */
+    int tp_axis;  /* the axis of a parameter or constant that tensor parallelism splits, or -1 */
+    bool frozen;  /* a parameter that gets no gradient and no update */
+    int group;    /* of the optimizer's groups, from 1; 0 for its own settings */
+    bool experts; /* a parameter with an expert at each index of axis 0, which `ep` splits */
 } ls_leaf;
 
 typedef struct {
@@ -36,12 +39,21 @@ bool ls_names_contain(const ls_names *names, const char *name);
 
 typedef enum { LS_NO_OPTIMIZER, LS_SGD, LS_MOMENTUM, LS_ADAM, LS_ADAMW } ls_optimizer_kind;
 
+/* Parameters with a rate and a decay of their own. */
+typedef struct {
+    const double *rates;
+    int n_rates;
+    double weight_decay;
+} ls_param_group;
+
 typedef struct {
     ls_optimizer_kind kind;
     const double *rates; /* the learning rate by number of applied updates; the last one stays */
     int n_rates;
     double momentum, beta1, beta2, eps;
     double weight_decay; /* decoupled in AdamW; added to the gradient in the others */
+    const ls_param_group *groups;
+    int n_groups;
 } ls_optimizer;
 
 typedef enum { LS_NO_CLIP, LS_GLOBAL_NORM, LS_TENSOR_NORM } ls_clip_kind;
@@ -62,6 +74,15 @@ typedef struct {
 typedef enum { LS_NO_AMP, LS_O1, LS_O2 } ls_amp_level;
 typedef enum { LS_PROMOTE_EAGER, LS_PROMOTE_STATIC, LS_PROMOTE_ACTIVATIONS } ls_promotion;
 
+typedef enum { LS_NO_FP8, LS_CURRENT_SCALING, LS_DELAYED_SCALING, LS_BLOCK_SCALING } ls_scaling;
+
+typedef struct {
+    ls_scaling scaling;
+    int history;        /* the steps whose amaxes delayed scaling keeps */
+    bool powers_of_two; /* scales are rounded down to them */
+    ls_names exclude;   /* scope globs whose linear layers stay in 16 bits */
+} ls_fp8;
+
 typedef struct {
     ls_amp_level level;
     ls_dtype dtype;
@@ -69,6 +90,7 @@ typedef struct {
     ls_promotion promote;
     ls_names white, black; /* op names or scope globs */
     bool cast_params, master_weights, master_grad;
+    ls_fp8 fp8;
 } ls_amp;
 
 typedef struct {
@@ -79,18 +101,24 @@ typedef struct {
 } ls_recompute;
 
 typedef enum { LS_SYNC_PLACEMENT, LS_SYNC_BUCKETS, LS_SYNC_MANUAL } ls_sync;
+typedef enum { LS_1F1B, LS_GPIPE } ls_pipeline_schedule;
 
 #define LS_AXIS_SIZE(axis, option, ...) int option;
 
 typedef struct {
-    LS_MESH_ROWS(LS_AXIS_SIZE) /* dp, tp */
+    LS_MESH_ROWS(LS_AXIS_SIZE) /* dp, tp, pp, ep */
     ls_sync sync;
     bool has_reduce_dtype;
     ls_dtype reduce_dtype; /* of every sum of gradients across ranks */
     int64_t bucket_bytes;  /* 0 for Paddle's limits */
     bool uneven;           /* allow axes that the ranks do not divide; the first get one more */
     bool sequence;         /* between tensor-parallel layers, split activations on axis 1 */
-    int zero;              /* across dp, 1 splits optimizer state and masters, 2 gradients too */
+    /* Across dp, 1 splits optimizer state and masters, 2 gradients too, 3 parameters too. */
+    int zero;
+    ls_pipeline_schedule schedule;
+    const ls_names
+        *stages; /* with pp above 1: the top-level blocks of each, in the model's order */
+    int n_stages;
 } ls_parallel;
 
 typedef struct {
@@ -99,7 +127,8 @@ typedef struct {
 } ls_accumulate;
 
 /* Makes the first element of a parameter's gradient infinite, before the dp reduction, on one rank
- * and on those of its tensor-parallel peers that hold a copy. */
+ * and on those of its tensor-parallel peers that hold a copy. In a pipeline, the rank stands for
+ * its peers in the stages that hold the parameter. */
 typedef struct {
     int step, rank;
     const char *param;
@@ -149,7 +178,10 @@ typedef struct {
 } ls_state_slot;
 const ls_state_slot *ls_optimizer_state(ls_optimizer_kind kind);
 
-/* A parameter, or an input whose gradient is traced. */
+/* The job's optimizer, with the rates and decay of a group (0 for its own). */
+ls_optimizer ls_group_optimizer(const ls_job *job, int group);
+
+/* A parameter that is not frozen, or an input whose gradient is traced. */
 bool ls_leaf_has_gradient(const ls_leaf *leaf);
 /* Leaves have distinct names, whatever their roles. NULL when there is none. */
 const ls_leaf *ls_find_leaf(const ls_job *job, const char *name);

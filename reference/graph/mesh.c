@@ -1,4 +1,5 @@
 #include "reference/graph/job.h"
+#include "reference/graph/op.h"
 
 #define TRAITS(axis, option, kind, depth, splits_batch) {#option, kind, depth},
 #define SIZE(axis, option, ...) job->parallel.option,
@@ -28,4 +29,24 @@ int ls_axis_index(const ls_job *job, ls_mesh_axis axis, int rank) {
 
 int ls_axis_peer(const ls_job *job, ls_mesh_axis axis, int rank, int index) {
     return rank + (index - ls_axis_index(job, axis, rank)) * ranks_below(job, ls_axes[axis].depth);
+}
+
+unsigned ls_ranks_at(const ls_job *job, ls_mesh_axis axis, unsigned indices) {
+    unsigned ranks = 0;
+    for (int rank = 0; rank < ls_job_ranks(job); rank++)
+        ranks |= (indices >> ls_axis_index(job, axis, rank) & 1) << rank;
+    return ranks;
+}
+
+int ls_list_members(const ls_job *job, const ls_op *op, int rank, int ranks[LS_MAX_RANKS]) {
+    const int64_t *ints = op->args.attrs.ints;
+    const ls_mesh_axis axis = (ls_mesh_axis)ints[LS_COLLECTIVE_AXIS];
+    const int size = ls_axis_size(job, axis);
+    int count = 0;
+    for (int turn = 0; turn < size; turn++) {
+        const int index = (int)(((uint64_t)ints[LS_COLLECTIVE_FIRST] + turn) % size);
+        if (!ints[LS_COLLECTIVE_AMONG] || ints[LS_COLLECTIVE_AMONG] >> index & 1)
+            ranks[count++] = ls_axis_peer(job, axis, rank, index);
+    }
+    return count;
 }

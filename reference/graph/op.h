@@ -14,10 +14,21 @@ enum {
     LS_OP_EXACT = 1 << 5,     /* every device must give the correctly rounded result */
     LS_OP_ANY_DTYPE = 1 << 6, /* also takes i64 and u8 */
     LS_OP_FEATURE = 1 << 7,   /* sent only to a device that names it in ls_extension.features */
+    LS_OP_SCATTERS = 1 << 8,  /* a collective that gives each member a result of its own */
 };
 
-/* The attributes of every collective, and of `share`. */
-enum { LS_COLLECTIVE_AXIS, LS_COLLECTIVE_SIZE, LS_COLLECTIVE_INDEX };
+/* The attributes of every collective, and of `share`. The group is the whole mesh axis, unless
+ * AMONG has the bits of some indices along it. Member 0 is then the one at FIRST, or next after. */
+enum {
+    LS_COLLECTIVE_AXIS,
+    LS_COLLECTIVE_SIZE,
+    LS_COLLECTIVE_INDEX,
+    LS_COLLECTIVE_AMONG,
+    LS_COLLECTIVE_FIRST,
+};
+
+/* Lists the members of a collective that `rank` runs, in order, and returns their number. */
+int ls_list_members(const ls_job *job, const ls_op *op, int rank, int ranks[LS_MAX_RANKS]);
 
 /* An op's place in Paddle's AMP lists. */
 typedef enum {

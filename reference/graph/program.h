@@ -27,6 +27,7 @@ typedef struct {
     int node;   /* the position, from 1, of the op in the job's graph; 0 for none */
     int custom; /* the ls.custom call, from 1, that the op belongs to; 0 for none */
     int micro;  /* the micro-batch, from 0 */
+    int stage;  /* of the pipeline, from 0; the passes set it */
 } ls_site;
 
 typedef struct ls_op ls_op;

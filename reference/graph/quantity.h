@@ -11,7 +11,10 @@
 #define LS_TRACE_VALUE "value/"
 #define LS_TRACE_RELU "relu/"
 #define LS_TRACE_RELU_INPUT "relu_input/"
+#define LS_TRACE_TOP_K "top_k/"
+#define LS_TRACE_TOP_K_INPUT "top_k_input/"
 #define LS_TRACE_DROPOUT "dropout/"
+#define LS_TRACE_FP8 "fp8/" /* NODE/x, NODE/w and NODE/dy: a linear layer's 16-bit operands */
 #define LS_TRACE_LOCAL_GRAD "local_grad/"
 #define LS_TRACE_RAW_GRAD "raw_grad/"
 #define LS_TRACE_GRAD "grad/"
@@ -25,6 +28,7 @@
 #define LS_TRACE_SCALE "scale"
 #define LS_TRACE_GOOD_STEPS "scaler/good"
 #define LS_TRACE_BAD_STEPS "scaler/bad"
+#define LS_TRACE_AMAX "amax/" /* NODE: [history, 3], of x, w and dy, the latest step first */
 #define LS_TRACE_RNG "rng"
 
 /* The parts of a step, in the order in which an error travels through them. */

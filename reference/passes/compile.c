@@ -60,7 +60,7 @@ static bool run_passes(ls_compilation *compilation, int from, int to) {
 }
 
 static ls_compilation compilation_for(const ls_job *job, int rank) {
-    ls_compilation compilation = {.job = job, .policy = &paddle_policy};
+    ls_compilation compilation = {.job = job, .policy = &paddle_policy, .update_dtype = LS_F32};
     for (ls_mesh_axis axis = 0; axis < LS_MESH_AXES; axis++) {
         compilation.size[axis] = ls_axis_size(job, axis);
         compilation.index[axis] = axis == LS_MESH_MICRO ? 0 : ls_axis_index(job, axis, rank);

@@ -24,7 +24,8 @@ typedef struct {
     ls_program **micro_batches; /* from the passes before `accumulate` */
     ls_gradient *gradients;     /* from `sync` on, parameters in the job's order, then inputs */
     int n_gradients, n_params;
-    ls_value *overflowed; /* from `unscale` on; NULL without a scaler */
+    ls_dtype update_dtype; /* from `sync` on: f32, or f64 if any rank has such a gradient */
+    ls_value *overflowed;  /* from `unscale` on; NULL without a scaler */
 } ls_compilation;
 
 void ls_insert_casts(ls_compilation *compilation);

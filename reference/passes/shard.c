@@ -188,13 +188,25 @@ static bool read_rule(ls_splitter *splitter, visit *at) {
     return true;
 }
 
+/* Whether the partition fits each input's axis that has this label. */
+static bool fits_inputs(const ls_splitter *splitter, const visit *at, int label,
+                        const ls_partition *partition) {
+    for (int i = 0; i < at->op->n_inputs; i++) {
+        const int axis = axis_with(&at->labels[i], label);
+        if (axis >= 0 &&
+            !ls_partition_fits(partition, whole_type(splitter, at->inputs[i].id)->shape[axis]))
+            return false;
+    }
+    return true;
+}
+
 /* The split input whose split the op keeps, or -1. Activations move sooner than weights do. */
 static int choose_leader(const ls_splitter *splitter, const visit *at) {
     int leader = -1;
     for (int i = 0; i < at->op->n_inputs; i++) {
         const ls_placed *x = &at->inputs[i];
         const int label = x->kind == LS_SPLIT ? at->labels[i].of[x->axis] : 0;
-        if (label == 0)
+        if (label == 0 || !fits_inputs(splitter, at, label, &x->partition))
             continue;
         const int axis = axis_with(&at->output_labels[0], label);
         if (axis >= 0 && !ls_partition_fits(&x->partition, at->op->outputs[0]->type.shape[axis]))

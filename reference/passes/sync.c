@@ -199,8 +199,13 @@ void ls_sync_gradients(ls_compilation *compilation) {
     ls_builder *builder = &compilation->builder;
     collect_gradients(compilation);
     for (int i = 0; i < compilation->n_gradients; i++) {
-        compilation->n_params += compilation->gradients[i].leaf->role == LS_PARAM;
-        plant_overflow(compilation, &compilation->gradients[i]);
+        ls_gradient *gradient = &compilation->gradients[i];
+        if (gradient->leaf->role != LS_PARAM)
+            continue;
+        compilation->n_params++;
+        compilation->update_dtype =
+            ls_promote(compilation->update_dtype, gradient->value->type.dtype);
+        plant_overflow(compilation, gradient);
     }
 
     const bool averaged = ls_averages_gradients(compilation->job);

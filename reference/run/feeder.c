@@ -7,6 +7,7 @@
 #include "reference/graph/draw.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 static bool filled(ls_tensor *tensor, const ls_type *type, double value, ls_arena *arena,
@@ -103,8 +104,11 @@ static bool make_global(ls_feeder *feeder, const char *name, const ls_type *type
     const ls_leaf *leaf = ls_leaf_of_feed(job, name);
     if (leaf)
         return ls_draw(job, leaf, feeder->step, leaf->type.dtype, tensor, &feeder->arena, error);
-    if (strcmp(name, "rates") == 0) {
-        *tensor = (ls_tensor){{LS_F64, 1, {job->optimizer.n_rates}}, (void *)job->optimizer.rates};
+    const char *group = strcmp(name, "rates") == 0 ? "0" : ls_after_prefix(name, "rates/");
+    const long number = group ? strtol(group, NULL, 10) : -1;
+    if (number >= 0 && number <= job->optimizer.n_groups) {
+        const ls_optimizer optimizer = ls_group_optimizer(job, (int)number);
+        *tensor = (ls_tensor){{LS_F64, 1, {optimizer.n_rates}}, (void *)optimizer.rates};
         return true;
     }
     if (feeder->execution->masks)
@@ -135,9 +139,10 @@ static bool overflows_here(const ls_feeder *feeder, const char *param, int rank)
         const ls_overflow *at = &job->overflows[i];
         if (at->step != feeder->step || strcmp(at->param, param) != 0)
             continue;
-        const bool copied = ls_find_leaf(job, param)->tp_axis < 0;
-        if (at->rank == rank || (copied && ls_axis_peer(job, LS_MESH_TP, at->rank, 0) ==
-                                               ls_axis_peer(job, LS_MESH_TP, rank, 0)))
+        int peer = ls_axis_peer(job, LS_MESH_PP, at->rank, ls_axis_index(job, LS_MESH_PP, rank));
+        if (ls_find_leaf(job, param)->tp_axis < 0)
+            peer = ls_axis_peer(job, LS_MESH_TP, peer, ls_axis_index(job, LS_MESH_TP, rank));
+        if (peer == rank)
             return true;
     }
     return false;

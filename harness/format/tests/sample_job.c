@@ -49,7 +49,7 @@ ls_job ls_sample_job(ls_arena *arena) {
         .clip = {LS_TENSOR_NORM, 0.3},
         .amp = {LS_O1, LS_BF16, {LS_DYNAMIC_SCALE, 1024, 2, 0.5, 7, 1}, .black = {black, 1}},
         .recompute = {true, regions, 1, true},
-        .parallel = {2, 1, LS_SYNC_MANUAL, true, LS_F16, .bucket_bytes = INT64_C(1) << 40},
+        .parallel = {2, 1, 1, 1, LS_SYNC_MANUAL, true, LS_F16, .bucket_bytes = INT64_C(1) << 40},
         .accumulate = {2, sizes},
         .overflows = overflows,
         .n_overflows = 1,

@@ -75,7 +75,7 @@ static test_model *full_job(void) {
                         .master_grad = true};
     job->optimizer = (ls_optimizer){LS_ADAMW, rates, 2, 0, 0.9, 0.99, 1e-6, 0.1};
     job->clip = (ls_clip){LS_GLOBAL_NORM, 0.1};
-    job->parallel = (ls_parallel){2, 2};
+    job->parallel = (ls_parallel){2, 2, 1, 1};
     return model;
 }
 

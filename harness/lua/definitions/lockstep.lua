@@ -36,26 +36,41 @@
 ---@field forward function Takes the inputs. Returns the output, then tensors to save.
 ---@field backward function Takes `dy` and the saved tensors. Returns a gradient, or nil, for each input.
 
+---@class lockstep.ParamGroup
+---@field params string[] Globs of parameters or blocks. No parameter may be in two groups.
+---@field lr? number|number[]|(fun(update: integer): number) Default: the optimizer's.
+---@field weight_decay? number Default: the optimizer's.
+
 ---@class lockstep.Sgd
 ---@field lr? number|number[]|(fun(update: integer): number) The learning rate, or one for each applied update, from 1. A list's last rate stays. Default: 0.001.
 ---@field weight_decay? number Adds this times the weight to the gradient. Default: 0.
+---@field groups? lockstep.ParamGroup[] Parameters with their own `lr` and `weight_decay`.
 
 ---@class lockstep.Momentum
 ---@field lr? number|number[]|(fun(update: integer): number) The learning rate, or one for each applied update, from 1. A list's last rate stays. Default: 0.001.
 ---@field momentum? number The decay of the velocity. Default: 0.9.
 ---@field weight_decay? number Adds this times the weight to the gradient. Default: 0.
+---@field groups? lockstep.ParamGroup[] Parameters with their own `lr` and `weight_decay`.
 
 ---@class lockstep.Adam
 ---@field lr? number|number[]|(fun(update: integer): number) The learning rate, or one for each applied update, from 1. A list's last rate stays. Default: 0.001.
 ---@field betas? number[] The decay of the first and second moment. Default: {0.9,0.999}.
 ---@field eps? number Added to the denominator. Default: 1e-08.
 ---@field weight_decay? number Adds this times the weight to the gradient. Default: 0.
+---@field groups? lockstep.ParamGroup[] Parameters with their own `lr` and `weight_decay`.
 
 ---@class lockstep.AdamW
 ---@field lr? number|number[]|(fun(update: integer): number) The learning rate, or one for each applied update, from 1. A list's last rate stays. Default: 0.001.
 ---@field betas? number[] The decay of the first and second moment. Default: {0.9,0.999}.
 ---@field eps? number Added to the denominator. Default: 1e-08.
 ---@field weight_decay? number First multiplies the weight by 1 - lr * this. Default: 0.01.
+---@field groups? lockstep.ParamGroup[] Parameters with their own `lr` and `weight_decay`.
+
+---@class lockstep.Fp8
+---@field scaling? "current"|"delayed"|"block" What a scale comes from: the tensor's own amax, those of earlier steps, or that of each block. Default: "current".
+---@field history? integer The steps that delayed scaling remembers. Default: 16.
+---@field powers_of_two? boolean Round scales down to powers of two. Default: true for blocks.
+---@field exclude? string[] Scope globs whose linear layers stay in 16 bits.
 
 ---@class lockstep.DynamicScale
 ---@field init? number The first scale. Default: 65536.
@@ -74,6 +89,7 @@
 ---@field cast_params? boolean Store parameters in 16 bits. Default: true at O2.
 ---@field master_weights? boolean Update f32 copies, made before rounding. Default: true at O2.
 ---@field master_grad? boolean Widen each gradient before it is unscaled. Default: false.
+---@field fp8? lockstep.Fp8 Run the matmuls of linear layers in FP8.
 
 ---@class lockstep.Recompute
 ---@field blocks? (string|string[])[] The blocks to recompute. A nested list is one region.
@@ -83,12 +99,16 @@
 ---@class lockstep.Parallel
 ---@field dp? integer Data-parallel ranks. Default: 1.
 ---@field tp? integer Tensor-parallel ranks. Default: 1.
+---@field pp? integer Pipeline-parallel ranks. Default: 1.
+---@field ep? integer Expert-parallel ranks. Default: 1.
 ---@field sync? "placement"|"buckets"|"manual" How gradients are reduced: by placement; in buckets during backward; or no_sync and one fused average after it. Default: "placement".
 ---@field reduce_dtype? "f64"|"f32"|"f16"|"bf16" The type in which gradients are summed across ranks.
 ---@field bucket_bytes? integer The size at which a bucket closes. Default: Paddle's limits.
 ---@field uneven? boolean Allow axes that the ranks do not divide. Default: false.
 ---@field sequence? boolean Between tensor-parallel layers, split activations on axis 1. Default: false.
----@field zero? integer Across dp, 1 splits optimizer state and masters, 2 gradients too. Default: 0.
+---@field zero? integer Across dp, 1 splits optimizer state and masters, 2 gradients too, and 3 parameters too. Default: 0.
+---@field schedule? "1f1b"|"gpipe" The order of a pipeline's micro-batches. Default: `"1f1b"`.
+---@field stages? integer[] The number of top-level blocks in each stage. Default: as even as can be.
 
 ---@class lockstep.Overflow
 ---@field step integer The step.
@@ -105,10 +125,11 @@
 ---@field dtype? "f64"|"f32"|"f16"|"bf16"|false The type of tensors that name none. Default: "f32".
 ---@field seed? integer|false Mixed with `--seed`, so that `--repeat` always varies it. Default: 0.
 ---@field optimizer? lockstep.Optimizer|false Without one, nothing updates.
+---@field frozen? string[]|false Globs of parameters or blocks that get no gradient and no update.
 ---@field clip? lockstep.Clip|false Gradient clipping, of one of the two kinds.
 ---@field amp? lockstep.Amp|false Mixed precision.
 ---@field recompute? lockstep.Recompute|false Free activations and make them again in the backward pass.
----@field parallel? lockstep.Parallel|false The plan: dp × tp ranks.
+---@field parallel? lockstep.Parallel|false The plan: dp × tp × pp × ep ranks.
 ---@field accumulate? integer|integer[]|false Micro-batches of the global batch: their number, or the rows in each. Default: 1.
 ---@field overflow? lockstep.Overflow[]|lockstep.Overflow|false Forces a gradient to overflow.
 ---@field restart_after? integer|false After this step, save all state and load it again.
@@ -190,7 +211,7 @@
 ---@field name? string A glob for `op.name`.
 ---@field phase? "forward"|"recompute"|"backward"|"update" The part of the step.
 ---@field micro? integer The micro-batch.
----@field over? "dp"|"tp" A collective's axis of the mesh.
+---@field over? "dp"|"tp"|"pp"|"ep" A collective's axis of the mesh.
 
 ---@class lockstep.Fault
 ---@field title string What goes wrong, in one line.
@@ -776,6 +797,8 @@ function FaultTensor:with_bits(bits, first) end
 ---@field rank integer The dp index * tp + the tp index.
 ---@field dp integer The job's.
 ---@field tp integer The job's.
+---@field pp integer The job's.
+---@field ep integer The job's.
 ---@field micro_batches integer The job's.
 ---@field sync string The job's.
 ---@field zero integer The job's, or 0.
@@ -806,7 +829,7 @@ function FaultProgram:recall(key, like) end
 ---@field phase "forward"|"recompute"|"backward"|"update" The part of the step.
 ---@field scope string Its blocks, joined by dots.
 ---@field micro integer The micro-batch, from 0.
----@field over "dp"|"tp" A collective's axis of the mesh; or nil.
+---@field over "dp"|"tp"|"pp"|"ep" A collective's axis of the mesh; or nil.
 ---@field attrs table<string, any> Its attributes, by name.
 ---@field inputs lockstep.FaultValue[] From 1.
 ---@field outputs lockstep.FaultValue[] From 1.
@@ -841,6 +864,8 @@ function FaultOp:bypass(input) end
 ---@field producer lockstep.FaultOp The op that writes it.
 ---@field split_dp boolean Whether each dp rank has only a part.
 ---@field split_tp boolean Whether each tp rank has only a part.
+---@field split_pp boolean Whether each pp rank has only a part.
+---@field split_ep boolean Whether each ep rank has only a part.
 ---@operator add(lockstep.FaultValue|number): lockstep.FaultValue
 ---@operator sub(lockstep.FaultValue|number): lockstep.FaultValue
 ---@operator mul(lockstep.FaultValue|number): lockstep.FaultValue

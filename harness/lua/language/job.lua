@@ -1,23 +1,17 @@
 -- From a user's job to an ls_job: traces the model, resolves the names that options hold, and gives
 -- the options the form that they have in a job file. One that has that form already needs no code.
+local groups = require "groups"
 local model = require "model"
 local native = require "native"
 local options = require "options"
 local outcome = require "outcome"
-local schema = require "schema"
 local text = require "text"
 
 local job = {}
 
 local function flat_optimizer(optimizer, steps)
   local settings = optimizer.settings
-  local rates = type(settings.lr) == "table" and settings.lr or {settings.lr}
-  if type(settings.lr) == "function" then
-    for update = 1, steps do
-      rates[update] = schema.non_negative.check(settings.lr(update), ("lr(%d)"):format(update))
-    end
-  end
-  local flat = {kind = optimizer.kind, rates = rates}
+  local flat = {kind = optimizer.kind, rates = groups.rates(settings.lr, steps)}
   for key, value in pairs(settings) do flat[key] = value end
   flat.beta1, flat.beta2 = table.unpack(settings.betas or {})
   flat.lr, flat.betas = nil, nil
@@ -54,11 +48,26 @@ local function check_amp_list(g, list, path)
   end
 end
 
+local function flatten_fp8(g, fp8)
+  if fp8.history and fp8.scaling ~= "delayed" then
+    outcome.mistake('job.amp.fp8.history needs scaling = "delayed"')
+  end
+  for _, glob in ipairs(fp8.exclude or {}) do
+    if not job.covers_a_block(g.blocks, glob) then
+      outcome.mistake('job.amp.fp8.exclude: "%s" matches no block%s', glob,
+        text.suggest(glob, text.sorted_keys(g.blocks)))
+    end
+  end
+  if fp8.scaling == "delayed" then fp8.history = fp8.history or 16 end
+  if fp8.powers_of_two == nil then fp8.powers_of_two = fp8.scaling == "block" end
+end
+
 local PROMOTION = {[true] = "eager", [false] = "static", activations = "activations"}
 
 local function flatten_amp(g, amp, forward_only)
   check_amp_list(g, amp.white, "job.amp.white")
   check_amp_list(g, amp.black, "job.amp.black")
+  if amp.fp8 then flatten_fp8(g, amp.fp8) end
   amp.promote = PROMOTION[amp.promote]
   if amp.cast_params == nil then amp.cast_params = amp.level == "O2" end
   if amp.master_weights == nil then amp.master_weights = amp.level == "O2" end
@@ -104,6 +113,47 @@ local function flatten_recompute(g, recompute)
   recompute.asked, recompute.regions, recompute.blocks, recompute.segments = true, regions, nil, nil
 end
 
+-- The number of blocks in each stage. Of those that remain, the first stages take one each.
+local function stage_lengths(parallel, blocks)
+  local pp, lengths, total = parallel.pp, parallel.stages or {}, 0
+  if blocks < pp then
+    outcome.mistake("job.parallel.pp is %d, but the model has %d top-level blocks", pp, blocks)
+  end
+  for stage = 1, parallel.stages and 0 or pp do
+    lengths[stage] = blocks // pp + (stage <= blocks % pp and 1 or 0)
+  end
+  for _, length in ipairs(lengths) do total = total + length end
+  if #lengths ~= pp or total ~= blocks then
+    outcome.mistake("job.parallel.stages must share the model's %d top-level blocks among %d "
+      .. "stages, but has %d in %d", blocks, pp, total, #lengths)
+  end
+  return lengths
+end
+
+local function stage_blocks(blocks, lengths)
+  local stages, stage_of, first = {}, {}, 1
+  for stage, length in ipairs(lengths) do
+    stages[stage] = table.move(blocks, first, first + length - 1, 1, {})
+    first = first + length
+    for _, name in ipairs(stages[stage]) do
+      if (stage_of[name] or stage) ~= stage then
+        outcome.mistake('job.parallel.pp: two stages have a block named "%s"', name)
+      end
+      stage_of[name] = stage
+    end
+  end
+  return stages
+end
+
+local function flatten_parallel(g, parallel)
+  parallel.has_reduce_dtype = parallel.reduce_dtype ~= nil
+  if parallel.pp > 1 then
+    parallel.stages = stage_blocks(g.top_blocks, stage_lengths(parallel, #g.top_blocks))
+  elseif parallel.schedule or parallel.stages then
+    outcome.mistake("job.parallel.%s needs pp above 1", parallel.stages and "stages" or "schedule")
+  end
+end
+
 local function overflow_list(g, overflow)
   local names, is_param = {}, {}
   for _, leaf in ipairs(g.leaves) do
@@ -134,11 +184,12 @@ local TRAINING_ONLY = {"optimizer", "clip", "recompute", "overflow", "restart_af
 local function flatten(g, flat, forward_only)
   flat.source, flat.forward_only, flat.leaves = native.where(), forward_only, g.leaves
   flat.optimizer = flat.optimizer and flat_optimizer(flat.optimizer, flat.steps)
+  groups.resolve(g, flat)
   flat.overflows, flat.overflow = flat.overflow and overflow_list(g, flat.overflow), nil
   if flat.clip then flatten_clip(flat.clip) end
   if flat.amp then flatten_amp(g, flat.amp, forward_only) end
   if flat.recompute then flatten_recompute(g, flat.recompute) end
-  if flat.parallel then flat.parallel.has_reduce_dtype = flat.parallel.reduce_dtype ~= nil end
+  if flat.parallel then flatten_parallel(g, flat.parallel) end
   local sizes = type(flat.accumulate) == "table" and flat.accumulate or nil
   flat.accumulate = {count = sizes and #sizes or flat.accumulate, sizes = sizes}
 end
@@ -161,6 +212,9 @@ function job.build(given, overrides, forward_only)
   flat.handle = outcome.need(native.job(g.handle, flat, seed, g.lists))
   flat.dtype, flat.expect_fail, flat.blocks = dtype, expect_fail, g.blocks
   flat.precision = flat.amp and flat.amp.dtype .. " " .. flat.amp.level or dtype
+  if flat.amp and flat.amp.fp8 then
+    flat.precision = flat.precision .. " fp8 " .. flat.amp.fp8.scaling
+  end
   flat.plan, flat.ranks = describe_plan(flat.parallel)
   return flat
 end

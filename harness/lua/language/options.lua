@@ -1,5 +1,6 @@
 -- The options of a job, and the optimizers. Defaults are PaddlePaddle's.
 local api = require "api"
+local groups = require "groups"
 local native = require "native"
 local schema = require "schema"
 local text = require "text"
@@ -24,6 +25,8 @@ local lr = {"lr",
   default = 0.001}
 local l2_decay = {"weight_decay", schema.non_negative,
   "Adds this times the weight to the gradient.", default = 0}
+local param_groups = {"groups", groups.kind(lr),
+  "Parameters with their own `lr` and `weight_decay`."}
 local betas = {"betas", schema.list(fraction, "a list of two numbers", 2, 2),
   "The decay of the first and second moment.", default = {0.9, 0.999}}
 local eps = {"eps", schema.non_negative, "Added to the denominator.", default = 1e-8}
@@ -35,19 +38,29 @@ local function define_optimizer(kind, meaning, settings)
     run = function(given) return {kind = kind, settings = given} end}
 end
 
-define_optimizer("sgd", "Plain gradient descent.", record("Sgd", {lr, l2_decay}))
+define_optimizer("sgd", "Plain gradient descent.", record("Sgd", {lr, l2_decay, param_groups}))
 define_optimizer("momentum", "Gradient descent with a velocity.", record("Momentum", {
   lr, {"momentum", schema.non_negative, "The decay of the velocity.", default = 0.9}, l2_decay,
+  param_groups,
 }))
-define_optimizer("adam", "Adam.", record("Adam", {lr, betas, eps, l2_decay}))
+define_optimizer("adam", "Adam.", record("Adam", {lr, betas, eps, l2_decay, param_groups}))
 define_optimizer("adamw", "Adam with decoupled weight decay.", record("AdamW", {
   lr, betas, eps,
   {"weight_decay", schema.non_negative, "First multiplies the weight by 1 - lr * this.",
     default = 0.01},
+  param_groups,
 }))
 
 local count = integer(1, (1 << 31) - 1)
 local half = schema.dtype_that(function(dtype) return dtype.half end)
+
+local fp8 = record("Fp8", {
+  {"scaling", schema.word{"current", "delayed", "block"}, "What a scale comes from: the tensor's "
+    .. "own amax, those of earlier steps, or that of each block.", default = "current"},
+  {"history", integer(1, limits.steps), "The steps that delayed scaling remembers. Default: 16."},
+  {"powers_of_two", boolean, "Round scales down to powers of two. Default: true for blocks."},
+  {"exclude", schema.names, "Scope globs whose linear layers stay in 16 bits."},
+})
 
 local amp = record("Amp", {
   {"level", schema.word{"O1", "O2"}, "O1 casts at each use; O2 also stores parameters in 16 bits.",
@@ -68,6 +81,7 @@ local amp = record("Amp", {
   {"cast_params", boolean, "Store parameters in 16 bits. Default: true at O2."},
   {"master_weights", boolean, "Update f32 copies, made before rounding. Default: true at O2."},
   {"master_grad", boolean, "Widen each gradient before it is unscaled.", default = false},
+  {"fp8", fp8, "Run the matmuls of linear layers in FP8."},
 })
 
 local recompute = record("Recompute", {
@@ -87,8 +101,12 @@ local plan = {
   {"uneven", boolean, "Allow axes that the ranks do not divide.", default = false},
   {"sequence", boolean, "Between tensor-parallel layers, split activations on axis 1.",
     default = false},
-  {"zero", integer(0, 2), "Across dp, 1 splits optimizer state and masters, 2 gradients too.",
-    default = 0},
+  {"zero", integer(0, 3), "Across dp, 1 splits optimizer state and masters, 2 gradients too, and "
+    .. "3 parameters too.", default = 0},
+  {"schedule", schema.word{"1f1b", "gpipe"},
+    "The order of a pipeline's micro-batches. Default: `\"1f1b\"`."},
+  {"stages", schema.list(integer(1), "a list of numbers of blocks", 1, limits.ranks),
+    "The number of top-level blocks in each stage. Default: as even as can be."},
 }
 for index, axis in ipairs(native.axes()) do
   local meaning = axis.kind:gsub("^.", string.upper) .. "-parallel ranks."
@@ -115,13 +133,14 @@ local job = record("Job", {
   {"dtype", schema.float_dtype, "The type of tensors that name none.", default = "f32"},
   {"seed", integer(), "Mixed with `--seed`, so that `--repeat` always varies it.", default = 0},
   {"optimizer", Optimizer, "Without one, nothing updates."},
+  {"frozen", schema.names, "Globs of parameters or blocks that get no gradient and no update."},
   {"clip", record("Clip", {
     {"global_norm", positive, "The limit of the norm of all gradients together."},
     {"tensor_norm", positive, "The limit of each gradient's own norm."},
   }), "Gradient clipping, of one of the two kinds."},
   {"amp", amp, "Mixed precision."},
   {"recompute", recompute, "Free activations and make them again in the backward pass."},
-  {"parallel", parallel, "The plan: dp × tp ranks."},
+  {"parallel", parallel, "The plan: dp × tp × pp × ep ranks."},
   {"accumulate", schema.either(integer(1, limits.micro_batches),
     schema.list(integer(1), "a list of sizes", 1, limits.micro_batches)),
     "Micro-batches of the global batch: their number, or the rows in each.", default = 1},

@@ -78,7 +78,7 @@ END_TEST
 
 START_TEST(buckets_are_averaged_during_the_backward_pass_and_a_manual_sync_after_it) {
     test_model *model = model_mlp(0, LS_F32);
-    model->job.parallel = (ls_parallel){2, 1, LS_SYNC_BUCKETS, .bucket_bytes = 1};
+    model->job.parallel = (ls_parallel){2, 1, 1, 1, LS_SYNC_BUCKETS, .bucket_bytes = 1};
     const ls_op *loss_sum = first_op(compiled(model, NULL), "all_reduce");
     ck_assert_int_eq(count_ops(loss_sum->next, "all_reduce"), 4);
     const ls_op *op = loss_sum->next;
@@ -86,7 +86,7 @@ START_TEST(buckets_are_averaged_during_the_backward_pass_and_a_manual_sync_after
         op = op->next;
     ck_assert_int_gt(count_ops(op, "matmul"), 0);
 
-    model->job.parallel = (ls_parallel){2, 1, LS_SYNC_MANUAL};
+    model->job.parallel = (ls_parallel){2, 1, 1, 1, LS_SYNC_MANUAL};
     op = first_op(compiled(model, NULL), "concat");
     ck_assert_int_eq(count_ops(op, "all_reduce"), 1);
     ck_assert_int_eq(count_ops(op, "matmul"), 0);
@@ -96,7 +96,8 @@ END_TEST
 
 START_TEST(every_sum_of_gradients_runs_in_the_reduce_dtype) {
     test_model *model = model_mlp(0, LS_BF16);
-    model->job.parallel = (ls_parallel){2, 2, .has_reduce_dtype = true, .reduce_dtype = LS_F32};
+    model->job.parallel =
+        (ls_parallel){2, 2, 1, 1, .has_reduce_dtype = true, .reduce_dtype = LS_F32};
     int sums[LS_MESH_AXES] = {0};
     LS_EACH_OP(op, compiled(model, NULL)) {
         if (ls_op_is(op, "all_reduce") && op->site.phase == LS_BACKWARD) {
@@ -114,7 +115,7 @@ START_TEST(zero_keeps_a_share_of_the_state) {
     static const double rate = 0.1;
     test_model *model = model_mlp(0, LS_F32);
     model->job.optimizer = (ls_optimizer){LS_ADAM, &rate, 1, 0, 0.9, 0.999, 1e-8};
-    model->job.parallel = (ls_parallel){4, 1, .zero = 1};
+    model->job.parallel = (ls_parallel){4, 1, 1, 1, .zero = 1};
     const ls_op *state = ls_program_find(compiled(model, NULL), "feed", "state/w1/m");
     ck_assert_str_eq(ls_type_text(&state->outputs[0]->type).text, "f32[4, 32]");
     model_free(model);
@@ -132,7 +133,7 @@ START_TEST(sizes_that_cannot_be_split_are_refused) {
     model->job.accumulate = (ls_accumulate){2, (const int64_t[]){3, 4}};
     assert_refused(model, "accumulate = 2 cannot split");
     model = model_mlp(0, LS_F32);
-    model->job.parallel = (ls_parallel){4, 4};
+    model->job.parallel = (ls_parallel){4, 4, 1, 1};
     assert_refused(model, "limit of 8 ranks");
 }
 END_TEST

@@ -164,7 +164,7 @@ static void random_plan(generator *g, ls_job *plan) {
     static const int64_t uneven[] = {5, 7};
     const int *mesh = meshes[pick(g, LS_LENGTH(meshes))];
     ls_parallel *parallel = &plan->parallel;
-    *parallel = (ls_parallel){mesh[0], mesh[1], (ls_sync)pick(g, 3), .uneven = true};
+    *parallel = (ls_parallel){mesh[0], mesh[1], 1, 1, (ls_sync)pick(g, 3), .uneven = true};
     parallel->bucket_bytes = pick(g, 2) ? 1000 : 0;
     parallel->sequence = parallel->tp > 1 && pick(g, 2);
     if (parallel->dp > 1)
