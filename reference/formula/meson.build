@@ -1,0 +1,2 @@
+reference_sources += files('arithmetic.c', 'ball.c', 'evaluate.c', 'functions.c', 'judge.c',
+  'layout.c', 'noise.c', 'order.c', 'primitive.c', 'product.c', 'sums.c')
