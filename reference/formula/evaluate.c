@@ -193,20 +193,18 @@ void ls_free_sides(ls_sides *sides, int count) {
     free(sides);
 }
 
-void ls_keep_worse(ls_ruling *ruling, const ls_ruling *found, ls_sides *sides) {
-    const double share = fmax(ruling->share, found->share);
-    if (!ruling->got.value || found->grade > ruling->grade ||
-        (found->grade == ruling->grade && found->share > ruling->share)) {
-        ls_free_ruling(ruling);
-        *ruling = *found;
-        ruling->got = sides->got;
-        ruling->want = sides->want;
-        *sides = (ls_sides){0};
-    }
-    ruling->share = share;
+ls_ruling *ls_start_rulings(ls_sides *sides, int count, ls_error *error) {
+    ls_ruling *rulings = calloc((size_t)count + 1, sizeof *rulings);
+    for (int i = 0; rulings && i < count; i++)
+        rulings[i] = (ls_ruling){.got = sides[i].got, .want = sides[i].want};
+    ls_free_sides(sides, rulings ? 0 : count);
+    return rulings ? rulings : ls_no_memory(error);
 }
 
-void ls_free_ruling(ls_ruling *ruling) {
-    ls_free_ball(&ruling->got);
-    ls_free_ball(&ruling->want);
+void ls_free_rulings(ls_ruling *rulings, int count) {
+    for (int i = 0; rulings && i < count; i++) {
+        ls_free_ball(&rulings[i].got);
+        ls_free_ball(&rulings[i].want);
+    }
+    free(rulings);
 }

@@ -26,7 +26,8 @@ ls_sides *ls_evaluate_claims(const ls_lowering *lowering, const ls_evaluation *h
                              ls_error *error);
 void ls_free_sides(ls_sides *sides, int count);
 
-/* Makes `found` the ruling if it is worse, and then takes over `sides`. Keeps the larger share. */
-void ls_keep_worse(ls_ruling *ruling, const ls_ruling *found, ls_sides *sides);
+/* Moves the sides into a new array of rulings that are otherwise zero, or gives NULL. Frees `sides`
+ * either way. */
+ls_ruling *ls_start_rulings(ls_sides *sides, int count, ls_error *error);
 
 #endif

@@ -54,21 +54,20 @@ typedef struct {
 /* From best to worst. */
 typedef enum { LS_RIGHT, LS_IMPRECISE, LS_INCONCLUSIVE, LS_UNKNOWN, LS_WRONG } ls_grade;
 
-/* The worst claim of a call, and in it the worst element. */
+/* The grade of one claim, and its worst element. */
 typedef struct {
     ls_grade grade;
-    int claim;
     int64_t index;   /* or -1 */
     int64_t outside; /* the number of elements that lie outside their bounds */
     double bound;    /* on that element's error */
-    double share;    /* the largest part of a bound that was used, in any claim */
+    double share;    /* the largest part of a bound that was used */
     char why[200];   /* what the element alone does not say; or "" */
     ls_ball got, want;
 } ls_ruling;
 
-/* A formula that is malformed is LS_INVALID, and one that is too large LS_UNSUPPORTED. The ruling
- * must be freed either way. */
-bool ls_judge_lowering(const ls_lowering *lowering, ls_ruling *ruling, ls_error *error);
-void ls_free_ruling(ls_ruling *ruling);
+/* A new array with a ruling for each claim, or NULL. A formula that is malformed is LS_INVALID, and
+ * one that is too large LS_UNSUPPORTED. */
+ls_ruling *ls_judge_lowering(const ls_lowering *lowering, ls_error *error);
+void ls_free_rulings(ls_ruling *rulings, int count);
 
 #endif

@@ -41,77 +41,83 @@ static bool lies_within(ls_dtype dtype, double got, double want, double radius) 
     return !isnan(want) && (fabs(got - want) <= radius || (got >= low && got <= high));
 }
 
-static ls_ruling hold(const ls_claim *claim, const ls_sides *sides) {
-    const ls_dtype dtype = claim->format.dtype;
-    const double typical = typical_size(&sides->want);
-    ls_ruling found = {LS_RIGHT, .index = sides->got.count ? 0 : -1};
+static void hold_element(ls_dtype dtype, int64_t i, double radius, ls_ruling *ruling) {
+    const double got = ruling->got.value[i], want = ruling->want.value[i];
+    const bool inside = lies_within(dtype, got, want, radius);
+    const double bound = radius + (ls_is_float(dtype) ? ls_ulp(dtype, want) / 2 : 0);
+    const double ratio = isnan(got - want) ? INFINITY : fabs(got - want) / bound;
+    const double share = !inside ? fmax(ratio, 1) : isfinite(ratio) ? fmin(ratio, 1) : 0;
+    if ((!inside && ruling->outside++ == 0) || share > ruling->share) {
+        ruling->index = i;
+        ruling->bound = bound;
+        ruling->share = share;
+    }
+}
+
+static void hold(ls_dtype dtype, ls_ruling *ruling) {
+    const int64_t count = ruling->got.count;
+    const double typical = typical_size(&ruling->want);
     int64_t blunt = 0, first_blunt = 0;
-    for (int64_t i = 0; i < sides->got.count; i++) {
-        const double got = sides->got.value[i], want = sides->want.value[i];
-        const double radius = ls_radius_at(&sides->got, i) + ls_radius_at(&sides->want, i);
-        if (isnan(got) && isnan(want))
+    ruling->index = count ? 0 : -1;
+    for (int64_t i = 0; i < count; i++) {
+        const double got = ruling->got.value[i], want = ruling->want.value[i];
+        const double radius = ls_radius_at(&ruling->got, i) + ls_radius_at(&ruling->want, i);
+        if (isnan(got) ? isnan(want) : isinf(got) && got == want)
             continue;
-        if (radius > 0 && is_blunt(dtype, want, radius, typical) && !(isinf(got) && got == want))
+        if (radius > 0 && is_blunt(dtype, want, radius, typical))
             first_blunt = blunt++ ? first_blunt : i;
-        if (got == want)
-            continue;
-        const bool inside = lies_within(dtype, got, want, radius);
-        const double bound = radius + (ls_is_float(dtype) ? ls_ulp(dtype, want) / 2 : 0);
-        const double ratio = isnan(got - want) ? INFINITY : fabs(got - want) / bound;
-        const double share = !inside ? fmax(ratio, 1) : isfinite(ratio) ? fmin(ratio, 1) : 0;
-        if (inside ? !found.outside && share > found.share
-                   : !found.outside++ || share > found.share) {
-            found.index = i;
-            found.bound = bound;
-            found.share = share;
-        }
+        if (got != want)
+            hold_element(dtype, i, radius, ruling);
     }
-    if (found.outside) {
-        found.grade = LS_WRONG;
-    } else if (blunt * BLUNT_ONE_IN > sides->got.count) {
-        found.grade = LS_INCONCLUSIVE;
-        found.index = first_blunt;
-        found.bound = ls_radius_at(&sides->want, first_blunt);
-        snprintf(found.why, sizeof found.why,
+    if (ruling->outside) {
+        ruling->grade = LS_WRONG;
+    } else if (blunt * BLUNT_ONE_IN > count) {
+        ruling->grade = LS_INCONCLUSIVE;
+        ruling->index = first_blunt;
+        ruling->bound = ls_radius_at(&ruling->want, first_blunt);
+        snprintf(ruling->why, sizeof ruling->why,
                  "the bound rivals the result in %lld of %lld elements", (long long)blunt,
-                 (long long)sides->got.count);
+                 (long long)count);
     }
-    return found;
 }
 
-static bool judge_by_radii(const ls_lowering *lowering, const ls_format *narrow, ls_ruling *ruling,
-                           ls_error *error) {
+static ls_ruling *judge_by_radii(const ls_lowering *lowering, const ls_format *narrow,
+                                 ls_error *error) {
     ls_sides *sides = ls_evaluate_claims(lowering, &(ls_evaluation){LS_WITH_RADII, narrow}, error);
-    if (!sides)
-        return false;
-    for (int i = 0; i < lowering->n_claims; i++) {
-        ls_ruling found = hold(&lowering->claims[i], &sides[i]);
-        found.claim = i;
-        ls_keep_worse(ruling, &found, &sides[i]);
-    }
-    ls_free_sides(sides, lowering->n_claims);
-    return true;
+    ls_ruling *rulings = sides ? ls_start_rulings(sides, lowering->n_claims, error) : NULL;
+    for (int i = 0; rulings && i < lowering->n_claims; i++)
+        hold(lowering->claims[i].format.dtype, &rulings[i]);
+    return rulings;
 }
 
-bool ls_judge_lowering(const ls_lowering *lowering, ls_ruling *ruling, ls_error *error) {
-    *ruling = (ls_ruling){0};
-    if (lowering->n_claims == 0)
-        return ls_fail(error, LS_UNSUPPORTED, "nothing is claimed of its results");
-    bool (*const judge)(const ls_lowering *, const ls_format *, ls_ruling *, ls_error *) =
-        lowering->is_graph ? ls_judge_by_noise : judge_by_radii;
-    if (!judge(lowering, NULL, ruling, error))
-        return false;
-    if (ruling->grade != LS_WRONG || !lowering->narrow)
-        return true;
-    ls_ruling narrowed = {0};
-    const bool ok = judge(lowering, lowering->narrow, &narrowed, error);
-    if (narrowed.grade == LS_RIGHT) { /* the element that shows it is the first ruling's */
+/* An imprecise claim keeps the element that showed it. */
+static void reconsider(ls_ruling *ruling, ls_ruling *narrowed) {
+    if (narrowed->grade == LS_RIGHT) {
         ruling->grade = LS_IMPRECISE;
-        ruling->share = narrowed.share;
-        ls_free_ruling(&narrowed);
-    } else {
-        ls_free_ruling(ruling);
-        *ruling = narrowed;
+        ruling->share = narrowed->share;
+        return;
     }
-    return ok;
+    const ls_ruling first = *ruling;
+    *ruling = *narrowed;
+    *narrowed = first;
+}
+
+ls_ruling *ls_judge_lowering(const ls_lowering *lowering, ls_error *error) {
+    const int count = lowering->n_claims;
+    if (count == 0)
+        return ls_fail_null(error, LS_UNSUPPORTED, "nothing is claimed of its results");
+    ls_ruling *(*const judge)(const ls_lowering *, const ls_format *, ls_error *) =
+        lowering->is_graph ? ls_judge_by_noise : judge_by_radii;
+    ls_ruling *rulings = judge(lowering, NULL, error);
+    bool wrong = false;
+    for (int i = 0; rulings && i < count; i++)
+        wrong |= rulings[i].grade == LS_WRONG;
+    if (!wrong || !lowering->narrow)
+        return rulings;
+    ls_ruling *narrowed = judge(lowering, lowering->narrow, error);
+    for (int i = 0; narrowed && i < count; i++)
+        if (rulings[i].grade == LS_WRONG)
+            reconsider(&rulings[i], &narrowed[i]);
+    ls_free_rulings(narrowed ? narrowed : rulings, count);
+    return narrowed ? rulings : NULL;
 }

@@ -65,32 +65,33 @@ static bool draw_noise(const ls_lowering *lowering, const ls_format *narrow, con
     return true;
 }
 
-static ls_ruling rule(int claim, const figures *found) {
+static void rule(const figures *found, ls_ruling *ruling) {
     const double allowed = MARGIN * found->noise;
-    ls_ruling ruling = {found->error > allowed      ? LS_WRONG
-                        : allowed > found->size / 2 ? LS_INCONCLUSIVE
-                                                    : LS_RIGHT,
-                        claim, found->worst, .bound = NAN,
-                        .share = found->error > 0 ? found->error / allowed : 0};
-    snprintf(ruling.why, sizeof ruling.why,
+    ruling->grade = found->error > allowed      ? LS_WRONG
+                    : allowed > found->size / 2 ? LS_INCONCLUSIVE
+                                                : LS_RIGHT;
+    ruling->index = found->worst;
+    ruling->bound = NAN;
+    ruling->share = found->error > 0 ? found->error / allowed : 0;
+    snprintf(ruling->why, sizeof ruling->why,
              "its error is %.3g of its norm, and rounding explains up to %.3g",
              found->error / found->size, allowed / found->size);
-    return ruling;
 }
 
-bool ls_judge_by_noise(const ls_lowering *lowering, const ls_format *narrow, ls_ruling *ruling,
-                       ls_error *error) {
+ls_ruling *ls_judge_by_noise(const ls_lowering *lowering, const ls_format *narrow,
+                             ls_error *error) {
     const int count = lowering->n_claims;
     ls_auto_free figures *all = calloc((size_t)count, sizeof *all);
     ls_sides *exact = all ? ls_evaluate_claims(lowering, &(ls_evaluation){LS_WITHOUT_ERROR}, error)
                           : ls_no_memory(error);
     for (int i = 0; exact && i < count; i++)
         all[i] = measure(&lowering->claims[i], &exact[i]);
-    const bool ok = exact && draw_noise(lowering, narrow, exact, all, error);
-    for (int i = 0; ok && i < count; i++) {
-        const ls_ruling found = rule(i, &all[i]);
-        ls_keep_worse(ruling, &found, &exact[i]);
+    if (!exact || !draw_noise(lowering, narrow, exact, all, error)) {
+        ls_free_sides(exact, count);
+        return NULL;
     }
-    ls_free_sides(exact, count);
-    return ok;
+    ls_ruling *rulings = ls_start_rulings(exact, count, error);
+    for (int i = 0; rulings && i < count; i++)
+        rule(&all[i], &rulings[i]);
+    return rulings;
 }

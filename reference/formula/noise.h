@@ -4,8 +4,7 @@
 
 #include "reference/formula/evaluate.h"
 
-/* Grades the claims as right, inconclusive or wrong. `ruling` starts zeroed. */
-bool ls_judge_by_noise(const ls_lowering *lowering, const ls_format *narrow, ls_ruling *ruling,
-                       ls_error *error);
+/* As ls_judge_lowering, in one pass: each claim is right, inconclusive or wrong. */
+ls_ruling *ls_judge_by_noise(const ls_lowering *lowering, const ls_format *narrow, ls_error *error);
 
 #endif
