@@ -76,7 +76,7 @@ subdir('kernels/cuda/tests/cases')
 subdir('tools/benches')
 subdir('tools/jobs')
 
-foreach folder : ['cases', 'results/expectations', 'tools/adapters']
+foreach folder : ['cases', 'results/expectations', 'tools/adapters', 'python']
   install_subdir(folder, install_dir: bundled / folder, strip_directory: true,
     exclude_directories: ['tests', '__pycache__', '.mypy_cache', '.ruff_cache'],
     exclude_files: ['test', 'publish.py'])

@@ -46,7 +46,7 @@ static json_t *explain(open_file *file, const json_t *findings, ls_error *error)
 /* A failure stands even if it cannot be explained or saved. */
 static json_t *make_failure(open_file *file, const json_t *call, const json_t *findings) {
     static const char *const place[] = {"op", "source", "rank", "step"};
-    static const char *const explained[] = {"op", "source", "hint", "saved", "rerun"};
+    static const char *const explained[] = {"op", "source", "hint", "saved"};
     const json_t *worst = ls_worst_finding(findings);
     ls_error error;
     json_auto_t *more = explain(file, findings, &error);

@@ -68,18 +68,24 @@ static void put_away(watcher *watch, const char *path, bool failed) {
     unlink(path);
 }
 
-static json_t *add_remark(json_t *remarks, json_t *sentence) {
-    if (!ls_array_holds(remarks, sentence))
-        return ls_json_plus(remarks, sentence);
-    json_decref(sentence);
-    return remarks;
+/* Adds a sentence to the backend's note, once. */
+static json_t *add_note(json_t *results, const char *sentence) {
+    json_t *backend = json_object_get(results, "backend");
+    const char *before = ls_text_at(backend, "note");
+    if (strstr(before, sentence))
+        return results;
+    ls_auto_arena arena = {0};
+    const char *note = ls_arena_format(&arena, "%s%s%s", before, *before ? " " : "", sentence);
+    return ls_json_with(
+        results, "backend",
+        ls_json_with(json_incref(backend), "note", note ? ls_json_text(note) : NULL));
 }
 
 /* The processes count the calls that they left out, and those that they could not record. */
 static json_t *results_so_far(const watcher *watch) {
     json_auto_t *files = list_files(watch->folder, ".counts.json");
     json_auto_t *tally = json_deep_copy(watch->auditor.tally);
-    json_t *remarks = json_array();
+    json_auto_t *caveats = json_array();
     bool ok = files && tally;
     LS_EACH_ITEM(file, files) {
         json_auto_t *counts = json_load_file(json_string_value(file), 0, NULL);
@@ -91,14 +97,15 @@ static json_t *results_so_far(const watcher *watch) {
                                   ls_integer_at(counted, "unknown"));
         }
         LS_EACH_AT(caveat, counts, "caveats")
-            remarks = add_remark(remarks, json_incref(caveat));
+            ok = ok && (!json_is_string(caveat) || json_array_append(caveats, caveat) == 0);
     }
-    if (watch->left_out)
-        remarks = add_remark(remarks, json_sprintf("The recording holds only the first %d MiB of "
-                                                   "calls, and each case's first failure.",
-                                                   MOST_RECORDED_MIB));
     json_t *results = ok ? ls_audit_results(tally, watch->auditor.about) : NULL;
-    return ls_json_with(ls_json_with(results, "remarks", remarks), "complete", json_false());
+    LS_EACH_ITEM(caveat, caveats)
+        results = add_note(results, json_string_value(caveat));
+    if (watch->left_out)
+        results = add_note(results, "The recording is full: of later calls it holds only each "
+                                    "case's first failure.");
+    return ls_json_with(results, "complete", json_false());
 }
 
 static void draft(watcher *watch) {
@@ -158,12 +165,6 @@ static json_t *add_error(json_t *results, const char *name, const char *start, c
                                "runs", "failure", ls_failure_json(&failure));
     return ls_json_with(results, "cases",
                         ls_json_plus(json_incref(json_object_get(results, "cases")), result));
-}
-
-static json_t *add_note(json_t *results, const char *note) {
-    return ls_json_with(
-        results, "backend",
-        ls_json_with(json_incref(json_object_get(results, "backend")), "note", ls_json_text(note)));
 }
 
 /* When --steps ends one process early, its parent may fail for want of what it would have done. */

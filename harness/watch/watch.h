@@ -18,7 +18,7 @@ typedef struct {
     void *context;
 } ls_watch_plan;
 
-/* New members for a report: `cases`, `calls`, `backend`, `complete`, and `remarks`, sentences on
+/* New members for a report: `cases`, `calls`, `complete`, and `backend`, whose note says
  * what was not seen. A command that fails by itself adds a case whose status is `error`. NULL if it
  * could not be started. */
 json_t *ls_watch(const ls_watch_plan *plan, ls_error *error);

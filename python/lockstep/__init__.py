@@ -4,6 +4,12 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .check import check
+
+__all__ = ["check", "program"]
 
 
 def program() -> Path:
@@ -17,3 +23,13 @@ def program() -> Path:
     raise FileNotFoundError(
         f"no lockstep program belongs to {package}: build it, or set LOCKSTEP_PROGRAM"
     )
+
+
+def __getattr__(name: str) -> Any:
+    """Imports `check`, and with it PyTorch, only when it is first used."""
+    if name != "check":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .check import check
+
+    globals()["check"] = check  # in the place of the submodule
+    return check
