@@ -45,8 +45,25 @@ build_config.set_quoted('LS_SOURCE_FOLDER', meson.project_source_root())
 build_config.set_quoted('LS_BUILD_FOLDER', meson.project_build_root())
 configure_file(output: 'build_config.h', configuration: build_config)
 
-# What ls_bundled_path finds is installed here, under the names that it has in the source tree.
+# What ls_bundled_path finds is installed in `bundled`, under the names that it has in the source
+# tree. In a wheel, the Python package's folder is the prefix.
+program_folder = get_option('bindir')
+companion_folder = get_option('libdir') / 'lockstep'
 bundled = 'share' / 'lockstep'
+program_link_args = []
+if get_option('wheel')
+  package = import('python').find_installation(pure: false).get_install_dir() / 'lockstep'
+  program_folder = package / 'bin'
+  companion_folder = program_folder
+  bundled = package / 'share' / 'lockstep'
+  # Unlike RUNPATH, RPATH also serves the libraries' own needs, and those of modules. cuBLAS is
+  # looked for where PyTorch's wheels put it.
+  add_project_link_arguments('-Wl,--disable-new-dtags', '-s', language: 'c')
+  foreach folder : ['../libraries', '../../nvidia/cu13/lib', '../../nvidia/cublas/lib',
+                    '../../nvidia/nccl/lib']
+    program_link_args += '-Wl,-rpath,$ORIGIN/' + folder
+  endforeach
+endif
 
 # Each folder adds to these. A unit test is {'name':, 'sources':, 'dependencies': (optional),
 # 'depends': other targets that it uses, 'runs_program': true if it starts build/lockstep}.
@@ -62,6 +79,7 @@ subdir('kernels')
 subdir('harness')
 
 lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, install: true,
+  install_dir: program_folder, link_args: program_link_args,
   build_rpath: openblas_folder, install_rpath: openblas_folder)
 alias_target('program', lockstep, program_modules)
 subdir('harness/report/tests')
@@ -76,22 +94,31 @@ subdir('kernels/cuda/tests/cases')
 subdir('tools/benches')
 subdir('tools/jobs')
 
+# A wheel has `python` twice. This copy is put on the path of other interpreters, which must not see
+# the rest of site-packages.
 foreach folder : ['cases', 'results/expectations', 'tools/adapters', 'python']
   install_subdir(folder, install_dir: bundled / folder, strip_directory: true,
     exclude_directories: ['tests', '__pycache__', '.mypy_cache', '.ruff_cache'],
     exclude_files: ['test', 'publish.py'])
 endforeach
 install_data('results/report.schema.json', install_dir: bundled / 'results')
-install_data('LICENSE', install_dir: get_option('datadir') / 'doc' / 'lockstep')
-install_subdir('docs', install_dir: get_option('datadir') / 'doc' / 'lockstep')
-import('pkgconfig').generate(name: 'lockstep', version: meson.project_version(),
-  description: 'The header for writing a lockstep device module',
-  extra_cflags: '-I${headers}', variables: 'headers=${includedir}',
-  uninstalled_variables: {'headers': meson.project_source_root() / 'reference/include'})
-if not meson.is_cross_build()
-  custom_target('manual', input: 'harness/runner/lockstep.1.in', output: 'lockstep.1',
-    command: [find_program('harness/runner/write-manual'), lockstep, '@INPUT@'], capture: true,
-    install: true, install_dir: get_option('mandir') / 'man1')
+if get_option('wheel')
+  install_subdir('python/lockstep', install_dir: package, strip_directory: true,
+    exclude_directories: '__pycache__')
+  custom_target(input: lockstep, output: 'libraries', install: true, install_dir: package,
+    command: [find_program('tools/copy-libraries'), '@INPUT@', '@OUTPUT@'])
+else
+  install_data('LICENSE', install_dir: get_option('datadir') / 'doc' / 'lockstep')
+  install_subdir('docs', install_dir: get_option('datadir') / 'doc' / 'lockstep')
+  import('pkgconfig').generate(name: 'lockstep', version: meson.project_version(),
+    description: 'The header for writing a lockstep device module',
+    extra_cflags: '-I${headers}', variables: 'headers=${includedir}',
+    uninstalled_variables: {'headers': meson.project_source_root() / 'reference/include'})
+  if not meson.is_cross_build()
+    custom_target('manual', input: 'harness/runner/lockstep.1.in', output: 'lockstep.1',
+      command: [find_program('harness/runner/write-manual'), lockstep, '@INPUT@'], capture: true,
+      install: true, install_dir: get_option('mandir') / 'man1')
+  endif
 endif
 
 parts = {'reference': reference, 'kernels': kernels, 'harness': harness}

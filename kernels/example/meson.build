@@ -2,7 +2,7 @@
 public_header = include_directories('../../reference/include')
 example_modules = [shared_module('example', 'example.c', name_prefix: '',
   include_directories: public_header)]
-install_data('example.c', 'layer.lua', install_dir: get_option('datadir') / 'lockstep/example')
+install_data('example.c', 'layer.lua', install_dir: bundled / 'example')
 
 foreach name, flags : {
     'other_version': ['-DBROKEN=OTHER_VERSION'],
