@@ -14,6 +14,9 @@
 /* Name, function, operands, their least and greatest number, summary. */
 static const ls_command commands[] = {
     {"run", ls_run_command, "[PATH...]", 0, -1, "Run cases on a backend, and write a report"},
+    {"watch", ls_watch_command, "-- COMMAND...", 1, -1,
+     "Judge every op of an unchanged PyTorch script"},
+    {"audit", ls_audit_command, "FILE...", 1, -1, "Judge calls that were recorded"},
     {"list", ls_list_command, "[PATH...]", 0, -1, "Print the ids of the cases that would run"},
     {"explain", ls_explain_command, "CASE", 1, 1, "Print the programs of a file or a case's id"},
     {"faults", ls_faults_command, "[PATH...]", 0, -1,
@@ -23,6 +26,7 @@ static const ls_command commands[] = {
     {"diff", ls_diff_command, "OLD NEW", 2, 2, "Show what changed between two reports"},
     {"merge", ls_merge_command, "REPORT...", 1, -1, "Join shards, or set runs side by side"},
     {"doctor", ls_doctor_command, "", 0, 0, "Say which backends work here, and why others do not"},
+    {"judge", ls_judge_command, "CALLS FORMULA", 2, 2, NULL},
     {LS_RANK_COMMAND, ls_rank_command, "", 0, 0, NULL},
     {LS_CASE_WORKER, ls_case_worker_command, "", 0, 0, NULL},
     {0},

@@ -58,6 +58,9 @@ int ls_usage_error(ls_invocation *invocation, const char *format, ...) LS_PRINTF
 int ls_command_error(ls_invocation *invocation, const ls_error *error);
 
 int ls_run_command(ls_invocation *invocation);
+int ls_watch_command(ls_invocation *invocation);
+int ls_audit_command(ls_invocation *invocation);
+int ls_judge_command(ls_invocation *invocation);
 int ls_list_command(ls_invocation *invocation);
 int ls_explain_command(ls_invocation *invocation);
 int ls_faults_command(ls_invocation *invocation);
