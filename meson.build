@@ -105,8 +105,9 @@ install_data('results/report.schema.json', install_dir: bundled / 'results')
 if get_option('wheel')
   install_subdir('python/lockstep', install_dir: package, strip_directory: true,
     exclude_directories: '__pycache__')
-  custom_target(input: lockstep, output: 'libraries', install: true, install_dir: package,
-    command: [find_program('tools/copy-libraries'), '@INPUT@', '@OUTPUT@'])
+  libraries = custom_target(input: lockstep, output: 'libraries', install: true,
+    install_dir: package, command: [find_program('tools/copy-libraries'), '@INPUT@', '@OUTPUT@'])
+  alias_target('wheel', libraries, program_modules, get_variable('kernel_timer', []))
 else
   install_data('LICENSE', install_dir: get_option('datadir') / 'doc' / 'lockstep')
   install_subdir('docs', install_dir: get_option('datadir') / 'doc' / 'lockstep')
