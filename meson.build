@@ -50,7 +50,6 @@ configure_file(output: 'build_config.h', configuration: build_config)
 program_folder = get_option('bindir')
 companion_folder = get_option('libdir') / 'lockstep'
 bundled = 'share' / 'lockstep'
-program_link_args = []
 if get_option('wheel')
   package = import('python').find_installation(pure: false).get_install_dir() / 'lockstep'
   program_folder = package / 'bin'
@@ -61,7 +60,7 @@ if get_option('wheel')
   add_project_link_arguments('-Wl,--disable-new-dtags', '-s', language: 'c')
   foreach folder : ['../libraries', '../../nvidia/cu13/lib', '../../nvidia/cublas/lib',
                     '../../nvidia/nccl/lib']
-    program_link_args += '-Wl,-rpath,$ORIGIN/' + folder
+    add_project_link_arguments('-Wl,-rpath,$ORIGIN/' + folder, language: 'c')
   endforeach
 endif
 
@@ -79,7 +78,7 @@ subdir('kernels')
 subdir('harness')
 
 lockstep = executable('lockstep', 'harness/main.c', dependencies: harness, install: true,
-  install_dir: program_folder, link_args: program_link_args,
+  install_dir: program_folder,
   build_rpath: openblas_folder, install_rpath: openblas_folder)
 alias_target('program', lockstep, program_modules)
 subdir('harness/report/tests')
@@ -99,7 +98,7 @@ subdir('tools/jobs')
 foreach folder : ['cases', 'results/expectations', 'tools/adapters', 'python']
   install_subdir(folder, install_dir: bundled / folder, strip_directory: true,
     exclude_directories: ['tests', '__pycache__', '.mypy_cache', '.ruff_cache'],
-    exclude_files: ['test', 'publish.py'])
+    exclude_files: ['test', 'publish.py', 'pyproject.toml'])
 endforeach
 install_data('results/report.schema.json', install_dir: bundled / 'results')
 if get_option('wheel')

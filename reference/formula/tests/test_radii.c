@@ -182,19 +182,14 @@ START_TEST(a_sum_may_take_any_order_but_may_not_drop_terms) {
 END_TEST
 
 START_TEST(narrow_partial_sums_are_imprecise_and_a_sum_that_stalls_is_wrong) {
-    enum { TERMS = 4096, PARTS = 32 };
-    double x[TERMS], parts[PARTS];
-    for (int i = 0; i < TERMS; i++)
-        x[i] = 2 + 0x1p-6; /* the parts are 258, whose last bit is lost past 512 */
-    for (int64_t part = 0; part < PARTS; part++)
-        parts[part] =
-            ls_round(LS_BF16, add_in_lanes(LS_F32, x + part * (TERMS / PARTS), TERMS / PARTS, 1));
-    const double exact = ls_round(LS_BF16, add_in_lanes(LS_F64, x, TERMS, 1));
-    const double split = add_in_lanes(LS_BF16, parts, PARTS, 1);
-    ck_assert_double_ne(split, exact);
-    ck_assert_int_eq(grade_sum(x, TERMS, exact, _i, LS_BF16), LS_RIGHT);
-    ck_assert_int_eq(grade_sum(x, TERMS, split, _i, LS_BF16), LS_IMPRECISE);
-    ck_assert_int_eq(grade_sum(x, TERMS, add_in_lanes(LS_BF16, x, TERMS, 1), _i, LS_BF16),
+    double few[] = {1024, 3, 3, 3, 3}; /* bf16's numbers are 8 apart there, so each 3 is lost */
+    ck_assert_int_eq(grade_sum(few, 5, 1040, _i, LS_BF16), LS_RIGHT);
+    ck_assert_int_eq(grade_sum(few, 5, add_in_lanes(LS_BF16, few, 5, 1), _i, LS_BF16),
+                     LS_IMPRECISE);
+    double ones[300];
+    for (int i = 0; i < LS_LENGTH(ones); i++)
+        ones[i] = 1;
+    ck_assert_int_eq(grade_sum(ones, 300, add_in_lanes(LS_BF16, ones, 300, 1), _i, LS_BF16),
                      LS_WRONG);
 }
 END_TEST
