@@ -3,8 +3,7 @@
  * own rounding alone; that is then spent on moving the value. */
 #include "reference/formula/evaluate.h"
 
-#include "reference/formula/primitive.h"
-#include "reference/number/random.h"
+#include "reference/formula/jitter.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -38,14 +37,11 @@ static bool run_pointwise(const ls_application *at, ls_ball *y, ls_error *error)
     return true;
 }
 
-/* Equal numbers round alike, so the draw depends on the value and not on its place. */
-static void spend_radii(ls_ball *y, uint64_t salt) {
-    for (int64_t i = 0; i < y->count; i++) {
-        uint64_t bits;
-        memcpy(&bits, &y->value[i], sizeof bits);
-        if (y->radius[i] > 0 && isfinite(y->radius[i]))
-            y->value[i] += y->radius[i] * ((double)(ls_hash_word(salt, bits) >> 11) * 0x1p-52 - 1);
-    }
+static bool makes_nan(const ls_ball *y) {
+    for (int64_t i = 0; i < y->count; i++)
+        if (isnan(y->value[i]) && y->radius[i] != 0)
+            return true;
+    return false;
 }
 
 static bool is_exact(const ls_ball *y) {
@@ -65,7 +61,9 @@ static bool run_node(const ls_node *node, const ls_ball *const *operands, const 
     if (!(node->primitive->run ? node->primitive->run : run_pointwise)(&at, y, error))
         return false;
     if (y->radius && how->manner == LS_WITH_NOISE)
-        spend_radii(y, how->salt);
+        ls_draw_roundings(&at, y, how->salt);
+    if (y->radius && how->made_nan && !*how->made_nan)
+        *how->made_nan = makes_nan(y);
     if (y->radius && (how->manner != LS_WITH_RADII || is_exact(y))) {
         free(y->radius);
         y->radius = NULL;

@@ -14,6 +14,7 @@ typedef struct {
     ls_manner manner;
     const ls_format *narrow; /* or NULL */
     uint64_t salt;           /* of the noise */
+    bool *made_nan;          /* set if a node makes a NaN out of numbers; or NULL */
 } ls_evaluation;
 
 /* A claim's two sides, in one shape. An element that it leaves out is exactly 0 in both. */

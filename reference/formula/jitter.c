@@ -1,0 +1,54 @@
+/* A drawn error is GAIN times as large as a real one. That leaves room for a kernel that rounds
+ * more often than its formula. It also makes a comparison that real rounding could turn go either
+ * way in many draws, so that what follows from it counts as noise.
+ *
+ * A draw depends on the value and not on its place, since equal numbers round alike. The moved
+ * value is one that its format holds, so a copy of it is not moved again and stays equal to it. */
+#include "reference/formula/jitter.h"
+
+#include "reference/number/random.h"
+#include "reference/number/round.h"
+
+#include <string.h>
+
+enum { GAIN = 3 };
+
+/* Nothing rounds to 8 bits but a cast that the formula states. */
+static double gain_of(const ls_rounding *rounding) {
+    return rounding->unit >= 0x1p-4 ? 1 : GAIN;
+}
+
+static inline double moved(double x, double reach, uint64_t salt) {
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return x + reach * ((double)(ls_hash_word(salt, bits) >> 11) * 0x1p-52 - 1);
+}
+
+/* Only a number that is itself too large overflows. */
+static inline double settled(const ls_rounding *rounding, double x, double to) {
+    if (rounding->unit == 0)
+        return to;
+    return ls_round(rounding->format.dtype, fabs(to) > rounding->largest ? x : to);
+}
+
+void ls_draw_roundings(const ls_application *at, ls_ball *y, uint64_t salt) {
+    const double gain = gain_of(&at->own), underflow = 2 * (at->own.tiny + at->narrow.tiny);
+    for (int64_t i = 0; i < y->count; i++) {
+        const double x = y->value[i], radius = y->radius[i];
+        if (radius == 0 || !isfinite(x))
+            continue;
+        if (isinf(radius))
+            y->value[i] = fabs(x) > at->own.largest / 2 ? settled(&at->own, x, x) : NAN;
+        else if (radius > underflow)
+            y->value[i] = settled(&at->own, x, moved(x, gain * radius, salt));
+        else if (x != 0) /* an underflow keeps the sign */
+            y->value[i] = copysign(settled(&at->own, x, moved(x, gain * radius, salt)), x);
+    }
+}
+
+double ls_draw_rounding(ls_format format, double x, uint64_t salt) {
+    if (!ls_is_float(format.dtype) || !isfinite(x) || ls_round(format.dtype, x) == x)
+        return x;
+    const ls_rounding rounding = ls_rounding_of(format);
+    return settled(&rounding, x, moved(x, gain_of(&rounding) * ls_ulp(format.dtype, x) / 2, salt));
+}
