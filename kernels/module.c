@@ -1,6 +1,7 @@
 #include "kernels/module.h"
 
 #include "reference/base/error.h"
+#include "reference/graph/op.h"
 #include "reference/run/forwarder.h"
 
 #include <dlfcn.h>
@@ -70,6 +71,24 @@ static void close_module(ls_device *device) {
     free(device);
 }
 
+/* A module that was built before an op existed may take it for another, or crash on it. */
+static bool expect_named(const ls_device *device, const char *op, ls_error *error) {
+    const ls_op_def *def = ls_find_op(op);
+    return !def || !(def->flags & LS_OP_FEATURE) || ls_device_has(device, op) ||
+           ls_fail(error, LS_UNSUPPORTED, "%s does not name %s among its features", device->name,
+                   op);
+}
+
+static bool run(ls_device *device, int rank, const ls_call *call, ls_error *error) {
+    ls_device *inner = ((ls_forwarder *)device)->inner;
+    return expect_named(device, call->op, error) && inner->run(inner, rank, call, error);
+}
+
+static bool run_collective(ls_device *device, const ls_collective *call, ls_error *error) {
+    ls_device *inner = ((ls_forwarder *)device)->inner;
+    return expect_named(device, call->op, error) && inner->collective(inner, call, error);
+}
+
 static ls_device *wrap(ls_device *device, ls_extender *extend, ls_error *error) {
     module_device *self = calloc(1, sizeof *self);
     if (!self) {
@@ -80,6 +99,8 @@ static ls_device *wrap(ls_device *device, ls_extender *extend, ls_error *error) 
     if (told)
         memcpy(&self->extension, told, told->size < sizeof *told ? told->size : sizeof *told);
     ls_forward(&self->forwarder, device, &self->extension);
+    self->forwarder.device.run = run;
+    self->forwarder.device.collective = device->collective ? run_collective : NULL;
     self->forwarder.device.close = close_module;
     return &self->forwarder.device;
 }

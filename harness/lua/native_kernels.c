@@ -4,6 +4,7 @@
 #include "harness/device/room.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
+#include "reference/base/glob.h"
 #include "reference/number/random.h"
 
 #include <math.h>
@@ -42,7 +43,7 @@ static int kernels(lua_State *lua) {
     ls_arena *scratch = ls_lua_new_arena(lua, true);
     lua_newtable(lua);
     for (int i = 0; i < ls_op_count(); i++) {
-        if (ls_op_at(i)->flags & LS_OP_FEATURE) /* a device need not have it */
+        if (ls_after_prefix(ls_op_at(i)->name, "spread")) /* no job needs these */
             continue;
         for (int dtype = LS_F64; dtype < LS_DTYPES; dtype++) {
             ls_samples samples;
@@ -153,6 +154,9 @@ static int try_kernel(lua_State *lua) {
                                 test.digest, -1};
     if (!ok || !ls_record_verdict(session, &label, &test.verdict, &error))
         return ls_lua_refuse(lua, &error);
+    json_t *recorded = json_array_get(session->runs, json_array_size(session->runs) - 1);
+    if (json_object_set_new(recorded, "op", json_string(test.def->name)) != 0)
+        return luaL_error(lua, "out of memory");
     lua_pushboolean(lua, true);
     ls_lua_push_failure(lua, &test.verdict.failure);
     return 2;

@@ -27,6 +27,7 @@ static const struct {
     {ls_cpu_pointwise_f32, ls_cpu_pointwise_f64}, {ls_cpu_matmul_f32, ls_cpu_matmul_f64},
     {ls_cpu_reduce_f32, ls_cpu_reduce_f64},       {ls_cpu_rows_f32, ls_cpu_rows_f64},
     {ls_cpu_losses_f32, ls_cpu_losses_f64},       {ls_cpu_update_f32, ls_cpu_update_f64},
+    {ls_cpu_attention_f32, ls_cpu_attention_f64},
 };
 
 static const ls_cpu_op *find_op(const char *name, ls_dtype compute) {
@@ -185,7 +186,17 @@ static void close_device(ls_device *device) {
 }
 
 static cpu_device *new_device(ls_error *error) {
-    static const char *const features[] = {"spread", "spread_check", NULL};
+    static const char *const features[] = {"spread",
+                                           "spread_check",
+                                           "attention",
+                                           "attention_grad",
+                                           "attention_mask_grad",
+                                           "token_cross_entropy",
+                                           "token_cross_entropy_grad",
+                                           "counted_mean",
+                                           "sin",
+                                           "cos",
+                                           NULL};
     static const ls_extension extension = {sizeof extension, .features = features};
     cpu_device *cpu = malloc(sizeof *cpu);
     if (!cpu)

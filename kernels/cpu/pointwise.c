@@ -86,6 +86,8 @@ UNARY(square_root, MATH(sqrt)(x))
 UNARY(reciprocal_root, 1 / MATH(sqrt)(x))
 UNARY(exponential, MATH(exp)(x))
 UNARY(logarithm, MATH(log)(x))
+UNARY(sine, MATH(sin)(x))
+UNARY(cosine, MATH(cos)(x))
 UNARY(relu, x <= 0 ? 0 : x)
 UNARY(hyperbolic_tangent, MATH(tanh)(x))
 UNARY(sigmoid, logistic(x))
@@ -190,6 +192,8 @@ const ls_cpu_op TYPED(ls_cpu_pointwise)[] = {
     {"rsqrt_grad", rsqrt_grad},
     {"exp", exponential},
     {"log", logarithm},
+    {"sin", sine},
+    {"cos", cosine},
     {"relu", relu},
     {"relu_grad", relu_grad},
     {"tanh", hyperbolic_tangent},

@@ -63,13 +63,13 @@ cuda_module = shared_module('lockstep-cuda', 'module.c', 'cards.c', cuda_host_so
     cc.find_library('rt', required: false)],
   link_args: cuda_link_args,
   link_depends: 'exports.map',
-  install: true, install_dir: get_option('libdir') / 'lockstep',
+  install: true, install_dir: companion_folder,
   install_rpath: ':'.join(cuda_library_dirs))
 
 program_modules += cuda_module
 
 kernel_timer = executable('time-kernels', 'time_kernels.c', '../../reference/base/error.c',
   include_directories: includes, dependencies: libdl,
-  install: true, install_dir: get_option('libdir') / 'lockstep')
+  install: true, install_dir: companion_folder)
 
 subdir('tests')

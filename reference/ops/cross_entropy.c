@@ -1,106 +1,7 @@
-/* Cross entropy of logits, whose classes may be split between ranks. Adding a constant to a row
- * changes neither its loss nor its gradient, so the bounds count each logit only by its distance
- * from the row's maximum, or from a given log-sum-exp. */
-#include "reference/number/functions.h"
-#include "reference/ops/family.h"
-
+/* Cross entropy, plain and with ignored labels and smoothing: shapes, sharding and samples. */
+#include "reference/ops/cross_entropy_kernels.h"
 #include "reference/ops/exponentials.h"
-
-enum { FIRST };
-
-/* Loads a row of logits, the input before `labels`, and sets e = exp(x - shift). */
-static ls_exponentials load_logits(const ls_kernel *kernel, int labels, int64_t index, double *x,
-                                   double *e) {
-    int64_t n = ls_row_length(&kernel->inputs[labels - 1].type);
-    ls_load(kernel, labels - 1, index * n, n, x);
-    if (kernel->n_inputs == labels + 1)
-        return ls_exponentiate(e, x, n, ls_finite_shift(x, n));
-    double given = ls_load_one(kernel, labels + 1, index);
-    ls_exponentiate(e, x, n, given);
-    return (ls_exponentials){given, 1, 0};
-}
-
-static double loss_slack(const ls_kernel *kernel, const ls_exponentials *row, int64_t n,
-                         double logit) {
-    const double terms = fabs(row->shift - logit) + fabs(row->log_sum);
-    const double of_sum = kernel->n_inputs == 2 ? ls_log_sum_slack(kernel, row, n) : 0;
-    return ls_unless_overflow(kernel, ls_roundings(kernel, 2) * terms + of_sum, terms);
-}
-
-/* y = (max - x[label]) + log(sum(exp(x - max))) */
-static void cross_entropy_row(ls_task *task, int64_t index) {
-    const ls_kernel *kernel = task->kernel;
-    int64_t n = ls_row_length(&kernel->inputs[0].type);
-    int64_t label = ls_load_index(kernel, 1, index, kernel->attrs->ints[FIRST], n);
-    double *x = task->scratch, y = 0, slack = 0;
-    if (label >= 0) {
-        ls_exponentials row = load_logits(kernel, 1, index, x, x + n);
-        y = (row.shift - x[label]) + row.log_sum;
-        slack = loss_slack(kernel, &row, n, x[label]);
-    }
-    ls_store(task, 0, index, 1, &y, &slack);
-}
-
-/* Replaces each logit x by the slack of its gradient. An error in the sum scales every p alike. */
-static void bound_gradient(const ls_kernel *kernel, const ls_exponentials *row, int64_t label,
-                           double dy, const double *p, double *x) {
-    const int64_t n = ls_row_length(&kernel->inputs[1].type);
-    const double moved = kernel->n_inputs == 3 ? ls_log_sum_slack(kernel, row, n) : 0;
-    const double error = moved * (1 + moved) + kernel->function_error;
-    const double unit = ls_roundings(kernel, 2), tiny = kernel->underflow * kernel->liberties.ulps;
-    const bool is_infinite = isinf(row->shift + row->log_sum);
-    for (int64_t i = 0; i < n; i++) {
-        double own = p[i] > 0 ? p[i] * (error + unit * fabs(x[i] - row->shift - row->log_sum)) : 0;
-        const double reach = ls_reach(dy) * (p[i] + own + 1);
-        own += unit * (p[i] + (i == label)) + tiny;
-        x[i] = is_infinite ? ls_may_overflow(0) : ls_product_slack(kernel, fabs(dy) * own, reach);
-    }
-}
-
-/* Sets p to exp(log_softmax(x)), with the row's sum, its logarithm and the result of log_softmax
- * each rounded to the tensor's dtype. Equal rows round alike, so their errors add up, as a device's
- * do. */
-static void round_log_softmax(const ls_kernel *kernel, const ls_exponentials *row, const double *x,
-                              double *p, int64_t n) {
-    const ls_dtype dtype = kernel->outputs[0].type.dtype;
-    double log_sum = ls_round_at_random(kernel, dtype, row->sum);
-    ls_log(&log_sum, &log_sum, 1);
-    log_sum = ls_round_at_random(kernel, dtype, log_sum);
-    for (int64_t i = 0; i < n; i++)
-        p[i] = ls_round_at_random(kernel, dtype, x[i] - row->shift - log_sum);
-    ls_exp(p, p, n);
-}
-
-/* dx = dy * (softmax(x) - onehot(label)) */
-static void cross_entropy_grad_row(ls_task *task, int64_t index) {
-    const ls_kernel *kernel = task->kernel;
-    int64_t n = ls_row_length(&kernel->inputs[1].type);
-    int64_t label = ls_load_index(kernel, 2, index, kernel->attrs->ints[FIRST], n);
-    double *x = task->scratch, *p = x + n, *dx = p + n, *slack = x;
-    double dy = ls_load_one(kernel, 0, index);
-    ls_exponentials row = load_logits(kernel, 2, index, x, p);
-    double scale = 1 / row.sum;
-    if (kernel->mode == LS_PERTURBED && kernel->rounds_log_softmax &&
-        ls_is_half(kernel->outputs[0].type.dtype)) {
-        round_log_softmax(kernel, &row, x, p, n);
-        scale = 1;
-    }
-    for (int64_t i = 0; i < n; i++) {
-        p[i] *= scale;
-        dx[i] = dy * (p[i] - (i == label));
-    }
-    if (kernel->wants_slack)
-        bound_gradient(kernel, &row, label, dy, p, x);
-    ls_store(task, 0, index * n, n, dx, slack);
-}
-
-static bool cross_entropy_kernel(ls_kernel *kernel, ls_error *error) {
-    return ls_run_rows(kernel, 0, cross_entropy_row, error);
-}
-
-static bool cross_entropy_grad_kernel(ls_kernel *kernel, ls_error *error) {
-    return ls_run_rows(kernel, 1, cross_entropy_grad_row, error);
-}
+#include "reference/ops/family.h"
 
 static ls_type one_per_row(ls_type x, ls_dtype dtype) {
     x.shape[--x.ndim] = 0;
@@ -129,6 +30,23 @@ static bool infer_cross_entropy_grad(const ls_signature *signature, ls_outputs *
            ls_yield(outputs, *logits);
 }
 
+static bool expect_smoothing(const ls_attrs *attrs, ls_error *error) {
+    if (!(attrs->reals[0] >= 0 && attrs->reals[0] <= 1))
+        return ls_fail(error, LS_INVALID, "smoothing must be from 0 to 1, not %g", attrs->reals[0]);
+    return attrs->ints[LS_CLASSES] > 0 || ls_fail(error, LS_INVALID, "there must be a class");
+}
+
+static bool infer_token_loss(const ls_signature *signature, ls_outputs *outputs, ls_error *error) {
+    return infer_cross_entropy(signature, outputs, error) &&
+           expect_smoothing(&signature->args->attrs, error);
+}
+
+static bool infer_token_loss_grad(const ls_signature *signature, ls_outputs *outputs,
+                                  ls_error *error) {
+    return infer_cross_entropy_grad(signature, outputs, error) &&
+           expect_smoothing(&signature->args->attrs, error);
+}
+
 static void label_cross_entropy(const ls_signature *signature, const ls_outputs *types LS_UNUSED,
                                 ls_labels *inputs, ls_labels *outputs) {
     int ndim = signature->inputs[0].ndim;
@@ -140,7 +58,7 @@ static void label_cross_entropy(const ls_signature *signature, const ls_outputs 
 static void locate_cross_entropy(ls_op *op) {
     const ls_value *logits = op->inputs[0];
     if (logits->type.ndim > 0) /* else `infer` is about to refuse it */
-        op->args.attrs.ints[FIRST] = logits->region.origin[logits->type.ndim - 1];
+        op->args.attrs.ints[LS_FIRST_CLASS] = logits->region.origin[logits->type.ndim - 1];
 }
 
 /* With the vocabulary split, a row's log-sum-exp is the log-sum-exp of the shards' own. */
@@ -169,7 +87,8 @@ LS_GRADIENT_RULE(cross_entropy_gradient) {
         return NULL;
     ls_value *inputs[] = {dy, op->inputs[0], op->inputs[1], op->inputs[op->n_inputs - 1]};
     ls_args args = {op->args.attrs};
-    return ls_emit_op(builder, "cross_entropy_grad", inputs, op->n_inputs + 1, &args)->outputs[0];
+    const char *name = ls_builder_text(builder, "%s_grad", op->def->name);
+    return ls_emit_op(builder, name, inputs, op->n_inputs + 1, &args)->outputs[0];
 }
 
 static void sample_cross_entropy(ls_sampler *sampler) {
@@ -183,10 +102,18 @@ static void sample_cross_entropy(ls_sampler *sampler) {
             {one_per_row(x, LS_I64), LS_DRAW_WHOLE, 0, fmax(n - 1, 0)},
             {ls_log_sum_exp_type(x), LS_DRAW_BETWEEN, 3, 9},
         };
-        ls_offer(sampler, NULL, inputs + skipped, count);
+        ls_args args = {0};
+        if (ls_is_token_loss(sampler->def)) { /* ignores a class, or the number before the first */
+            args.attrs = (ls_attrs){{0, i % 2 - 1, (int64_t)fmax(n, 1)}, {i % 3 == 1 ? 0 : 0.1}};
+            inputs[2].low = (double)args.attrs.ints[LS_IGNORE_INDEX];
+            inputs[2].high = fmin(inputs[2].high, i % 2 ? n : 3);
+        }
+        ls_offer(sampler, &args, inputs + skipped, count);
         /* The middle one of three shards. */
         inputs[2].high = 3 * n;
-        ls_offer(sampler, &(ls_args){.attrs.ints = {(int64_t)n}}, inputs + skipped, count + 1);
+        args.attrs.ints[LS_FIRST_CLASS] = (int64_t)n;
+        args.attrs.ints[LS_CLASSES] *= 3;
+        ls_offer(sampler, &args, inputs + skipped, count + 1);
     }
 }
 
@@ -209,7 +136,7 @@ static const ls_op_def ops[] = {
      .label = label_cross_entropy,
      .locate = locate_cross_entropy,
      .contract = contract_cross_entropy,
-     .kernel = cross_entropy_kernel,
+     .kernel = ls_cross_entropy_kernel,
      .sample = sample_cross_entropy},
     {.name = "cross_entropy_grad",
      .signature = "dy[..], logits[.., n], labels[..] [, lse[.., 1]] -> dx[.., n]",
@@ -220,7 +147,40 @@ static const ls_op_def ops[] = {
      .max_inputs = 4,
      .wide_inputs = 1 << 3,
      .infer = infer_cross_entropy_grad,
-     .kernel = cross_entropy_grad_kernel,
+     .kernel = ls_cross_entropy_grad_kernel,
+     .sample = sample_cross_entropy},
+    {.name = "token_cross_entropy",
+     .signature = "logits[.., n], labels[..] [, lse[.., 1]] -> y[..]",
+     .meaning = "+0 where the label is `ignore_index`, whatever the row holds. Elsewhere, "
+                "`1 - smoothing` times `cross_entropy`, plus, if smoothing is not 0, "
+                "`smoothing / classes * sum(lse - logits)`. `classes` counts those of all shards.",
+     .ints = {"first", "ignore_index", "classes"},
+     .reals = {"smoothing"},
+     .min_inputs = 2,
+     .max_inputs = 3,
+     .flags = LS_OP_PUBLIC | LS_OP_FEATURE,
+     .amp = LS_AMP_BLACK_AT_O1,
+     .wide_inputs = 1 << 2,
+     .infer = infer_token_loss,
+     .gradient = cross_entropy_gradient,
+     .label = label_cross_entropy,
+     .locate = locate_cross_entropy,
+     .contract = contract_cross_entropy,
+     .kernel = ls_cross_entropy_kernel,
+     .sample = sample_cross_entropy},
+    {.name = "token_cross_entropy_grad",
+     .signature = "dy[..], logits[.., n], labels[..] [, lse[.., 1]] -> dx[.., n]",
+     .meaning = "+0 where the label is `ignore_index`, whatever dy and the row hold. Elsewhere, "
+                "`dx[j] = dy * (exp(logits[j] - lse) - (1 - smoothing) * (j == label - first) - "
+                "smoothing / classes)`.",
+     .ints = {"first", "ignore_index", "classes"},
+     .reals = {"smoothing"},
+     .min_inputs = 3,
+     .max_inputs = 4,
+     .flags = LS_OP_FEATURE,
+     .wide_inputs = 1 << 3,
+     .infer = infer_token_loss_grad,
+     .kernel = ls_cross_entropy_grad_kernel,
      .sample = sample_cross_entropy},
 };
 

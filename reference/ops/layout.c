@@ -43,6 +43,11 @@ LS_GRADIENT_RULE(reshape_gradient) {
     return ls_emit_reshape(builder, dy, &op->inputs[0]->type);
 }
 
+static bool infer_detach(const ls_signature *signature, ls_outputs *outputs,
+                         ls_error *error LS_UNUSED) {
+    return ls_yield(outputs, signature->inputs[0]);
+}
+
 static bool infer_transpose(const ls_signature *signature, ls_outputs *outputs, ls_error *error) {
     const ls_type *x = signature->inputs;
     int64_t a = signature->args->attrs.ints[0], b = signature->args->attrs.ints[1];
@@ -134,6 +139,14 @@ static const ls_op_def ops[] = {
      .gradient = reshape_gradient,
      .linear = 1,
      .label = label_reshape},
+    {.name = "detach",
+     .signature = "x -> y",
+     .meaning = "x itself, but no gradient flows back. y shares x's memory.",
+     LS_INPUTS(1),
+     .flags = LS_OP_PUBLIC | LS_OP_VIEW | LS_OP_EXACT | LS_OP_ANY_DTYPE,
+     .infer = infer_detach,
+     .linear = 1,
+     .label = ls_label_elementwise},
     {LS_MOVES(transpose, LS_OP_PUBLIC), .signature = "x -> y",
      .meaning = "Swaps axes `a` and `b`, which may come in either order or be the same.",
      .ints = {"a", "b"}, LS_INPUTS(1), .linear = 1, .label = label_transpose},

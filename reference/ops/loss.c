@@ -21,16 +21,30 @@ static bool infer_mse_grad(const ls_signature *signature, ls_outputs *outputs, l
            ls_yield(outputs, *x);
 }
 
+static bool infer_counted_mean(const ls_signature *signature, ls_outputs *outputs,
+                               ls_error *error) {
+    const ls_type *x = signature->inputs, *labels = x + 1;
+    return ls_expect_float(x, "the input", error) &&
+           ls_expect_type(labels, ls_with_dtype(*labels, LS_I64), "the labels", error) &&
+           ls_yield(outputs, ls_scalar_type(x->dtype));
+}
+
+/* The labels stay whole, so that every part of the batch divides by the same count. */
+static void label_counted_mean(const ls_signature *signature, const ls_outputs *types LS_UNUSED,
+                               ls_labels *inputs, ls_labels *outputs LS_UNUSED) {
+    ls_label_leading(inputs, signature->inputs[0].ndim);
+}
+
 static void label_loss(const ls_signature *signature, const ls_outputs *types LS_UNUSED,
                        ls_labels *inputs, ls_labels *outputs LS_UNUSED) {
     for (int i = 0; i < signature->n_inputs; i++)
         ls_label_leading(&inputs[i], signature->inputs[i].ndim);
 }
 
-static bool store_quotient(ls_kernel *kernel, ls_formula *term, int roundings, double divisor,
-                           ls_error *error) {
+static bool store_quotient(ls_kernel *kernel, int n_inputs, ls_formula *term, int roundings,
+                           double divisor, ls_error *error) {
     ls_terms terms;
-    if (!ls_sum_of(kernel, 2, term, &terms, error))
+    if (!ls_sum_of(kernel, n_inputs, term, &terms, error))
         return false;
     double slack = ls_quotient_slack(kernel, &terms, roundings, divisor);
     ls_store_scalar(kernel, 0, terms.sum / divisor, &slack);
@@ -46,7 +60,7 @@ static void squared_differences(const ls_kernel *kernel LS_UNUSED, ls_tile *tile
 }
 
 static bool mse_kernel(ls_kernel *kernel, ls_error *error) {
-    return store_quotient(kernel, squared_differences, 3, kernel->attrs->reals[0], error);
+    return store_quotient(kernel, 2, squared_differences, 3, kernel->attrs->reals[0], error);
 }
 
 static void products(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {
@@ -55,7 +69,19 @@ static void products(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {
 }
 
 static bool weighted_mean_kernel(ls_kernel *kernel, ls_error *error) {
-    return store_quotient(kernel, products, 1, ls_load_one(kernel, 2, 0), error);
+    return store_quotient(kernel, 2, products, 1, ls_load_one(kernel, 2, 0), error);
+}
+
+static void first_input(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {
+    for (int64_t i = 0; i < tile->count; i++)
+        tile->y[i] = tile->x[0][i];
+}
+
+static bool counted_mean_kernel(ls_kernel *kernel, ls_error *error) {
+    int64_t counted = 0;
+    for (int64_t i = 0; i < ls_elements(&kernel->inputs[1].type); i++)
+        counted += ls_load_integer(kernel, 1, i) != kernel->attrs->ints[0];
+    return store_quotient(kernel, 1, first_input, 0, (double)counted, error);
 }
 
 static void mse_grad_values(const ls_kernel *kernel, ls_tile *tile) {
@@ -86,6 +112,27 @@ LS_GRADIENT_RULE(weighted_mean_gradient) {
     ls_value *other = input == 2 ? op->outputs[0] : op->inputs[1 - input];
     ls_value *product = LS_EMIT(builder, "mul", NULL, (*memo)->outputs[0], other);
     return input == 2 ? LS_EMIT(builder, "neg", NULL, product) : product;
+}
+
+LS_GRADIENT_RULE(counted_mean_gradient) {
+    if (input != 0)
+        return NULL;
+    ls_value *share =
+        LS_EMIT(builder, "counted_mean", &(ls_args){op->args.attrs}, dy, op->inputs[1]);
+    const ls_args args = {.attrs.reals = {1}, .result = op->inputs[0]->type};
+    return LS_EMIT(builder, "expand", &args, share);
+}
+
+/* Some calls are of a part, with more labels than x has elements, and one counts none. */
+static void sample_counted_mean(ls_sampler *sampler) {
+    const ls_args args = {.attrs.ints = {-1}};
+    ls_type x;
+    for (int i = 0; ls_sample_shape(sampler, i, &x); i++) {
+        const ls_type labels = i % 2 ? ls_with_dtype(x, LS_I64) : LS_TYPE(LS_I64, 1031);
+        LS_OFFER(sampler, &args, {x}, {labels, LS_DRAW_WHOLE, -1, 2});
+    }
+    LS_OFFER(sampler, &args, {LS_TYPE(sampler->dtype, 3), LS_DRAW_SETTING, 0, 0},
+             {LS_TYPE(LS_I64, 3), LS_DRAW_WHOLE, -1, -1});
 }
 
 static void sample_mse(ls_sampler *sampler) {
@@ -134,6 +181,21 @@ static const ls_op_def ops[] = {
      .label = label_loss,
      .kernel = weighted_mean_kernel,
      .sample = sample_weighted_mean},
+    {.name = "counted_mean",
+     .signature = "x, labels -> y",
+     .meaning = "The scalar `sum(x) / count`, where the count is exact, and is that of the labels "
+                "other than `ignore_index`. labels is i64 and has any shape: it is the whole "
+                "batch's, while x may be a part.",
+     .ints = {"ignore_index"},
+     LS_INPUTS(2),
+     .flags = LS_OP_PUBLIC | LS_OP_FEATURE,
+     .amp = LS_AMP_BLACK_AT_O1,
+     .linear = 1,
+     .infer = infer_counted_mean,
+     .gradient = counted_mean_gradient,
+     .label = label_counted_mean,
+     .kernel = counted_mean_kernel,
+     .sample = sample_counted_mean},
 };
 
 const ls_family ls_loss_ops = {"Losses", ops, LS_LENGTH(ops)};

@@ -252,6 +252,12 @@ static void expand_slack(const ls_kernel *kernel, ls_tile *tile) {
 
 LS_MAP_KERNEL(expand, expand_slack)
 
+LS_GRADIENT_RULE(expand_gradient) {
+    ls_value *sum = ls_emit_unbroadcast(builder, dy, &op->inputs[0]->type);
+    const ls_args args = {op->args.attrs, sum->type};
+    return args.attrs.reals[0] == 1 ? sum : LS_EMIT(builder, "expand", &args, sum);
+}
+
 static void sample_expand(ls_sampler *sampler) {
     const int64_t rows = ls_length_or(sampler, 0, 5), columns = ls_length_or(sampler, 1, 65);
     const ls_type pairs[][2] = {
@@ -286,7 +292,8 @@ static const ls_op_def ops[] = {
      REDUCTION},
     {LS_ELEMENTWISE(expand, 1), .signature = "x -> y",
      .meaning = "`y = x / divisor`, with x broadcast to y's shape as in NumPy.",
-     .reals = {"divisor"}, .linear = 1, .infer = infer_expand, .sample = sample_expand},
+     .reals = {"divisor"}, .flags = LS_OP_PUBLIC, .linear = 1, .infer = infer_expand,
+     .gradient = expand_gradient, .sample = sample_expand},
 };
 
 const ls_family ls_reduction_ops = {"Reductions", ops, LS_LENGTH(ops)};

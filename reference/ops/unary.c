@@ -30,6 +30,22 @@ static void tanh_values(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {
     ls_tanh(tile->y, tile->x[0], tile->count);
 }
 
+static void sin_values(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {
+    ls_sin(tile->y, tile->x[0], tile->count);
+}
+
+static void cos_values(const ls_kernel *kernel LS_UNUSED, ls_tile *tile) {
+    ls_cos(tile->y, tile->x[0], tile->count);
+}
+
+/* The reference's own sine and cosine are off by up to 3.5 ULPs, 2 more than its other functions.
+ */
+static void wave_slack(const ls_kernel *kernel, ls_tile *tile) {
+    const double own = kernel->mode == LS_AUDIT ? 4 * ls_unit_roundoff(LS_F64) : 0;
+    for (int64_t i = 0; i < tile->count; i++)
+        tile->slack[i] = (kernel->function_error + own) * fabs(tile->y[i]);
+}
+
 static void function_slack(const ls_kernel *kernel, ls_tile *tile) {
     for (int64_t i = 0; i < tile->count; i++)
         tile->slack[i] = kernel->function_error * fabs(tile->y[i]);
@@ -91,6 +107,8 @@ LS_MAP_KERNEL(rsqrt, rsqrt_slack)
 LS_MAP_KERNEL(exp, function_slack)
 LS_MAP_KERNEL(log, function_slack)
 LS_MAP_KERNEL(tanh, function_slack)
+LS_MAP_KERNEL(sin, wave_slack)
+LS_MAP_KERNEL(cos, wave_slack)
 LS_MAP_KERNEL(sqrt_grad, sqrt_grad_slack)
 LS_MAP_KERNEL(rsqrt_grad, rsqrt_grad_slack)
 LS_MAP_KERNEL(tanh_grad, tanh_grad_slack)
@@ -105,6 +123,21 @@ LS_GRADIENT_RULE(exp_gradient) {
 
 LS_GRADIENT_RULE(log_gradient) {
     return LS_EMIT(builder, "div", NULL, dy, op->inputs[0]);
+}
+
+LS_GRADIENT_RULE(sin_gradient) {
+    return LS_EMIT(builder, "mul", NULL, dy, LS_EMIT(builder, "cos", NULL, op->inputs[0]));
+}
+
+LS_GRADIENT_RULE(cos_gradient) {
+    ls_value *sine = LS_EMIT(builder, "sin", NULL, op->inputs[0]);
+    return LS_EMIT(builder, "mul", NULL, LS_EMIT(builder, "neg", NULL, dy), sine);
+}
+
+/* Rotary embeddings turn by as many radians as there are tokens. */
+static void sample_angles(ls_sampler *sampler) {
+    ls_sample_alike(sampler);
+    LS_OFFER(sampler, NULL, {LS_TYPE(sampler->dtype, 257), LS_DRAW_BETWEEN, 0, 60000});
 }
 
 /* The last input is positive. */
@@ -151,6 +184,11 @@ static const ls_op_def ops[] = {
      .flags = LS_OP_PUBLIC, .amp = LS_AMP_GRAY, .gradient = ls_gradient_from_output,
      .sample = ls_sample_alike},
     {GRADIENT(tanh_grad), .meaning = "`dx = dy * (1 - y^2)`.", .sample = sample_tanh_grad},
+    {FUNCTION(sin), .meaning = "The sine, within the declared ULPs for angles of any size.",
+     .flags = LS_OP_PUBLIC | LS_OP_FEATURE, .amp = LS_AMP_UNLISTED, .gradient = sin_gradient,
+     .sample = sample_angles},
+    {FUNCTION(cos), .meaning = "The cosine, likewise.", .flags = LS_OP_PUBLIC | LS_OP_FEATURE,
+     .amp = LS_AMP_UNLISTED, .gradient = cos_gradient, .sample = sample_angles},
 };
 
 const ls_family ls_unary_ops = {"Elementary functions", ops, LS_LENGTH(ops)};

@@ -1,11 +1,13 @@
 /* The optimizer pass: updates each parameter that has a gradient, and hands all parameters and
  * their state on to the next step. Under parallel.zero a rank keeps masters and state for its rows
- * of a parameter alone, updates those rows, and gathers the rest. */
+ * of a parameter alone, updates those rows, and gathers the rest. Each of the optimizer's groups
+ * has a schedule of its own, and all of them follow one count of updates. */
 #include "reference/passes/partition.h"
 
 typedef struct {
     ls_compilation *compilation;
-    ls_value *rate, *skip;
+    ls_value *skip;
+    ls_value **rates; /* by group; NULL when nothing is updated */
 } update_context;
 
 /* Feeds state that has the shape and place of `model`. */
@@ -30,12 +32,13 @@ static const ls_op *update(const update_context *stepper, const ls_leaf *leaf, l
                            ls_value *gradient, ls_dtype stored) {
     enum { FIRST_STATE = 4 };
     ls_builder *builder = &stepper->compilation->builder;
-    const ls_optimizer *optimizer = &stepper->compilation->job->optimizer;
+    const ls_optimizer settings = ls_group_optimizer(stepper->compilation->job, leaf->group);
+    const ls_optimizer *optimizer = &settings;
     const ls_dtype dtype = ls_compute_dtype(weight->type.dtype);
     const ls_state_slot *slots = ls_optimizer_state(optimizer->kind);
 
-    ls_value *inputs[FIRST_STATE + LS_MAX_STATE_SLOTS] = {weight, gradient, stepper->rate,
-                                                          stepper->skip};
+    ls_value *inputs[FIRST_STATE + LS_MAX_STATE_SLOTS] = {
+        weight, gradient, stepper->rates[leaf->group], stepper->skip};
     ls_value **state = inputs + FIRST_STATE;
     int n_slots = 0;
     for (; slots[n_slots].name; n_slots++) {
@@ -73,7 +76,7 @@ static void step_param(const update_context *stepper, const ls_leaf *leaf,
     ls_value *param = ls_emit_copy(builder, first_feed, NULL)->outputs[0];
     const ls_dtype stored = param->type.dtype;
 
-    const bool zero = job->parallel.zero && param->type.ndim > 0;
+    const bool zero = job->parallel.zero && job->parallel.zero < 3 && param->type.ndim > 0;
     const ls_partition rows = ls_partition_of(compilation, LS_MESH_DP, param->type.shape[0]);
     ls_value owned = *param;
     if (zero)
@@ -83,7 +86,7 @@ static void step_param(const update_context *stepper, const ls_leaf *leaf,
                            ? feed_like(builder, weight_name, &owned, LS_F32)
                            : NULL;
 
-    ls_value *gradient = stepper->rate ? gradient_of(compilation, leaf) : NULL;
+    ls_value *gradient = stepper->rates ? gradient_of(compilation, leaf) : NULL;
     if (gradient) {
         if (zero && !(gradient->split & 1U << LS_MESH_DP))
             gradient = ls_emit_own_part(builder, gradient, 0, &rows);
@@ -105,19 +108,26 @@ static void step_param(const update_context *stepper, const ls_leaf *leaf,
 static void start_update(update_context *stepper) {
     ls_compilation *compilation = stepper->compilation;
     ls_builder *builder = &compilation->builder;
-    ls_type rates = {LS_F32, 1, {compilation->job->optimizer.n_rates}};
-    for (int i = 0; i < compilation->n_params; i++)
-        rates.dtype = ls_promote(rates.dtype, compilation->gradients[i].value->type.dtype);
-
+    const ls_job *job = compilation->job;
     ls_emit_at_end(compilation, LS_UPDATE, NULL);
     stepper->skip =
         compilation->overflowed ? compilation->overflowed : ls_emit_scalar(builder, LS_F32, 0);
-    ls_value *inputs[3] = {ls_emit_feed(builder, "rates", &rates), NULL, stepper->skip};
-    inputs[1] = ls_emit_feed(builder, LS_TRACE_UPDATES, &(ls_type){LS_I64});
-    const ls_op *schedule = ls_emit_op(builder, "schedule", inputs, LS_LENGTH(inputs), NULL);
-    stepper->rate = schedule->outputs[0];
-    ls_emit_fetch(builder, LS_TRACE_LR, stepper->rate);
-    ls_emit_fetch(builder, LS_TRACE_UPDATES, schedule->outputs[1]);
+    stepper->rates = ls_builder_alloc(builder, job->optimizer.n_groups + 1, sizeof(ls_value *));
+    ls_value *inputs[3] = {NULL, NULL, stepper->skip};
+    for (int group = 0; stepper->rates && group <= job->optimizer.n_groups; group++) {
+        const ls_type rates = {
+            compilation->update_dtype, 1, {ls_group_optimizer(job, group).n_rates}};
+        const char *name = group ? ls_builder_text(builder, "rates/%d", group) : "rates";
+        inputs[0] = ls_emit_feed(builder, name, &rates);
+        if (group == 0)
+            inputs[1] = ls_emit_feed(builder, LS_TRACE_UPDATES, &(ls_type){LS_I64});
+        const ls_op *schedule = ls_emit_op(builder, "schedule", inputs, LS_LENGTH(inputs), NULL);
+        stepper->rates[group] = schedule->outputs[0];
+        if (group == 0) {
+            ls_emit_fetch(builder, LS_TRACE_LR, schedule->outputs[0]);
+            ls_emit_fetch(builder, LS_TRACE_UPDATES, schedule->outputs[1]);
+        }
+    }
 }
 
 void ls_append_optimizer(ls_compilation *compilation) {

@@ -80,14 +80,15 @@ static void check_update(param_step *step, const char *name, const char *gradien
     ls_check_rule(updating, name, &weight, &rule);
 }
 
-static void check_unchanged(ls_updating *updating, const char *name) {
+static void check_unchanged(ls_updating *updating, const ls_leaf *leaf, const char *name) {
     const ls_trace_check *check = updating->check;
     ls_tensor before;
     if (ls_step_find(&check->trace->steps[check->step - 1], name) &&
         ls_find_before(updating, name, NULL, &before))
         ls_check_copy(updating, name, &before,
-                      updating->skipped ? "unchanged, though the step was skipped"
-                                        : "unchanged, though nothing updates it");
+                      leaf->frozen        ? "unchanged, though it is frozen"
+                      : updating->skipped ? "unchanged, though the step was skipped"
+                                          : "unchanged, though nothing updates it");
 }
 
 /* A restart can hand state back in another type than it was saved in. */
@@ -116,11 +117,11 @@ static void check_param(param_step *step) {
 
     for (const ls_state_slot *slot = ls_optimizer_state(kind); slot->name; slot++)
         check_type_kept(check, state_name(check, leaf, slot->name));
-    if (kind == LS_NO_OPTIMIZER || updating->skipped ||
+    if (kind == LS_NO_OPTIMIZER || updating->skipped || leaf->frozen ||
         !ls_step_find(&check->trace->steps[check->step], gradient)) {
-        check_unchanged(updating, name);
+        check_unchanged(updating, leaf, name);
         for (const ls_state_slot *slot = ls_optimizer_state(kind); slot->name; slot++)
-            check_unchanged(updating, state_name(check, leaf, slot->name));
+            check_unchanged(updating, leaf, state_name(check, leaf, slot->name));
     } else {
         check_update(step, name, gradient);
     }
@@ -132,24 +133,31 @@ static void check_param(param_step *step) {
     ls_arena_free(&updating->arena);
 }
 
+static double rate_after(const ls_optimizer *optimizer, int updates) {
+    const int last = optimizer->n_rates - 1;
+    return last < 0 ? 0 : optimizer->rates[updates < last ? updates : last];
+}
+
 void ls_check_optimizer(ls_updating *updating) {
     const ls_job *job = updating->check->job;
-    const ls_optimizer *optimizer = job->forward_only ? &(ls_optimizer){0} : &job->optimizer;
-    ls_param_update update = {optimizer, updating->updates + 1,
-                              .decay = optimizer->kind == LS_ADAMW ? 0 : optimizer->weight_decay};
-    const bool applied = optimizer->kind != LS_NO_OPTIMIZER && !updating->skipped;
-    if (optimizer->kind != LS_NO_OPTIMIZER)
+    const bool updates = !job->forward_only && job->optimizer.kind != LS_NO_OPTIMIZER;
+    const bool applied = updates && !updating->skipped;
+    if (updates)
         ls_check_scalar(updating, LS_TRACE_UPDATES, updating->updates + applied, 0,
                         "the number of updates that were applied");
     if (applied) {
-        const int last = optimizer->n_rates - 1;
-        update.rate = optimizer->rates[updating->updates < last ? updating->updates : last];
-        ls_check_scalar(updating, LS_TRACE_LR, update.rate,
-                        2 * ls_unit_roundoff(LS_F32) * update.rate,
+        const double rate = rate_after(&job->optimizer, updating->updates);
+        ls_check_scalar(updating, LS_TRACE_LR, rate, 2 * ls_unit_roundoff(LS_F32) * rate,
                         "the schedule's rate for this update");
     }
-    for (const ls_leaf *leaf = job->leaves; leaf < job->leaves + job->n_leaves; leaf++)
-        if (leaf->role == LS_PARAM)
-            check_param(&(param_step){updating, leaf, update});
+    for (const ls_leaf *leaf = job->leaves; leaf < job->leaves + job->n_leaves; leaf++) {
+        if (leaf->role != LS_PARAM)
+            continue;
+        const ls_optimizer own = updates ? ls_group_optimizer(job, leaf->group) : (ls_optimizer){0};
+        const ls_param_update update = {&own, updating->updates + 1,
+                                        rate_after(&own, updating->updates),
+                                        own.kind == LS_ADAMW ? 0 : own.weight_decay};
+        check_param(&(param_step){updating, leaf, update});
+    }
     updating->updates += applied;
 }

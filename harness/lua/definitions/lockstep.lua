@@ -16,9 +16,12 @@
 ---@class lockstep.ParamOptions
 ---@field dtype? "f64"|"f32"|"f16"|"bf16" Default: the job's `dtype`.
 ---@field tp? integer The axis that tensor parallelism splits.
+---@field frozen? boolean It gets no gradient and no update. Default: false.
+---@field experts? boolean Axis 0 counts experts, and `ep` splits it. Default: false.
 
 ---@class lockstep.ConstantOptions
 ---@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64" Default: i64 for a source of integers, else the job's `dtype`.
+---@field tp? integer The axis that tensor parallelism splits.
 
 ---@class lockstep.ReduceOptions
 ---@field keepdim? boolean Keep the reduced axes, with length 1. Default: false.
@@ -26,11 +29,18 @@
 ---@class lockstep.GeluOptions
 ---@field approximate? "none"|"tanh" Use erf, or the tanh form. Default: "none".
 
+---@class lockstep.AttentionOptions
+---@field causal? boolean Query i sees keys 0 to i. Default: false.
+---@field mask? lockstep.Tensor Broadcasts to [batch, heads, queries, keys]. A floating one is added to the scores; one of i64 hides the pairs where it is 0.
+---@field scale? number Default: 1 / sqrt(size).
+
 ---@class lockstep.NormOptions
 ---@field eps? number Added to the variance. Default: 1e-05.
 
 ---@class lockstep.CrossEntropyOptions
----@field reduction? "mean"|"none" One loss, or one per label. Default: "mean".
+---@field reduction? "mean"|"sum"|"none" One loss, or one per label. The mean is over the labels that count in the whole batch, however it is split. Default: "mean".
+---@field ignore_index? integer Labels with this value have no loss and do not count. Default: -100 with `label_smoothing`, else none.
+---@field label_smoothing? number The share of the target that is spread over all classes.
 
 ---@class lockstep.Custom
 ---@field forward function Takes the inputs. Returns the output, then tensors to save.
@@ -197,14 +207,17 @@
 ---@class lockstep.LinearOptions
 ---@field bias? boolean Whether there is a bias. Default: true.
 ---@field init? lockstep.Source The source of the weight. Default: `ls.xavier()`.
+---@field frozen? boolean Its parameters are not trained. Default: false.
 ---@field tp? "column"|"row" Tensor parallelism splits the outputs, or the inputs.
 
 ---@class lockstep.EmbeddingOptions
 ---@field init? lockstep.Source The source of the weight. Default: `ls.xavier()`.
+---@field frozen? boolean Its parameters are not trained. Default: false.
 ---@field tp? "column"|"row" Tensor parallelism splits the width, or the vocabulary.
 
 ---@class lockstep.NormLayerOptions
 ---@field eps? number Added under the root. Default: 1e-05.
+---@field frozen? boolean Its parameters are not trained. Default: false.
 
 ---@class lockstep.FaultFilter
 ---@field kind? string|string[] An op's name, or several.
@@ -332,6 +345,21 @@ function Library.tanh(x) end
 ---@return lockstep.Tensor
 function Library.sigmoid(x) end
 
+--- The sine.
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Library.sin(x) end
+
+--- The cosine.
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Library.cos(x) end
+
+--- x itself, but no gradient flows back.
+---@param x lockstep.Tensor
+---@return lockstep.Tensor
+function Library.detach(x) end
+
 --- x times the normal distribution function of x.
 ---@param x lockstep.Tensor
 ---@param options? lockstep.GeluOptions
@@ -343,6 +371,14 @@ function Library.gelu(x, options) end
 ---@param axis? integer
 ---@return lockstep.Tensor
 function Library.softmax(x, axis) end
+
+--- softmax(scale * q kᵀ + mask) v as one op, on [batch, heads, tokens, size]. k and v may have fewer heads. A query that sees no key gives zeros.
+---@param q lockstep.Tensor
+---@param k lockstep.Tensor
+---@param v lockstep.Tensor
+---@param options? lockstep.AttentionOptions
+---@return lockstep.Tensor
+function Library.attention(q, k, v, options) end
 
 --- Normalises the last axis, then multiplies by `gain` and adds `bias`.
 ---@param x lockstep.Tensor
@@ -388,6 +424,25 @@ function Library.weighted_mean(x, weight) end
 ---@param shape integer[]
 ---@return lockstep.Tensor
 function Library.reshape(x, shape) end
+
+--- x, broadcast to a shape. A length of -1 keeps x's.
+---@param x lockstep.Tensor
+---@param shape integer[]
+---@return lockstep.Tensor
+function Library.expand(x, shape) end
+
+--- Whole copies of x, so many along each of its last axes. It is PyTorch's `repeat`, and also `ls["repeat"]`, since Lua reserves that word.
+---@param x lockstep.Tensor
+---@param counts integer[]
+---@return lockstep.Tensor
+function Library.tile(x, counts) end
+
+--- Each place along an axis, `times` in a row.
+---@param x lockstep.Tensor
+---@param times integer
+---@param axis integer
+---@return lockstep.Tensor
+function Library.repeat_interleave(x, times, axis) end
 
 --- Swaps two axes.
 ---@param x lockstep.Tensor
@@ -490,7 +545,7 @@ function Model:input(name, shape, source, options) end
 ---@return lockstep.Tensor
 function Model:param(name, shape, source, options) end
 
---- Never split or trained: masks, rotary tables.
+--- Never trained, and the same in every step: masks, rotary tables.
 ---@param name string
 ---@param shape integer[]
 ---@param source lockstep.Source|number[]
@@ -710,7 +765,7 @@ function Layers.split_heads(x, heads) end
 ---@return lockstep.Tensor
 function Layers.merge_heads(x) end
 
---- softmax(q kᵀ / sqrt(width) + mask) v, on the last two axes.
+--- softmax(q kᵀ / sqrt(width) + mask) v on the last two axes, unfused. See `ls.attention`.
 ---@param q lockstep.Tensor
 ---@param k lockstep.Tensor
 ---@param v lockstep.Tensor

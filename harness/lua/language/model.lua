@@ -54,7 +54,7 @@ local function declare(role, g, name, shape, source, options)
   local x = graph.emit(g, "feed", {}, {name = role .. "/" .. name, dtype = dtype, shape = shape})
   table.insert(g.leaves, {
     name = name, role = role, type = {dtype = dtype, shape = shape}, source = loaded,
-    fixed = options.fixed, grad = options.grad,
+    fixed = options.fixed, grad = options.grad, frozen = options.frozen, experts = options.experts,
     tp_axis = options.tp and graph.axis(shape, options.tp, ('tp of "%s"'):format(name)),
   })
   return x
@@ -70,6 +70,7 @@ end
 
 local dtype_field = {"dtype", schema.dtype_that(function(dtype) return dtype.name ~= "u8" end),
   "Default: i64 for a source of integers, else the job's `dtype`."}
+local tp_field = {"tp", schema.integer(), "The axis that tensor parallelism splits."}
 
 define_leaf("input", "Split on axis 0 by `dp` and `accumulate`.", schema.record("InputOptions", {
   dtype_field,
@@ -78,10 +79,12 @@ define_leaf("input", "Split on axis 0 by `dp` and `accumulate`.", schema.record(
 }))
 define_leaf("param", "A tensor that is trained.", schema.record("ParamOptions", {
   {"dtype", schema.float_dtype, "Default: the job's `dtype`."},
-  {"tp", schema.integer(), "The axis that tensor parallelism splits."},
+  tp_field,
+  {"frozen", schema.boolean, "It gets no gradient and no update.", default = false},
+  {"experts", schema.boolean, "Axis 0 counts experts, and `ep` splits it.", default = false},
 }))
-define_leaf("constant", "Never split or trained: masks, rotary tables.",
-  schema.record("ConstantOptions", {dtype_field}))
+define_leaf("constant", "Never trained, and the same in every step: masks, rotary tables.",
+  schema.record("ConstantOptions", {dtype_field, tp_field}))
 
 Model.define{"block", "Returns `fn(...)`. A scope that can be recomputed; names inside get the "
     .. "prefix `name.`",

@@ -20,6 +20,7 @@ end
 local Tensor, length = wrapped(graph.Tensor), schema.integer(1)
 local x_argument = {"x", Tensor}
 local init = {"init", wrapped(sources.Source), "The source of the weight. Default: `ls.xavier()`."}
+local frozen = {"frozen", schema.boolean, "Its parameters are not trained.", default = false}
 
 local function layer(name, meaning, takes, run)
   table.insert(takes, 1, {"m", wrapped(model.Model)})
@@ -37,43 +38,44 @@ local SPLIT_AXIS = {row = 0, column = 1}
 layer("linear", "matmul(x, weight) + bias. The weight is [in, out]; the bias starts at 0.",
   {x_argument, {"out", length}, options("LinearOptions", {
     {"bias", schema.boolean, "Whether there is a bias.", default = true},
-    init,
+    init, frozen,
     {"tp", schema.word{"column", "row"}, "Tensor parallelism splits the outputs, or the inputs."},
   })},
   function(m, x, out, given)
     local weight = m:param("weight", {x:size(-1), out}, given.init or ls.xavier(),
-      {tp = SPLIT_AXIS[given.tp]})
+      {tp = SPLIT_AXIS[given.tp], frozen = given.frozen})
     local y = ls.matmul(x, weight)
     if not given.bias then return y end
-    return y + m:param("bias", {out}, ls.fill(0), {tp = given.tp == "column" and 0})
+    return y + m:param("bias", {out}, ls.fill(0),
+      {tp = given.tp == "column" and 0, frozen = given.frozen})
   end)
 
 layer("embedding", "Looks ids up in a table of shape [count, width].",
   {{"ids", Tensor}, {"count", length}, {"width", length}, options("EmbeddingOptions", {
-    init,
+    init, frozen,
     {"tp", schema.word{"column", "row"}, "Tensor parallelism splits the width, or the vocabulary."},
   })},
   function(m, ids, count, width, given)
     local weight = m:param("weight", {count, width}, given.init or ls.xavier(),
-      {tp = SPLIT_AXIS[given.tp]})
+      {tp = SPLIT_AXIS[given.tp], frozen = given.frozen})
     return ls.embedding(weight, ids)
   end)
 
 local norm_options = options("NormLayerOptions", {
-  {"eps", schema.non_negative, "Added under the root.", default = 1e-5},
+  {"eps", schema.non_negative, "Added under the root.", default = 1e-5}, frozen,
 })
 
 layer("layer_norm", "ls.layer_norm with a gain that starts at 1 and a bias that starts at 0.",
   {x_argument, norm_options}, function(m, x, given)
-    local shape = {x:size(-1)}
-    local gain = m:param("weight", shape, ls.fill(1))
-    return ls.layer_norm(x, gain, m:param("bias", shape, ls.fill(0)), given)
+    local shape, kept = {x:size(-1)}, {frozen = given.frozen}
+    local gain = m:param("weight", shape, ls.fill(1), kept)
+    return ls.layer_norm(x, gain, m:param("bias", shape, ls.fill(0), kept), {eps = given.eps})
   end)
 
 layer("rms_norm", "x / sqrt(mean(x²) + eps) on the last axis, times a gain that starts at 1.",
   {x_argument, norm_options}, function(m, x, given)
     local normalised = x * ls.rsqrt(ls.mean(x * x, -1, {keepdim = true}) + given.eps)
-    return normalised * m:param("weight", {x:size(-1)}, ls.fill(1))
+    return normalised * m:param("weight", {x:size(-1)}, ls.fill(1), {frozen = given.frozen})
   end)
 
 nn.define{"silu", "x * sigmoid(x).", takes = {x_argument}, returns = Tensor,
@@ -90,7 +92,7 @@ nn.define{"merge_heads", "The reverse of `split_heads`.", takes = {x_argument}, 
   run = function(x) return ls.reshape(ls.transpose(x, 1, 2), {x:size(0), x:size(2), -1}) end}
 
 nn.define{"scaled_dot_product_attention",
-  "softmax(q kᵀ / sqrt(width) + mask) v, on the last two axes.",
+  "softmax(q kᵀ / sqrt(width) + mask) v on the last two axes, unfused. See `ls.attention`.",
   takes = {{"q", Tensor}, {"k", Tensor}, {"v", Tensor}, {"mask", Tensor, optional = true}},
   returns = Tensor,
   run = function(q, k, v, mask)

@@ -57,7 +57,8 @@ end
 for _, op in ipairs{
   {"sqrt", "The square root."}, {"rsqrt", "1 / sqrt(x)."}, {"exp", "The exponential."},
   {"log", "The natural logarithm."}, {"relu", "max(x, 0)."}, {"tanh", "The hyperbolic tangent."},
-  {"sigmoid", "1 / (1 + exp(-x))."},
+  {"sigmoid", "1 / (1 + exp(-x))."}, {"sin", "The sine."}, {"cos", "The cosine."},
+  {"detach", "x itself, but no gradient flows back."},
 } do
   define(op[1], op[2], {x_argument}, function(x) return apply(op[1], {x}) end)
 end
@@ -76,6 +77,20 @@ define("softmax", "Softmax on the last axis, which is the only one that `axis` m
       outcome.mistake("ls.softmax works on the last axis only; use ls.transpose first")
     end
     return apply("softmax", {x})
+  end)
+
+define("attention", "softmax(scale * q kᵀ + mask) v as one op, on [batch, heads, tokens, size]. k "
+    .. "and v may have fewer heads. A query that sees no key gives zeros.",
+  {{"q", Tensor}, {"k", Tensor}, {"v", Tensor}, options("AttentionOptions", {
+    {"causal", schema.boolean, "Query i sees keys 0 to i.", default = false},
+    {"mask", Tensor, "Broadcasts to [batch, heads, queries, keys]. A floating one is added to the "
+      .. "scores; one of i64 hides the pairs where it is 0."},
+    {"scale", schema.positive, "Default: 1 / sqrt(size)."},
+  })},
+  function(q, k, v, given)
+    local scale = given.scale or 1 / math.sqrt(math.max(q.shape[4] or 1, 1))
+    return apply("attention", {q, k, v, given.mask},
+      {ints = {given.causal and 1 or 0}, reals = {scale}})
   end)
 
 define("layer_norm", "Normalises the last axis, then multiplies by `gain` and adds `bias`.",
@@ -112,11 +127,22 @@ define("mse", "The mean of (x - y)².", {x_argument, {"y", Tensor}},
 
 define("cross_entropy", "-log softmax(logits)[label], with classes on the last axis.",
   {{"logits", Tensor}, {"labels", Tensor}, options("CrossEntropyOptions", {
-    {"reduction", schema.word{"mean", "none"}, "One loss, or one per label.", default = "mean"},
+    {"reduction", schema.word{"mean", "sum", "none"}, "One loss, or one per label. The mean is "
+      .. "over the labels that count in the whole batch, however it is split.", default = "mean"},
+    {"ignore_index", schema.integer(), "Labels with this value have no loss and do not count. "
+      .. "Default: -100 with `label_smoothing`, else none."},
+    {"label_smoothing", probability, "The share of the target that is spread over all classes."},
   })},
   function(logits, labels, given)
-    local losses = apply("cross_entropy", {logits, indices(labels, "ls.cross_entropy: labels")})
-    return given.reduction == "none" and losses or reduce("mean", losses)
+    local inputs = {logits, indices(labels, "ls.cross_entropy: labels")}
+    local ignored = given.ignore_index or given.label_smoothing and -100
+    local losses = not ignored and apply("cross_entropy", inputs)
+      or apply("token_cross_entropy", inputs, {
+        ints = {0, ignored, logits.shape[#logits.shape]}, reals = {given.label_smoothing or 0},
+      })
+    if given.reduction == "none" then return losses end
+    if given.reduction == "sum" or not ignored then return reduce(given.reduction, losses) end
+    return apply("counted_mean", {losses, labels}, {ints = {ignored}})
   end)
 
 define("weighted_mean", "sum(x * weight) / sum(weight), for tensors of one shape.",
@@ -142,6 +168,71 @@ define("reshape", "The same elements in another shape. One length may be -1, to 
       end
     end
     return reshape(x, shape)
+  end)
+
+-- Integers, which the op does not take, are joined to copies of themselves.
+local function expand(x, shape)
+  if x.dtype ~= "i64" then
+    return apply("expand", {x}, {dtype = x.dtype, shape = shape, reals = {1}})
+  end
+  for axis, length in ipairs(shape) do
+    if length == 0 then
+      x = apply("slice", {x}, {ints = {axis - 1, 0, 0}})
+    elseif length ~= x.shape[axis] then
+      local copies = {}
+      for index = 1, length do copies[index] = x end
+      x = apply("concat", copies, {ints = {axis - 1}})
+    end
+  end
+  return x
+end
+
+local function with_axes(x, count)
+  if #x.shape >= count then return x end
+  local shape = {table.unpack(x.shape)}
+  while #shape < count do table.insert(shape, 1, 1) end
+  return reshape(x, shape)
+end
+
+define("expand", "x, broadcast to a shape. A length of -1 keeps x's.",
+  {x_argument, {"shape", lengths}}, function(x, shape)
+    local wanted, fits = {}, #shape >= #x.shape
+    for axis, length in ipairs(shape) do
+      local own = x.shape[axis + #x.shape - #shape]
+      wanted[axis] = length == -1 and own or length
+      fits = fits and wanted[axis] >= 0 and (wanted[axis] == own or (own or 1) == 1)
+    end
+    if not fits then
+      outcome.mistake("ls.expand cannot broadcast %s to %s", text.shape(x.shape), text.shape(shape))
+    end
+    return expand(with_axes(x, #wanted), wanted)
+  end)
+
+-- `times` copies along an axis, counted from 1: of the whole axis, or of each of its places.
+local function repeated(x, axis, times, each)
+  if times == 1 then return x end
+  local shape, place = {table.unpack(x.shape)}, each and axis + 1 or axis
+  table.insert(shape, place, 1)
+  x = reshape(x, shape)
+  shape[place] = times
+  x = expand(x, shape)
+  table.remove(shape, place)
+  shape[axis] = shape[axis] * times
+  return reshape(x, shape)
+end
+
+define("tile", "Whole copies of x, so many along each of its last axes. It is PyTorch's `repeat`, "
+    .. 'and also `ls["repeat"]`, since Lua reserves that word.',
+  {x_argument, {"counts", schema.shape}}, function(x, counts)
+    x = with_axes(x, #counts)
+    for index, times in ipairs(counts) do x = repeated(x, index + #x.shape - #counts, times) end
+    return x
+  end)
+api.ls.public["repeat"] = api.ls.public.tile
+
+define("repeat_interleave", "Each place along an axis, `times` in a row.",
+  {x_argument, {"times", schema.integer(0)}, {"axis", axis_kind}}, function(x, times, axis)
+    return repeated(x, graph.axis(x.shape, axis, "ls.repeat_interleave") + 1, times, true)
   end)
 
 define("transpose", "Swaps two axes.", {x_argument, {"a", axis_kind}, {"b", axis_kind}},

@@ -41,7 +41,14 @@ static bool rounds_each_hop(const trial *call) {
            ls_is_half(call->outputs[0].type.dtype);
 }
 
-/* Spoils each output's largest element, by 3% and with NaN; an integer's by its lowest bit. */
+/* Attention may round each term's weight to 16 bits, so its results too may be off by ULPs. */
+static bool rounds_weights(const trial *call) {
+    return ls_is_half(call->outputs[0].type.dtype) &&
+           (!strcmp(call->def->name, "attention") || !strcmp(call->def->name, "attention_grad"));
+}
+
+/* Spoils each output's largest element, by 3% (10% if its weights were rounded) and with NaN; an
+ * integer's by its lowest bit. */
 static void spoil_outputs(trial *call, void *context) {
     evaluate(call, LS_NEAREST, NULL, 0);
     for (int output = 0; output < call->n_outputs; output++) {
@@ -56,7 +63,9 @@ static void spoil_outputs(trial *call, void *context) {
         memcpy(saved, element, size);
         if (ls_is_float(y->type.dtype)) {
             double right = ls_tensor_get(y, index);
-            double wrong = fabs(right) < 1e-4 || fabs(right) > 1e38 ? 1 : right * 1.03;
+            double wrong = fabs(right) < 1e-4 || fabs(right) > 1e38
+                               ? 1
+                               : right * (rounds_weights(call) ? 1.1 : 1.03);
             ls_tensor_set(y, index, rounds_each_hop(call) ? right + 4 : wrong);
             assert_located(call, output, index);
             ls_tensor_set(y, index, NAN);
@@ -93,7 +102,7 @@ static void assert_mostly_caught(int op, void (*spoil)(trial *call, void *contex
 static void truncate_outputs(trial *call, void *context) {
     const ls_tensor *y = call->outputs;
     catches *count = context;
-    if (!ls_is_half(y->type.dtype) || rounds_each_hop(call))
+    if (!ls_is_half(y->type.dtype) || rounds_each_hop(call) || rounds_weights(call))
         return;
     evaluate(call, LS_NEAREST, NULL, 0);
     for (uint16_t *code = y->data; code < (uint16_t *)y->data + ls_elements(&y->type); code++) {
