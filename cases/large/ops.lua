@@ -14,7 +14,10 @@ local function fit(t, dtype, rows, columns, copies, on_gpu)
   return sizes.shrink({rows, columns}, 3, function(m, n) return m * n <= most end)
 end
 
-for _, op in ipairs{"softmax", "softmax_grad", "cross_entropy", "cross_entropy_grad"} do
+for _, op in ipairs{
+  "softmax", "softmax_grad", "cross_entropy", "cross_entropy_grad", "token_cross_entropy",
+  "token_cross_entropy_grad",
+} do
   ls.case(op .. " over a vocabulary", by_model, function(t, p)
     local lengths = fit(t, p.dtype, 4096, sizes[p.model].vocabulary, 3)
     t:kernel_at(op, p.dtype, lengths, {calls = 2})
@@ -42,7 +45,7 @@ for _, op in ipairs{"embedding", "embedding_grad"} do
   end)
 end
 
-for _, op in ipairs{"sum", "mean", "squared_norm", "mse", "weighted_mean"} do
+for _, op in ipairs{"sum", "mean", "squared_norm", "mse", "weighted_mean", "counted_mean"} do
   ls.case(op .. " of a whole weight", {tags = tags, matrix = {dtype = dtypes}}, function(t, p)
     local lengths = {sizes.llama3_8b.inner, t:device().gpu and sizes.llama3_8b.hidden or 2560}
     lengths = t:device().gpu and fit(t, p.dtype, lengths[1], lengths[2], 2) or lengths
