@@ -30,14 +30,20 @@ def check_storable(tensor: torch.Tensor) -> None:
         raise Unrecordable("meta tensors hold no values")
 
 
+def lacks_memory(tensor: torch.Tensor) -> bool:
+    """True of autograd's zero tensors, and of a parameter that FSDP has freed. Both read as 0."""
+    return bool(tensor.data_ptr() == tensor.storage_offset() * tensor.element_size())
+
+
 def to_blob(tensor: torch.Tensor) -> Blob:
     """Copies a tensor's values, from any device and layout."""
     check_storable(tensor)
     shape = tuple(tensor.shape)
     if not tensor.numel():
         return Blob(_STORED[tensor.dtype], shape, b"")
-    plain = tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
-    if not plain or not tensor.data_ptr():  # Autograd's zero tensors have no memory.
+    if lacks_memory(tensor):
+        return Blob(_STORED[tensor.dtype], shape, bytes(tensor.numel() * tensor.element_size()))
+    if not tensor.is_cpu or not tensor.is_contiguous() or tensor.is_neg():
         tensor = torch.empty(shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
     data = ctypes.string_at(tensor.data_ptr(), tensor.numel() * tensor.element_size())
     return Blob(_STORED[tensor.dtype], shape, data)
