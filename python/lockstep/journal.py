@@ -57,7 +57,9 @@ class Journal:
     def append(self, record: dict[str, Any], blobs: Mapping[str, Blob] | None = None) -> None:
         data = []
         if blobs:
-            record["blobs"] = [(k, blob.dtype, blob.shape, len(blob.data)) for k, blob in blobs.items()]
+            record["blobs"] = [
+                (k, blob.dtype, blob.shape, len(blob.data)) for k, blob in blobs.items()
+            ]
             data = [blob.data for blob in blobs.values()]
         text = _encode(record).encode()
         size = sum(map(len, data))

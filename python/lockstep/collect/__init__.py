@@ -103,7 +103,9 @@ class Collector:
         batch.add(call)
 
     def _give_up(self, call: calls.Call, why: str) -> None:
-        _sum(self._ended, {key: call[key] for key in ("op", "types", "source")} | {"why": why}, 0, 1)
+        _sum(
+            self._ended, {key: call[key] for key in ("op", "types", "source")} | {"why": why}, 0, 1
+        )
 
     def _count(self, process: _Process, totals: dict[tuple[str, str], dict[str, Any]]) -> None:
         counts = process.reader.counts()
@@ -123,7 +125,9 @@ class Collector:
         partial.replace(self._folder / "all.counts.json")
 
 
-def _sum(totals: dict[tuple[str, str], dict[str, Any]], case: dict[str, Any], seen: int, unknown: int) -> None:
+def _sum(
+    totals: dict[tuple[str, str], dict[str, Any]], case: dict[str, Any], seen: int, unknown: int
+) -> None:
     total = totals.setdefault((case["op"], case["types"]), {**case, "seen": 0, "unknown": 0})
     if "why" in case and "why" not in total:
         total.update(case)

@@ -38,7 +38,12 @@ class Graph:
         """`dtype` is the name in safetensors."""
         self._values += 1
         name = BY_STORED[dtype].torch
-        return {"value": self._values, "shape": list(shape), "dtype": name, "stride": contiguous(shape)}
+        return {
+            "value": self._values,
+            "shape": list(shape),
+            "dtype": name,
+            "stride": contiguous(shape),
+        }
 
     def apply(self, op: str, args: list[Any], result: Any, **kwargs: Any) -> Any:
         self.calls.append({"op": op, "args": args, "kwargs": kwargs, "result": result})

@@ -36,7 +36,9 @@ class Joins:
         self._waiting: dict[str, _Waiting] = {}
         self._size = 0
 
-    def take(self, record: dict[str, Any], blobs: dict[str, calls.Blob], origin: dict[str, Any]) -> None:
+    def take(
+        self, record: dict[str, Any], blobs: dict[str, calls.Blob], origin: dict[str, Any]
+    ) -> None:
         name = record.get("gives") or record.get("gets") or record["shards"]
         waiting = self._waiting.setdefault(name, _Waiting())
         size = sum(len(blob.data) for blob in blobs.values())
@@ -102,4 +104,6 @@ class Joins:
             want = graph.reduce(pieces, record["reduction"])
             graph.claims.append({"name": name, "got": graph.stored(got), "want": want})
         head = {key: record[key] for key in ("op", "types", "source", "step")}
-        self._add(graph.call({**head, "cut": "some elements of each rank's"}), graph.writer, share.origin)
+        self._add(
+            graph.call({**head, "cut": "some elements of each rank's"}), graph.writer, share.origin
+        )

@@ -39,7 +39,10 @@ def join_shards(shares: list[Share]) -> tuple[calls.Call, calls.Writer]:
 
     head = {key: call[key] for key in ("op", "types", "source", "step", "cut") if key in call}
     head["dtensor"] = _layout(shares, graph.writer)
-    inner = {"op": call["op"], **{key: _replace(call[key], argument, "") for key in ("args", "kwargs")}}
+    inner = {
+        "op": call["op"],
+        **{key: _replace(call[key], argument, "") for key in ("args", "kwargs")},
+    }
     if not graph.calls and all(len(t.replicas) == 1 and not t.reduction for t in tensors.values()):
         outputs = {key: _replace(call[key], argument, "") for key in ("result", "after")}
         return {**head, **inner, **outputs}, graph.writer
@@ -52,7 +55,9 @@ def join_shards(shares: list[Share]) -> tuple[calls.Call, calls.Writer]:
             values[reference["tensor"]] = want = graph.value(reference["shape"], tensor.dtype)
             for number, replica in enumerate(tensor.replicas):
                 name = reference["path"] + (f", replica {number}" if number else "")
-                graph.claims.append({"name": name, "got": tensor.build(graph, replica), "want": want})
+                graph.claims.append(
+                    {"name": name, "got": tensor.build(graph, replica), "want": want}
+                )
         return values[reference["tensor"]]
 
     inner["after"] = {name: _replace(value, output, name) for name, value in call["after"].items()}
@@ -67,7 +72,9 @@ class _Tensor:
     def __init__(self, references: tuple[dict[str, Any], ...], shares: list[Share]) -> None:
         self._first = first = references[0]
         kinds = [p if isinstance(p, str) else p[0] for p in first["placements"]]
-        reductions = {p[1] for p, kind in zip(first["placements"], kinds) if kind in ("partial", "norm")}
+        reductions = {
+            p[1] for p, kind in zip(first["placements"], kinds) if kind in ("partial", "norm")
+        }
         if len(reductions) > 1:
             raise ValueError("one of its tensors is partial in two ways")
         self.reduction = next(iter(reductions), "")
@@ -75,7 +82,9 @@ class _Tensor:
         groups: dict[Any, dict[Any, list[Any]]] = {}
         for reference, (record, blobs) in zip(references, shares):
             replica = tuple(n for n, kind in zip(record["at"], kinds) if kind == "replicate")
-            summand = tuple(n for n, kind in zip(record["at"], kinds) if kind in ("partial", "norm"))
+            summand = tuple(
+                n for n, kind in zip(record["at"], kinds) if kind in ("partial", "norm")
+            )
             shard = (blobs[reference["tensor"]], reference["places"])
             groups.setdefault(replica, {}).setdefault(summand, []).append(shard)
         self.replicas: list[list[calls.Blob]] = []
@@ -98,7 +107,10 @@ def _assemble(shape: tuple[int, ...], shards: list[tuple[calls.Blob, Any]]) -> c
     width = from_blob(shards[0][0]).element_size()
     whole = torch.zeros((*shape, width), dtype=torch.uint8)
     for blob, at in shards:
-        index = [torch.tensor([s + i for s, i in itertools.product(starts, range(run))]) for starts, run in at]
+        index = [
+            torch.tensor([s + i for s, i in itertools.product(starts, range(run))])
+            for starts, run in at
+        ]
         values = from_blob(calls.Blob("U8", (*blob.shape, width), blob.data))
         whole[torch.meshgrid(*index, indexing="ij")] = values
     return calls.Blob(dtype, shape, to_blob(whole).data)
@@ -118,7 +130,9 @@ def _outline(call: calls.Call) -> str:
     def shared(reference: dict[str, Any]) -> Any:
         return {key: value for key, value in reference.items() if key not in _OWN}
 
-    return json.dumps([_replace(call[key], shared, "") for key in ("args", "kwargs", "result", "after")])
+    return json.dumps(
+        [_replace(call[key], shared, "") for key in ("args", "kwargs", "result", "after")]
+    )
 
 
 def _layout(shares: list[Share], writer: calls.Writer) -> dict[str, Any]:
@@ -127,7 +141,9 @@ def _layout(shares: list[Share], writer: calls.Writer) -> dict[str, Any]:
     keys = iter(zip(*(calls.references([r["of"]["args"], r["of"]["kwargs"]]) for r, _ in shares)))
 
     def shards(reference: dict[str, Any]) -> Any:
-        each = [{"tensor": writer.put(blobs[r["tensor"]])} for r, (_, blobs) in zip(next(keys), shares)]
+        each = [
+            {"tensor": writer.put(blobs[r["tensor"]])} for r, (_, blobs) in zip(next(keys), shares)
+        ]
         return {"shards": each, "shape": reference["shape"], "placements": reference["placements"]}
 
     arguments = {key: _replace(record["of"][key], shards, "") for key in ("args", "kwargs")}

@@ -77,7 +77,9 @@ class Copy:
         specs, values = self.cut.labels.args, self.cut.plan.values
         for name, value in self.given.items():
             if name not in self.op.outs:
-                self._before[name] = cut_value(values.get(name, value), specs.get(name, WHOLE), self.store)
+                self._before[name] = cut_value(
+                    values.get(name, value), specs.get(name, WHOLE), self.store
+                )
 
     def finish(self, result: Any, positional: int) -> calls.Call:
         op, labels, given, before = self.op, self.cut.labels, self.given, self._before
@@ -139,7 +141,9 @@ def record(
                 copies = _copy_arguments(recorder, op, signature, given, as_list(op, result))
             for number, copy in enumerate(copies):
                 call = copy.finish(result, len(args))
-                call.update(types=signature.types, source=recorder.source(), step=recorder.steps.count)
+                call.update(
+                    types=signature.types, source=recorder.source(), step=recorder.steps.count
+                )
                 recorder.counts[signature.case] += number > 0  # Each part gets a verdict.
                 recorder.write({"call": call}, copy.blobs, op.product or not signature.recorded)
         except Exception as error:

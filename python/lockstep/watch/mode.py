@@ -108,7 +108,9 @@ def install(recorder: Recorder) -> None:
     torch._C._push_on_torch_dispatch_stack(recorder.mode)
     atexit.register(recorder.leave)
     if threading.current_thread() is not threading.main_thread():
-        recorder.caveat("Another thread imported PyTorch first, so the main thread was not watched.")
+        recorder.caveat(
+            "Another thread imported PyTorch first, so the main thread was not watched."
+        )
 
     run_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 

@@ -69,7 +69,9 @@ class Op:
             return Kind.IGNORED
         has = lambda key: torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key)  # noqa: E731
         own = ("CPU", "CUDA", "CompositeExplicitAutograd")
-        if self.space in _COMPOSITE_SPACES or (has("CompositeImplicitAutograd") and not any(map(has, own))):
+        if self.space in _COMPOSITE_SPACES or (
+            has("CompositeImplicitAutograd") and not any(map(has, own))
+        ):
             return Kind.COMPOSITE
         if func.is_view or torch.Tag.inplace_view in func.tags:
             return Kind.IGNORED

@@ -134,7 +134,9 @@ class Recorder:
         first_line = str(error).partition("\n")[0]
         return f"recording it failed: {type(error).__name__}: {first_line}"
 
-    def write(self, record: dict[str, Any], blobs: Mapping[str, calls.Blob], describe: bool = True) -> None:
+    def write(
+        self, record: dict[str, Any], blobs: Mapping[str, calls.Blob], describe: bool = True
+    ) -> None:
         self._open()
         if describe:
             self._describe()

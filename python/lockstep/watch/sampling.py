@@ -69,7 +69,9 @@ class Sampler:
 
     def charge(self, signature: Signature, work: int) -> None:
         """Notes that the signature's latest call was recorded, and settles which is next."""
-        self._pool = min(POOL, max(0, self._pool - work) + REFILL * (signature.count - signature.sampled))
+        self._pool = min(
+            POOL, max(0, self._pool - work) + REFILL * (signature.count - signature.sampled)
+        )
         self._allowance -= 1 + min(work, HEAVY) / CALL_WORK
         signature.recorded += 1
         signature.sampled = signature.count

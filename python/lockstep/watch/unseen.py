@@ -42,7 +42,9 @@ def install(recorder: Recorder) -> None:
     after_import(jit, lambda: _follow(sys.modules[jit].JITFunction, "run", launch))
 
 
-def _follow(owner: type, name: str, action: Callable[[], None], even_if_it_fails: bool = False) -> None:
+def _follow(
+    owner: type, name: str, action: Callable[[], None], even_if_it_fails: bool = False
+) -> None:
     method = getattr(owner, name)
 
     @functools.wraps(method)

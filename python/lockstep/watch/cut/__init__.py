@@ -18,7 +18,13 @@ THOROUGH = 1 << 25
 
 
 def plans(
-    op: Op, given: Given, results: list[Any], limit: int, rng: random.Random, first: bool, by_data: bool = True
+    op: Op,
+    given: Given,
+    results: list[Any],
+    limit: int,
+    rng: random.Random,
+    first: bool,
+    by_data: bool = True,
 ) -> list[Plan]:
     """Cuts that together cover a call's results. `results` is empty if it has yet to run."""
     # An `out` argument may still have to be resized, and is cut like the result that it becomes.

@@ -62,7 +62,9 @@ def elementwise(op: Op, given: Given) -> Iterator[Labels]:
 def factory(op: Op, given: Given) -> Iterator[Labels]:
     spec = axes(len(given["size"]))
     # `new_zeros` and its like take only a type from their tensor.
-    model = {"self": tuple(("self", a) for a in range(given["self"].dim()))} if "self" in given else {}
+    model = (
+        {"self": tuple(("self", a) for a in range(given["self"].dim()))} if "self" in given else {}
+    )
     yield Labels(model, [spec], resized("size", given["size"], spec))
 
 
@@ -126,12 +128,16 @@ def repeated(op: Op, given: Given) -> Iterator[Labels]:
 def spread(op: Op, given: Given) -> Iterator[Labels]:
     spec = axes(len(given["input_sizes"]), given["dim"])
     source = spec if "slice" in op.base else tuple(axis for axis in spec if axis is not None)
-    yield Labels({"grad_output": source}, [spec], resized("input_sizes", given["input_sizes"], spec))
+    yield Labels(
+        {"grad_output": source}, [spec], resized("input_sizes", given["input_sizes"], spec)
+    )
 
 
 @rule("gather scatter scatter_add scatter_reduce")
 def gathered(op: Op, given: Given) -> Iterator[Labels]:
-    shapes = [tensor.shape for name in ("self", "index", "src") for tensor in tensors_in(given.get(name))]
+    shapes = [
+        tensor.shape for name in ("self", "index", "src") for tensor in tensors_in(given.get(name))
+    ]
     if len({len(shape) for shape in shapes}) == 1:
         uneven = [axis for axis, sizes in enumerate(zip(*shapes)) if len(set(sizes)) > 1]
         yield _alike(op, given, axes(len(shapes[0]), [given["dim"], *uneven]))
@@ -148,7 +154,9 @@ def by_index(op: Op, given: Given) -> Iterator[Labels]:
 def indexed(op: Op, given: Given) -> Iterator[Labels]:
     """The axes after those that are indexed come last in the result too."""
     masks = ("torch.bool", "torch.uint8")
-    used = sum(i.dim() if isinstance(i, Tensor) and str(i.dtype) in masks else 1 for i in given["indices"])
+    used = sum(
+        i.dim() if isinstance(i, Tensor) and str(i.dtype) in masks else 1 for i in given["indices"]
+    )
     spec = axes(given["self"].dim())[used:]
     yield Labels({"self": spec, "values": spec}, [spec])
 
@@ -164,7 +172,9 @@ def embedding_backward(op: Op, given: Given) -> Iterator[Labels]:
     yield Labels({"grad_output": ("columns",)}, [("columns",)])
 
 
-@rule("_embedding_bag _embedding_bag_forward_only _embedding_bag_backward _embedding_bag_dense_backward")
+@rule(
+    "_embedding_bag _embedding_bag_forward_only _embedding_bag_backward _embedding_bag_dense_backward"
+)
 def bags(op: Op, given: Given) -> Iterator[Labels]:
     columns = ("columns",)
     largest = columns if given["mode"] == 2 else WHOLE  # Only `max` has an index for each column.

@@ -24,7 +24,12 @@ def product(op: Op, given: Given) -> Iterator[Labels]:
     (m, k), n = given[left].shape[-2:], given[right].shape[-1]
     batch = (BATCH,) * (given[left].dim() - 2)
     result = (*batch, ROWS, COLUMNS)
-    args = {"self": result, "bias": result, left: (*batch, ROWS, None), right: (*batch, None, COLUMNS)}
+    args = {
+        "self": result,
+        "bias": result,
+        left: (*batch, ROWS, None),
+        right: (*batch, None, COLUMNS),
+    }
     for name, shape in (("scale_a", (m, 1)), ("scale_b", (1, n))):
         if name in given and given[name].numel() > 1:
             if given[name].shape != shape:  # A scale for each block.
@@ -105,9 +110,12 @@ def _masked(specs: list[Any], mask: list[bool]) -> list[Any]:
 
 _PLANES = """max_pool{}d_with_indices avg_pool{}d _adaptive_avg_pool{}d adaptive_max_pool{}d
     upsample_nearest{}d _upsample_nearest_exact{}d reflection_pad{}d replication_pad{}d"""
-_PLANE_OPS = " ".join(_PLANES.replace("{}", rank) for rank in "123") + """ upsample_linear1d
+_PLANE_OPS = (
+    " ".join(_PLANES.replace("{}", rank) for rank in "123")
+    + """ upsample_linear1d
     upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d _upsample_bilinear2d_aa
     _upsample_bicubic2d_aa"""
+)
 
 
 @rule(" ".join(f"{name} {name}_backward" for name in _PLANE_OPS.split()))
@@ -139,7 +147,9 @@ def layer_norm_backward(op: Op, given: Given) -> Iterator[Labels]:
     if any(mask := _only(given["output_mask"], 1, 2)):
         args = dict.fromkeys(("grad_out", "input", "weight", "bias"), columns)
         narrowed = resized("normalized_shape", shape, columns)
-        yield Labels(args, _masked([columns] * 3, mask), lambda n: {"output_mask": mask, **narrowed(n)})
+        yield Labels(
+            args, _masked([columns] * 3, mask), lambda n: {"output_mask": mask, **narrowed(n)}
+        )
 
 
 @rule("""native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
@@ -167,13 +177,19 @@ def group_norm(op: Op, given: Given) -> Iterator[Labels]:
         return {"N": counts.get(batch, given["N"]), "C": groups * width, "group": groups}
 
     others = statistics if forward else (channels,)
-    yield Labels({**args, "weight": (channels,), "bias": (channels,)}, [image, others, others], values)
+    yield Labels(
+        {**args, "weight": (channels,), "bias": (channels,)}, [image, others, others], values
+    )
 
 
 _ATTENTION = "flash_attention_for_cpu flash_attention efficient_attention cudnn_attention"
 
 
-@rule(" ".join(f"_scaled_dot_product_{n} _scaled_dot_product_{n}_backward" for n in _ATTENTION.split()))
+@rule(
+    " ".join(
+        f"_scaled_dot_product_{n} _scaled_dot_product_{n}_backward" for n in _ATTENTION.split()
+    )
+)
 def attention(op: Op, given: Given) -> Iterator[Labels]:
     """By heads; and where one head is too much, by queries, which leaves out the keys' gradients.
 
@@ -203,7 +219,9 @@ def attention(op: Op, given: Given) -> Iterator[Labels]:
             return {name: n for name, n in lengths.items() if n and name in given}
 
         work = per_score * (1 if queries else query.shape[2]) * (1 if keys else key.shape[2])
-        labels = Labels(args, results[: op.returns], values, (work, (BATCH, "heads", queries, keys)))
+        labels = Labels(
+            args, results[: op.returns], values, (work, (BATCH, "heads", queries, keys))
+        )
         sizes: Counts = {queries: query.shape[2]} if queries else {}  # `logsumexp` may be padded.
         return dataclasses.replace(labels, leading=(keys,), sizes=sizes)
 

@@ -15,7 +15,14 @@ import torch
 MOST_RUNS = 32
 _TILES = (4, 8, 16, 32, 64, 128, 256, 1024, 4096, 1 << 15, 1 << 16, 1 << 24, 1 << 31)
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_INDEXABLE = (torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.bool, *_BITS.values())
+_INDEXABLE = (
+    torch.float32,
+    torch.bfloat16,
+    torch.float16,
+    torch.float64,
+    torch.bool,
+    *_BITS.values(),
+)
 
 
 class Picks(NamedTuple):

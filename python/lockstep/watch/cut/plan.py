@@ -112,7 +112,9 @@ class Plan:
         self.counts = counts = dict(self.sizes)
 
         def work() -> float:
-            return sum(f * math.prod([counts.get(n, 1) for n in names]) for names, f in terms.items())
+            return sum(
+                f * math.prod([counts.get(n, 1) for n in names]) for names, f in terms.items()
+            )
 
         while (total := work()) > limit and counts:
             largest = max(counts.values())
@@ -163,7 +165,9 @@ class Cut:
         at = []
         for size, axis in zip(shape, _aligned(spec, len(shape))):
             label, width = _parts(axis)
-            picks = axis if isinstance(axis, Picks) else self._picks.get(label) if size > 1 else None
+            picks = (
+                axis if isinstance(axis, Picks) else self._picks.get(label) if size > 1 else None
+            )
             if picks and width > 1:
                 picks = Picks(tuple(start * width for start in picks.starts), picks.run * width)
             at.append(picks)

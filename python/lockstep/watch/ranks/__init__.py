@@ -18,7 +18,9 @@ class Ranks:
         self.collectives = Collectives(recorder, job)
         self._sharded = Sharded(recorder, job)
 
-    def subclass_call(self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def subclass_call(
+        self, op: Op, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         """NotImplemented hands a call to its tensors' class, whose own ops are then seen."""
         dtensor = getattr(sys.modules.get("torch.distributed.tensor._api"), "DTensor", None)
         if dtensor in types:

@@ -59,7 +59,9 @@ class _Reading:
 class _Pending:
     """A collective whose outputs have yet to reach the journal."""
 
-    def __init__(self, share: dict[str, Any], claims: list[Claim], readings: list[_Reading]) -> None:
+    def __init__(
+        self, share: dict[str, Any], claims: list[Claim], readings: list[_Reading]
+    ) -> None:
         self.share, self.claims, self.readings = share, claims, readings
         self.work = self.future = self.event = None
         self.values: list[torch.Tensor] | None = None
@@ -84,7 +86,9 @@ class Collectives:
             result = op.run(*args, **kwargs)
             address = args[0].data_ptr()
             for pending in list(self.pending):
-                if pending.functional and any(r.tensor.data_ptr() == address for r in pending.readings):
+                if pending.functional and any(
+                    r.tensor.data_ptr() == address for r in pending.readings
+                ):
                     self._settle(pending)
             return result
         tensors = list(tensors_in(args))
@@ -132,12 +136,23 @@ class Collectives:
         if turn.limit:
             if self._recorder.capturing():
                 raise Unrecordable("it was captured into a CUDA graph")
-            blobs = {name: to_blob(_Reading(piece, turn, size).read()) for name, piece in exchange.gives.items()}
+            blobs = {
+                name: to_blob(_Reading(piece, turn, size).read())
+                for name, piece in exchange.gives.items()
+            }
             self._recorder.write({"gives": turn.name, "member": me, "members": size}, blobs)
         return exchange, turn, me, size
 
     def _await(
-        self, op: Op, types: str, given: Given, result: Any, exchange: Exchange, turn: Turn, me: int, size: int
+        self,
+        op: Op,
+        types: str,
+        given: Given,
+        result: Any,
+        exchange: Exchange,
+        turn: Turn,
+        me: int,
+        size: int,
     ) -> bool:
         """Arranges for the outputs to be read. False if this rank gets none."""
         recorder = self._recorder
@@ -147,8 +162,15 @@ class Collectives:
                 recorder.write({"gets": turn.name, "members": size, "claims": []}, {})
             return False
         if turn.limit:
-            share = {"gets": turn.name, "members": size, "member": me, "reduction": exchange.reduction}
-            share.update(op=op.name, types=types, source=recorder.source(), step=recorder.steps.count)
+            share = {
+                "gets": turn.name,
+                "members": size,
+                "member": me,
+                "reduction": exchange.reduction,
+            }
+            share.update(
+                op=op.name, types=types, source=recorder.source(), step=recorder.steps.count
+            )
             pending = _Pending(share, claims, [_Reading(c.piece, turn, size) for c in claims])
             pending.functional = op.space != "c10d"
             if not pending.functional:

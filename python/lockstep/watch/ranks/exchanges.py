@@ -78,7 +78,9 @@ def _first(given: Given, *names: str) -> Any:
 
 def describe(name: str, given: Given, me: int, size: int) -> Exchange:
     """`name` is the op's, without its namespace."""
-    inputs = _first(given, "tensors", "input", "inputs", "input_tensor", "input_tensors", "input_list")
+    inputs = _first(
+        given, "tensors", "input", "inputs", "input_tensor", "input_tensors", "input_list"
+    )
     known = _first(given, "output", "outputs", "output_tensor", "output_tensors", "output_lists")
     root, everyone = _first(given, "root_rank", "src"), list(range(size))
     name = name.replace("all_", "all").strip("_")
@@ -136,7 +138,9 @@ def _all_to_all(inputs: Any, known: Any, given: Given, me: int, size: int) -> Ex
 
     def claims(result: Any) -> list[Claim]:
         pieces = split(result if known is None else known, "output_split_sizes")
-        return [Claim(f"output, from rank {r}", piece, f">{me}", [r]) for r, piece in enumerate(pieces)]
+        return [
+            Claim(f"output, from rank {r}", piece, f">{me}", [r]) for r, piece in enumerate(pieces)
+        ]
 
     return Exchange({f">{r}": p for r, p in enumerate(split(inputs, "input_split_sizes"))}, claims)
 

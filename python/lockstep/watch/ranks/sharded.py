@@ -72,11 +72,18 @@ class Sharded:
 
         try:
             if not op.written and not why:
-                copy = self._copy(op, given, as_list(op, result), turn, _Shards(recorder, dtensor, mesh))
+                copy = self._copy(
+                    op, given, as_list(op, result), turn, _Shards(recorder, dtensor, mesh)
+                )
             if copy:
                 call = copy.finish(result, len(args))
                 call.update(types=types, source=source, step=recorder.steps.count)
-                share = {"shards": turn.name, "mesh": tuple(mesh.shape), "at": coordinate, "of": call}
+                share = {
+                    "shards": turn.name,
+                    "mesh": tuple(mesh.shape),
+                    "at": coordinate,
+                    "of": call,
+                }
                 recorder.write(share, copy.blobs, op.product)
         except Exception as error:
             why = recorder.explain(error)
@@ -84,7 +91,9 @@ class Sharded:
             recorder.unknown(op.name, types, why)
         return result
 
-    def _copy(self, op: Op, given: Given, results: list[Any], turn: Turn, shards: _Shards) -> Copy | None:
+    def _copy(
+        self, op: Op, given: Given, results: list[Any], turn: Turn, shards: _Shards
+    ) -> Copy | None:
         if self._recorder.capturing():
             raise Unrecordable("it was captured into a CUDA graph")
         rng, first = random.Random(turn.name), turn.count == 1
@@ -112,12 +121,18 @@ class _Shards:
             if tensor.device_mesh != mesh:
                 raise Unrecordable("its tensors lie on different meshes")
             local = self._local(tensor)
-            for axis, (placement, place) in enumerate(zip(tensor.placements, mesh.get_coordinate())):
+            for axis, (placement, place) in enumerate(
+                zip(tensor.placements, mesh.get_coordinate())
+            ):
                 placements[axis] = _describe(placement)
                 if placements[axis][0] == "shard":
-                    held[placement.dim] = _split(held[placement.dim], placement, mesh.size(axis), place)
+                    held[placement.dim] = _split(
+                        held[placement.dim], placement, mesh.size(axis), place
+                    )
         check_storable(local)
-        if type(local) not in (torch.Tensor, torch.nn.Parameter) or (local.numel() and lacks_memory(local)):
+        if type(local) not in (torch.Tensor, torch.nn.Parameter) or (
+            local.numel() and lacks_memory(local)
+        ):
             raise Unrecordable(f"its shards, of type {type(local).__name__}, cannot be read")
         if not local.numel() and not all(held):
             local = local.new_empty([len(places) for places in held])
@@ -163,7 +178,9 @@ def _split(places: Sequence[int], placement: Any, count: int, which: int) -> Seq
         width = -(-len(places) // count)
         return places[which * width : (which + 1) * width]
     numbers = torch.tensor(places, device="cpu").view(*[1] * placement.dim, -1)
-    return list(placement._split_tensor(numbers, count, with_padding=False)[0][which].flatten().tolist())
+    return list(
+        placement._split_tensor(numbers, count, with_padding=False)[0][which].flatten().tolist()
+    )
 
 
 def _overlap(held: Sequence[int], picks: Picks | None) -> tuple[Picks | None, Picks]:
