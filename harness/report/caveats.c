@@ -65,6 +65,22 @@ static json_t *add_cards(json_t *remarks, const json_t *record) {
     return remarks;
 }
 
+static json_t *add_calls(json_t *remarks, const json_t *record) {
+    const double seen = (double)ls_count_calls(record, "seen");
+    const double judged = (double)ls_count_calls(record, "judged");
+    const double unsure = (double)ls_count_calls(record, "inconclusive");
+    const double unknown = (double)ls_count_calls(record, "unknown");
+    if (!ls_count_having(record, "calls"))
+        return remarks;
+    return ls_json_plus(remarks,
+                        json_sprintf("Of %.0f call%s: %.0f judged (%lld imprecise, %lld wrong), "
+                                     "%.0f inconclusive, %.0f unknown, %.0f left out by sampling.",
+                                     seen, plural(seen), judged,
+                                     (long long)ls_count_calls(record, "imprecise"),
+                                     (long long)ls_count_calls(record, "wrong"), unsure, unknown,
+                                     fmax(seen - judged - unsure - unknown, 0)));
+}
+
 static bool any_part(const json_t *record, const char *object, const char *key) {
     LS_EACH_PART(part, record)
         if (json_object_get(json_object_get(part, object), key))
@@ -77,7 +93,7 @@ static json_t *say_if(json_t *sentences, bool condition, const char *sentence) {
 }
 
 json_t *ls_remarks(const json_t *record) {
-    json_t *remarks = add_cards(add_burn(json_array(), record), record);
+    json_t *remarks = add_calls(add_cards(add_burn(json_array(), record), record), record);
     const size_t borrowing = ls_count_having(record, "on_cpu");
     if (borrowing)
         remarks = ls_json_plus(

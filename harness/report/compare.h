@@ -24,6 +24,9 @@ typedef enum {
     LS_CHANGE_KINDS,
 } ls_change_kind;
 
+/* Whether the share of a bound that is in use grew markedly. */
+bool ls_margin_shrank(double before, double after);
+
 /* A new array that holds, for each ls_change_kind, an array of sentences with foreign text in them.
  * NULL when out of memory. */
 json_t *ls_diff_reports(const json_t *old, const json_t *new);

@@ -6,10 +6,6 @@
 
 #include <string.h>
 
-/* A margin shrinks when the share of a bound in use grows both by this factor and by this much.
- * Smaller moves come with any change in the order of a sum. */
-static const double share_factor = 1.25, share_step = 0.1;
-
 typedef struct {
     const json_t *record;
     json_t *results; /* by name and seed */
@@ -73,6 +69,12 @@ static void index_results(differ *in, side *of) {
     }
 }
 
+/* The share must grow both by a factor and by a step. Smaller moves come with any change in the
+ * order of a sum. */
+bool ls_margin_shrank(double before, double after) {
+    return after > before * 1.25 && after > before + 0.1;
+}
+
 static void compare_judges(differ *in, const char *name, const json_t *old, const json_t *new,
                            bool same_seed) {
     const json_t *first_run = json_array_get(json_object_get(old, "runs"), 0);
@@ -81,8 +83,7 @@ static void compare_judges(differ *in, const char *name, const json_t *old, cons
         if (before >= 0 && after < 0)
             ls_note_change(&in->changes, LS_LOST_COVERAGE, name, "the %s judge no longer runs",
                            judge);
-        else if (same_seed && before >= 0 && after > before * share_factor &&
-                 after > before + share_step)
+        else if (same_seed && before >= 0 && ls_margin_shrank(before, after))
             ls_note_change(&in->changes, LS_SHRINKING_MARGINS, name,
                            "%s used %.0f%% of its bound, now %.0f%%", judge, 100 * before,
                            100 * after);

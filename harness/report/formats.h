@@ -11,4 +11,13 @@ typedef bool ls_report_writer(FILE *out, const json_t *record, const json_t *ove
 
 ls_report_writer ls_format_json, ls_format_junit, ls_format_markdown, ls_format_html;
 
+typedef struct {
+    const char *name;
+    ls_report_writer *print;
+} ls_output;
+
+/* Writes files from one value, as safely as ls_write_report does. */
+bool ls_write_files(const ls_output *outputs, int count, const char *folder, const json_t *json,
+                    const json_t *overview, ls_error *error);
+
 #endif

@@ -1,24 +1,12 @@
 /* index.html: page/index.html with its {{slots}} filled in. The script draws the page from the
  * embedded record; the verdict is also plain markup, for viewers that forbid scripts. */
 #include "harness/report/formats.h"
+#include "harness/report/template.h"
 #include "harness/verdict/verdict.h"
 
 #include <string.h>
 
-extern const char ls_page_markup[], ls_page_style[], ls_page_script[];
-
-/* In JSON, < occurs only in strings. Without it nothing can end the script element early. */
-static int print_without_tags(const char *bytes, size_t length, void *out) {
-    for (const char *tag = NULL; (tag = memchr(bytes, '<', length));) {
-        const size_t before = (size_t)(tag - bytes);
-        fwrite(bytes, 1, before, out);
-        fputs("\\u003c", out);
-        bytes += before + 1;
-        length -= before + 1;
-    }
-    fwrite(bytes, 1, length, out);
-    return 0;
-}
+extern const char ls_page_markup[], ls_page_script[];
 
 static void print_items(FILE *out, const char *start, const json_t *texts) {
     LS_EACH_ITEM(text, texts) {
@@ -47,10 +35,13 @@ static void print_tight_judges(FILE *out) {
 
 static bool fill(FILE *out, const char *slot, const json_t *record, const json_t *overview) {
     if (strcmp(slot, "record") == 0)
-        return json_dump_callback(record, print_without_tags, out, JSON_COMPACT) == 0;
+        return ls_print_embedded_json(out, record);
+    if (strcmp(slot, "causes") == 0)
+        return ls_print_embedded_json(out, json_object_get(overview, "causes"));
     if (strcmp(slot, "style") == 0) {
         fputs(ls_page_style, out);
     } else if (strcmp(slot, "script") == 0) {
+        fputs(ls_page_library, out);
         fputs(ls_page_script, out);
     } else if (strcmp(slot, "tight") == 0) {
         print_tight_judges(out);
@@ -66,16 +57,5 @@ static bool fill(FILE *out, const char *slot, const json_t *record, const json_t
 }
 
 bool ls_format_html(FILE *out, const json_t *record, const json_t *overview) {
-    const char *markup = ls_page_markup;
-    for (const char *open = NULL; (open = strstr(markup, "{{"));) {
-        const int length = (int)strcspn(open + 2, "}");
-        char slot[16];
-        snprintf(slot, sizeof slot, "%.*s", length, open + 2);
-        fwrite(markup, 1, (size_t)(open - markup), out);
-        if (!fill(out, slot, record, overview))
-            return false;
-        markup = open + length + 4;
-    }
-    fputs(markup, out);
-    return true;
+    return ls_fill_template(out, ls_page_markup, fill, record, overview);
 }

@@ -1,5 +1,6 @@
 /* summary.md, for a GitHub step summary. Foreign text goes only into code spans and indented code
  * blocks, where Markdown gives no character a meaning; never into a table, where | has one. */
+#include "harness/report/causes.h"
 #include "harness/report/formats.h"
 
 #include <string.h>
@@ -8,10 +9,9 @@
  * clipping bounds the one entry that crosses that line, so the total stays under 800 KiB. */
 enum {
     SECTION_BYTES = 96 << 10,
-    SPAN_BYTES = 500,
     BLOCK_BYTES = 4000,
-    LONGEST_FENCE = 32, /* parsers give up on much longer ones */
     FULL_FAILURES = 20,
+    NAMES_OF_A_CAUSE = 10,
 };
 
 typedef struct {
@@ -35,39 +35,22 @@ static void print_rest(const summary *in, size_t count) {
         fprintf(in->out, "\n%zu more are in `index.html` and `report.json`.\n", count);
 }
 
-static void print_code(FILE *out, const char *text) {
-    const size_t limit = ls_clipped_length(text, SPAN_BYTES);
-    size_t length = 0;
-    int fence = 1;
-    for (int run = 0; length < limit && fence < LONGEST_FENCE; length++) {
-        run = text[length] == '`' ? run + 1 : 0;
-        fence = run < fence ? fence : run + 1;
-    }
-    char ticks[LONGEST_FENCE];
-    memset(ticks, '`', sizeof ticks);
-    const char *padding = fence > 1 || length == 0 || *text == ' ' ? " " : "";
-    fprintf(out, "%.*s%s", fence, ticks, padding);
-    ls_print_span(out, text, length, LS_PLAIN);
-    fprintf(out, "%s%s%.*s", text[length] ? "…" : "", padding, fence, ticks);
-}
-
 static bool print_name(const summary *in, const json_t *result) {
     json_auto_t *name = ls_result_name(result, in->with_seed);
     if (!name)
         return false;
     ls_print_markup(in->out, ls_status_of(result));
     fputs(": ", in->out);
-    print_code(in->out, json_string_value(name));
+    ls_print_code(in->out, json_string_value(name));
     if (in->with_label) {
         fputs(" on ", in->out);
-        print_code(in->out, ls_part_label(ls_part_of(in->record, result)));
+        ls_print_code(in->out, ls_part_label(ls_part_of(in->record, result)));
     }
     return true;
 }
 
 /* The middle of a long failure goes, since its last line is the command that reruns it. */
 static bool print_failure(const summary *in, const json_t *result) {
-    fputs("\n#### ", in->out);
     ls_auto_free char *text = print_name(in, result) ? ls_failure_text(result) : NULL;
     if (!text)
         return false;
@@ -95,31 +78,68 @@ static bool print_item(const summary *in, const json_t *result) {
         return false;
     if (*reason) {
         fputs(": ", in->out);
-        print_code(in->out, reason);
+        ls_print_code(in->out, reason);
     }
     fputc('\n', in->out);
     return true;
 }
 
-/* Lists the cases that count against the run, or else the others that are not a plain pass. */
-static bool print_cases(summary *in, bool failures) {
-    const size_t in_full = failures ? FULL_FAILURES : 0;
+static void print_cause(const summary *in, const json_t *group) {
+    ls_print_code(in->out, ls_text_at(group, "cause"));
+    fprintf(in->out, ": %zu cases fail from this one cause", ls_count_of_cause(group));
+}
+
+/* Adds the number of results that it names to *shown. */
+static bool print_group(const summary *in, const json_t *group, size_t *shown) {
+    const size_t count = ls_count_of_cause(group);
+    fputs("\n#### ", in->out);
+    if (count > 1) {
+        print_cause(in, group);
+        fputs("\n\nThe smallest is this ", in->out);
+    }
+    bool ok = print_failure(in, ls_case_of_cause(in->record, group, 0));
+    size_t named = 1;
+    fputs(count > 1 ? "\nAlso:\n\n" : "", in->out);
+    for (; ok && named < count && named <= NAMES_OF_A_CAUSE && has_room(in); named++)
+        ok = print_item(in, ls_case_of_cause(in->record, group, named));
+    *shown += named;
+    return ok;
+}
+
+static bool print_failures(summary *in, const json_t *causes) {
+    size_t all = 0, shown = 0;
+    bool ok = true;
+    LS_EACH_ITEM(group, causes) {
+        all += ls_count_of_cause(group);
+        if (group_at == 0)
+            start_section(in, "\n### Failures\n");
+        if (!ok || !has_room(in))
+            continue;
+        if (group_at < FULL_FAILURES) {
+            ok = print_group(in, group, &shown);
+            continue;
+        }
+        fputs(group_at == FULL_FAILURES ? "\n#### Further causes\n\n" : "", in->out);
+        ok = print_item(in, ls_case_of_cause(in->record, group, 0));
+        shown++;
+    }
+    print_rest(in, all - shown);
+    return ok;
+}
+
+/* The cases that are not a plain pass, and do not count against the run. */
+static bool print_others(summary *in) {
     size_t shown = 0, left_out = 0;
     bool ok = true;
     LS_EACH_AT(result, in->record, "cases") {
-        if (!ok || ls_status_is(result, "pass") ||
-            ls_counts_against(in->record, result) != failures)
+        if (!ok || ls_status_is(result, "pass") || ls_counts_against(in->record, result))
             continue;
-        if (shown == 0)
-            start_section(in, failures ? "\n### Failures\n"
-                                       : "\n### Not tested, or expected to fail\n");
-        if (!has_room(in)) {
+        if (shown++ == 0)
+            start_section(in, "\n### Not tested, or expected to fail\n\n");
+        if (has_room(in))
+            ok = print_item(in, result);
+        else
             left_out++;
-            continue;
-        }
-        if (shown == in_full)
-            fputs(failures ? "\n#### Further failures\n\n" : "\n", in->out);
-        ok = shown++ < in_full ? print_failure(in, result) : print_item(in, result);
     }
     print_rest(in, left_out);
     return ok;
@@ -128,17 +148,13 @@ static bool print_cases(summary *in, bool failures) {
 static void print_items(const summary *in, const char *bullet, const json_t *texts) {
     for (size_t i = 0; i < json_array_size(texts) && has_room(in); i++) {
         fputs(bullet, in->out);
-        print_code(in->out, json_string_value(json_array_get(texts, i)));
+        ls_print_code(in->out, json_string_value(json_array_get(texts, i)));
         fputc('\n', in->out);
     }
 }
 
 static void print_overview(summary *in, const json_t *overview) {
-    const char *tone = ls_text_at(overview, "tone");
-    const char *mark = strcmp(tone, "gpu") == 0    ? "✅"
-                       : strcmp(tone, "cpu") == 0  ? "🔵"
-                       : strcmp(tone, "fail") == 0 ? "❌"
-                                                   : "⚠️";
+    const char *mark = ls_mark_of(ls_text_at(overview, "tone"));
     const json_t *tested = json_object_get(overview, "tested");
     fprintf(in->out, "## %s lockstep: %s\n\n**%s.**", mark, ls_text_at(overview, "title"),
             ls_text_at(overview, "counts"));
@@ -149,7 +165,7 @@ static void print_overview(summary *in, const json_t *overview) {
     for (size_t i = 0; i < json_array_size(tested) && has_room(in); i++) {
         const json_t *entry = json_array_get(tested, i);
         fputs("- Backend ", in->out);
-        print_code(in->out, ls_text_at(entry, "label"));
+        ls_print_code(in->out, ls_text_at(entry, "label"));
         fprintf(in->out, ": %s\n", ls_text_at(entry, "text"));
         print_items(in, "  - ", json_object_get(entry, "notes"));
     }
@@ -167,7 +183,7 @@ static void print_faults(summary *in) {
             located += ls_flag_at(fault, "located");
         } else if (has_room(in)) {
             fputs("- Escaped: ", in->out);
-            print_code(in->out, ls_text_at(fault, "id"));
+            ls_print_code(in->out, ls_text_at(fault, "id"));
             fputc('\n', in->out);
         }
     }
@@ -186,9 +202,9 @@ static bool print_environments(summary *in) {
             if (!has_room(in))
                 break;
             fputs("- ", in->out);
-            print_code(in->out, key);
+            ls_print_code(in->out, key);
             fputs(": ", in->out);
-            print_code(in->out, json_string_value(value));
+            ls_print_code(in->out, json_string_value(value));
             fputc('\n', in->out);
         }
     }
@@ -202,7 +218,7 @@ bool ls_format_markdown(FILE *out, const json_t *record, const json_t *overview)
                   .with_seed = ls_has_many_seeds(record),
                   .with_label = ls_has_many_labels(record)};
     print_overview(&in, overview);
-    if (!print_cases(&in, true) || !print_cases(&in, false))
+    if (!print_failures(&in, json_object_get(overview, "causes")) || !print_others(&in))
         return false;
     print_faults(&in);
     return print_environments(&in);

@@ -23,6 +23,10 @@ static const char *name_of(const json_t *part, const char *what) {
     return ls_text_at(json_object_get(part, what), "name");
 }
 
+static const char *place_of(const json_t *part) {
+    return *ls_given_label(part) ? ls_given_label(part) : name_of(part, "host");
+}
+
 /* Takes over `value`. */
 static bool set(const merger *in, json_t *object, const char *key, json_t *value) {
     return json_object_set_new(object, key, value) == 0 || ls_out_of_memory(in->error);
@@ -86,13 +90,13 @@ static bool find_runs(const merger *in) {
 static bool tally_names(const merger *in, const json_t *part, int more, json_int_t counts[2]) {
     const char *backend = name_of(part, "backend");
     return tally(in, json_pack("[s]", backend), more, &counts[0]) &&
-           tally(in, json_pack("[s, s]", backend, name_of(part, "host")), more, &counts[1]);
+           tally(in, json_pack("[s, s]", backend, place_of(part)), more, &counts[1]);
 }
 
-/* The backend's name; with the host and then a number where that is not enough. */
+/* The backend's name; with --label or the host, and then a number where that is not enough. */
 static bool label_run(const merger *in, const json_t *shards) {
     const json_t *first = json_array_get(shards, 0);
-    const char *backend = name_of(first, "backend"), *host = name_of(first, "host");
+    const char *backend = name_of(first, "backend"), *host = place_of(first);
     json_int_t counts[2], number = 0;
     if (!tally_names(in, first, 0, counts) ||
         !tally(in, json_pack("[s, s, s]", backend, host, "so far"), 1, &number))
@@ -115,6 +119,10 @@ static bool check_fellow(const merger *in, const json_t *fellow, const json_t *p
     if (strcmp(ls_text_at(fellow, "lockstep"), ls_text_at(part, "lockstep")) != 0)
         return ls_fail(in->error, LS_INVALID, "the shards of %s come from lockstep %s and %s",
                        label, ls_text_at(fellow, "lockstep"), ls_text_at(part, "lockstep"));
+    const char *ours = ls_text_at(fellow, "commit"), *theirs = ls_text_at(part, "commit");
+    if (*ours && *theirs && strcmp(ours, theirs) != 0)
+        return ls_fail(in->error, LS_INVALID, "the shards of %s come from the commits %s and %s",
+                       label, ours, theirs);
     if (strcmp(ls_text_at(json_object_get(fellow, "shard"), "selection"),
                ls_text_at(json_object_get(part, "shard"), "selection")) != 0)
         return ls_fail(in->error, LS_INVALID,
@@ -207,23 +215,37 @@ static bool describe_whole(const merger *in) {
     bool complete = json_array_size(json_object_get(in->record, "missing")) == 0;
     bool gpu = true, simulated = false, strict = true;
     const char *started = "";
+    json_t *commit = json_object_get(json_array_get(in->parts, 0), "commit");
     LS_EACH_ITEM(part, in->parts) {
         const char *start = ls_text_at(part, "started");
         complete = complete && ls_flag_at(part, "complete");
         strict = strict && ls_flag_at(part, "strict");
         gpu = gpu && ls_ran_on_gpu(part);
         simulated = simulated || ls_flag_at(json_object_get(part, "backend"), "simulated");
+        commit = json_equal(commit, json_object_get(part, "commit")) ? commit : NULL;
         if (*start && (!*started || strcmp(start, started) < 0))
             started = start;
     }
     const char *name =
         ls_has_many_labels(in->record) ? "several" : ls_part_label(json_array_get(in->parts, 0));
-    json_t *whole = json_pack("{ss ss* sb sb s{ss sb sb}}", "lockstep",
-                              ls_text_at(json_array_get(in->parts, 0), "lockstep"), "started",
-                              *started ? started : NULL, "complete", complete, "strict", strict,
-                              "backend", "name", name, "gpu", gpu, "simulated", simulated);
+    json_t *whole =
+        json_pack("{ss ss* sO* sb sb s{ss sb sb}}", "lockstep",
+                  ls_text_at(json_array_get(in->parts, 0), "lockstep"), "started",
+                  *started ? started : NULL, "commit", commit, "complete", complete, "strict",
+                  strict, "backend", "name", name, "gpu", gpu, "simulated", simulated);
     return (json_object_update_new(in->record, whole) == 0 || ls_out_of_memory(in->error)) &&
            ls_summarize(in->record, in->error);
+}
+
+static bool sum_calls(const merger *in) {
+    static const char *const keys[] = {"seen",  "judged",       "imprecise",
+                                       "wrong", "inconclusive", "unknown"};
+    if (!ls_count_having(in->record, "calls"))
+        return true;
+    json_t *calls = json_object();
+    for (int i = 0; i < LS_LENGTH(keys); i++)
+        calls = ls_json_with(calls, keys[i], json_integer(ls_count_calls(in->record, keys[i])));
+    return set(in, in->record, "calls", calls);
 }
 
 json_t *ls_merge_reports(const json_t *reports, ls_error *error) {
@@ -238,6 +260,6 @@ json_t *ls_merge_reports(const json_t *reports, ls_error *error) {
     ok = ok &&
          (json_array_size(in.parts) > 0 ||
           ls_fail(error, LS_INVALID, "there are no reports to merge")) &&
-         label_parts(&in) && add_cases(&in, reports) && describe_whole(&in);
+         label_parts(&in) && add_cases(&in, reports) && describe_whole(&in) && sum_calls(&in);
     return ok ? json_incref(record) : NULL;
 }

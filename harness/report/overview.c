@@ -1,7 +1,7 @@
 /* The verdict in words. Every format takes it from here, so that none can claim more than another.
  */
 #include "harness/base/exit_status.h"
-#include "harness/report/record.h"
+#include "harness/report/causes.h"
 #include "reference/base/glob.h"
 
 #include <string.h>
@@ -153,7 +153,8 @@ json_t *ls_overview(const json_t *record) {
     json_t *more =
         json_pack("{ss sb s[]}", "counts", count_cases(record).text, "idle", idle, "tested");
     bool ok = json_object_update_new(overview, more) == 0 && runs &&
-              json_object_set_new(overview, "caveats", ls_caveats(record, idle)) == 0;
+              json_object_set_new(overview, "caveats", ls_caveats(record, idle)) == 0 &&
+              json_object_set_new(overview, "causes", ls_group_by_cause(record)) == 0;
     LS_EACH_MEMBER(label, run, runs)
         ok = ok && add_tested(json_object_get(overview, "tested"), label, run);
     return ok ? json_incref(overview) : NULL;

@@ -39,12 +39,17 @@ bool ls_check_report(const json_t *record, ls_error *error) {
     return ok;
 }
 
-static json_t *read_json(const char *path, ls_error *error) {
+/* json_loadf would take the stream's lock for every byte. */
+static size_t read_block(void *block, size_t bytes, void *file) {
+    return fread(block, 1, bytes, file);
+}
+
+json_t *ls_read_json(const char *path, ls_error *error) {
     FILE *file = fopen(path, "re");
     if (!file)
         return ls_fail_null(error, LS_INVALID, "cannot read %s: %s", path, strerror(errno));
     json_error_t problem;
-    json_t *json = json_loadf(file, JSON_REJECT_DUPLICATES, &problem);
+    json_t *json = json_load_callback(read_block, file, JSON_REJECT_DUPLICATES, &problem);
     if (!json && ferror(file))
         ls_error_set(error, LS_INVALID, "cannot read %s: %s", path, strerror(errno));
     else if (!json)
@@ -70,6 +75,14 @@ static bool shorten_evidence_paths(const json_t *record) {
     return true;
 }
 
+bool ls_accept_report(json_t *record, const char *path, ls_error *error) {
+    if (!ls_check_report(record, error))
+        return ls_fail_within(error, "%s is not a lockstep report", path);
+    return ((ls_hold_against_request(record) && shorten_evidence_paths(record)) ||
+            ls_out_of_memory(error)) &&
+           ls_summarize(record, error);
+}
+
 json_t *ls_read_report(const char *path, ls_error *error) {
     char inside[PATH_MAX];
     struct stat kind;
@@ -78,16 +91,8 @@ json_t *ls_read_report(const char *path, ls_error *error) {
             return NULL;
         path = inside;
     }
-    json_auto_t *record = read_json(path, error);
-    if (!record)
-        return NULL;
-    if (!ls_check_report(record, error))
-        ls_error_prefix(error, "%s is not a lockstep report", path);
-    else if (!ls_hold_against_request(record) || !shorten_evidence_paths(record))
-        (void)ls_out_of_memory(error);
-    else if (ls_summarize(record, error))
-        return json_incref(record);
-    return NULL;
+    json_auto_t *record = ls_read_json(path, error);
+    return record && ls_accept_report(record, path, error) ? json_incref(record) : NULL;
 }
 
 bool ls_attach_faults(json_t *record, const char *folder, ls_error *error) {
@@ -101,7 +106,7 @@ bool ls_attach_faults(json_t *record, const char *folder, ls_error *error) {
         return false;
     if (stat(path, &kind) != 0 && errno == ENOENT)
         return true;
-    json_auto_t *file = read_json(path, error);
+    json_auto_t *file = ls_read_json(path, error);
     if (!file)
         return false;
     json_t *faults = json_object_get(file, "faults");

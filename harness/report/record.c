@@ -36,6 +36,10 @@ const json_t *ls_part_of(const json_t *record, const json_t *result) {
     return ls_part(record, (size_t)ls_integer_at(result, "part"));
 }
 
+const char *ls_given_label(const json_t *part) {
+    return ls_text_at(json_object_get(part, "request"), "label");
+}
+
 const char *ls_part_label(const json_t *part) {
     const char *label = ls_text_at(part, "label");
     return *label ? label : ls_text_at(json_object_get(part, "backend"), "name");
@@ -132,6 +136,13 @@ json_int_t ls_count_status(const json_t *record, const char *status) {
     LS_EACH_AT(result, record, "cases")
         count += ls_status_is(result, status);
     return count;
+}
+
+json_int_t ls_count_calls(const json_t *record, const char *key) {
+    uint64_t count = 0; /* a stored count may be any number */
+    LS_EACH_AT(result, record, "cases")
+        count += (uint64_t)ls_integer_at(json_object_get(result, "calls"), key);
+    return (json_int_t)(count & INT64_MAX);
 }
 
 size_t ls_count_having(const json_t *record, const char *key) {

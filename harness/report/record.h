@@ -15,6 +15,8 @@ const json_t *ls_part(const json_t *record, size_t index);
 #define LS_EACH_PART(part, record)                                                                 \
     LS_EACH_JSON(part, ls_count_parts(record), ls_part(record, part##_at))
 const json_t *ls_part_of(const json_t *record, const json_t *result);
+/* What --label gave, or "". */
+const char *ls_given_label(const json_t *part);
 /* The shards of one run share a label. */
 const char *ls_part_label(const json_t *part);
 /* A new object that has, for each label in order, its run: {parts, cases}. NULL when out of memory.
@@ -45,6 +47,8 @@ bool ls_counts_against(const json_t *record, const json_t *result);
 double ls_largest_share(const json_t *result, const char *judge);
 double ls_checked_flops(const json_t *result);
 json_int_t ls_count_status(const json_t *record, const char *status);
+/* One of the counts of `calls`, summed over the results. */
+json_int_t ls_count_calls(const json_t *record, const char *key);
 size_t ls_count_having(const json_t *record, const char *key); /* the results with that key */
 size_t ls_count_cards(const json_t *record,
                       const char *key); /* those where that count is above 0 */
@@ -58,7 +62,8 @@ bool ls_has_idle_backend(json_t *runs);
  *   title    such as "Passed without a GPU"; counts, such as "3 failed, 120 passed"
  *   tested   one {label, gpu, text, notes: [], run} for each label; only `text` is our own wording
  *   idle     whether some backend ran no case
- *   caveats  sentences, all our own wording */
+ *   caveats  sentences, all our own wording
+ *   causes   from ls_group_by_cause */
 json_t *ls_overview(const json_t *record);
 
 /* A new array of sentences, in our own wording, on what the counts of statuses do not show: a

@@ -22,6 +22,9 @@ bool ls_write_json_file(const json_t *json, const char *folder, const char *name
  * recomputes its summary. A file that is missing or malformed is LS_INVALID. The caller owns the
  * result. */
 json_t *ls_read_report(const char *path, ls_error *error);
+/* The same in two steps, for a file that may hold something else. */
+json_t *ls_read_json(const char *path, ls_error *error);
+bool ls_accept_report(json_t *record, const char *path, ls_error *error);
 /* Holds a record against the schema. The error names the first place that breaks it. */
 bool ls_check_report(const json_t *record, ls_error *error);
 

@@ -38,6 +38,8 @@ json_t *ls_environment(const json_t *part) {
     const bool ok = flat && flatten(flat, "backend", json_object_get(part, "backend")) &&
                     flatten(flat, "host", json_object_get(part, "host")) &&
                     flatten(flat, "lockstep", json_object_get(part, "lockstep")) &&
+                    flatten(flat, "commit", json_object_get(part, "commit")) &&
+                    flatten(flat, "label", asked(part, "label")) &&
                     flatten(flat, "request", asked(part, "conditions")) &&
                     flatten(flat, "request.threads", asked(part, "threads"));
     return ok ? json_incref(flat) : NULL;

@@ -68,6 +68,31 @@ void ls_print_lines(FILE *out, const char *text, const char *indent, ls_syntax s
     }
 }
 
+enum { LONGEST_FENCE = 32 }; /* parsers give up on much longer ones */
+
+void ls_print_code(FILE *out, const char *text) {
+    const size_t limit = ls_clipped_length(text, LS_SPAN_BYTES);
+    size_t length = 0;
+    int fence = 1;
+    for (int run = 0; length < limit && fence < LONGEST_FENCE; length++) {
+        run = text[length] == '`' ? run + 1 : 0;
+        fence = run < fence ? fence : run + 1;
+    }
+    char ticks[LONGEST_FENCE];
+    memset(ticks, '`', sizeof ticks);
+    const char *padding = fence > 1 || length == 0 || *text == ' ' ? " " : "";
+    fprintf(out, "%.*s%s", fence, ticks, padding);
+    ls_print_span(out, text, length, LS_PLAIN);
+    fprintf(out, "%s%s%.*s", text[length] ? "…" : "", padding, fence, ticks);
+}
+
+const char *ls_mark_of(const char *tone) {
+    return strcmp(tone, "gpu") == 0    ? "✅"
+           : strcmp(tone, "cpu") == 0  ? "🔵"
+           : strcmp(tone, "fail") == 0 ? "❌"
+                                       : "⚠️";
+}
+
 size_t ls_clipped_length(const char *text, size_t limit) {
     size_t length = strnlen(text, limit);
     while (length > 0 && ((unsigned char)text[length] & 0xc0) == 0x80)

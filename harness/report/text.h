@@ -14,6 +14,11 @@ void ls_print_span(FILE *out, const char *text, size_t length, ls_syntax syntax)
 void ls_print_markup(FILE *out, const char *text);
 /* The same for several lines: each line break becomes a new line that starts with `indent`. */
 void ls_print_lines(FILE *out, const char *text, const char *indent, ls_syntax syntax);
+enum { LS_SPAN_BYTES = 500 };
+/* A code span of Markdown, in which no character has a meaning. It is clipped to LS_SPAN_BYTES. */
+void ls_print_code(FILE *out, const char *text);
+/* The sign that stands for one of the overview's tones in Markdown. */
+const char *ls_mark_of(const char *tone);
 /* The length of the longest start of `text`, up to `limit` bytes, that splits no character. */
 size_t ls_clipped_length(const char *text, size_t limit);
 

@@ -9,13 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-typedef struct {
-    const char *name;
-    ls_report_writer *print;
-} output;
-
 /* report.json is renamed first: the others can be made again from it. */
-static const output formats[] = {
+static const ls_output formats[] = {
     {"report.json", ls_format_json},
     {"junit.xml", ls_format_junit},
     {"summary.md", ls_format_markdown},
@@ -55,8 +50,8 @@ static bool write_temporary(const paths *path, ls_report_writer *print, const js
     return printed || ls_out_of_memory(error);
 }
 
-static bool write_files(const output *outputs, int count, const char *folder, const json_t *json,
-                        const json_t *overview, ls_error *error) {
+bool ls_write_files(const ls_output *outputs, int count, const char *folder, const json_t *json,
+                    const json_t *overview, ls_error *error) {
     paths path;
     bool ok = ls_make_folder(folder, error);
     for (int i = 0; ok && i < count; i++)
@@ -76,9 +71,9 @@ bool ls_write_report(const json_t *record, const char *folder, ls_error *error) 
     json_auto_t *overview = ls_overview(record);
     if (!overview)
         return ls_out_of_memory(error);
-    return write_files(formats, LS_LENGTH(formats), folder, record, overview, error);
+    return ls_write_files(formats, LS_LENGTH(formats), folder, record, overview, error);
 }
 
 bool ls_write_json_file(const json_t *json, const char *folder, const char *name, ls_error *error) {
-    return write_files(&(output){name, ls_format_json}, 1, folder, json, NULL, error);
+    return ls_write_files(&(ls_output){name, ls_format_json}, 1, folder, json, NULL, error);
 }

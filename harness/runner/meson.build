@@ -1,5 +1,5 @@
 harness_sources += files('agenda.c', 'ask.c', 'burn.c', 'cards.c', 'case_worker.c', 'child.c',
-  'command.c', 'description.c', 'discover.c', 'doctor.c', 'expectation_file.c',
+  'command.c', 'description.c', 'diff_command.c', 'discover.c', 'doctor.c', 'expectation_file.c',
   'expectation_names.c', 'expectations.c', 'explain.c', 'fault_hunt.c', 'fault_list.c',
   'faults_command.c', 'list_command.c', 'machine.c', 'monitor.c', 'names.c', 'new_command.c',
   'nvml.c', 'out_folder.c', 'pool.c', 'progress.c', 'query.c', 'quote.c', 'rank_command.c',

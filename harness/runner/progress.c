@@ -1,6 +1,7 @@
 #include "harness/runner/progress.h"
 
-#include "harness/report/record.h"
+#include "harness/report/causes.h"
+#include "harness/report/text.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -12,6 +13,8 @@
 #define RED "\033[1;31m"
 #define GREEN "\033[32m"
 #define YELLOW "\033[33m"
+
+enum { NAMES_SHOWN = 5, CAUSES_SHOWN = 10 };
 
 ls_progress ls_new_progress(int total, bool strict, bool seeds, const char *folder) {
     const char *type = getenv("TERM"), *no_colour = getenv("NO_COLOR");
@@ -118,17 +121,47 @@ static void show_summary(const ls_progress *progress, const json_t *record) {
     printf("%s (%.1f s)\n", progress->colour ? PLAIN : "", ls_seconds_of(record));
 }
 
+static void show_cause(const json_t *group) {
+    ls_say("", ls_text_at(group, "cause"), ": ");
+    printf("%zu cases fail from this one cause. The smallest", ls_count_of_cause(group));
+}
+
+void ls_show_common_causes(const json_t *record, const json_t *causes) {
+    LS_EACH_ITEM(group, causes) {
+        if (group_at < CAUSES_SHOWN && ls_count_of_cause(group) > 1) {
+            show_cause(group);
+            ls_say(": ", ls_text_at(ls_case_of_cause(record, group, 0), "id"), "\n");
+        }
+    }
+}
+
+static void show_group(const ls_progress *progress, const json_t *record, const json_t *group) {
+    const size_t count = ls_count_of_cause(group);
+    putchar('\n');
+    if (count > 1) {
+        show_cause(group);
+        puts(":");
+    }
+    show_heading(progress, ls_case_of_cause(record, group, 0));
+    putchar('\n');
+    ls_print_failure(stdout, ls_case_of_cause(record, group, 0), progress->folder);
+    for (size_t i = 1; i < count && i <= NAMES_SHOWN; i++) {
+        json_auto_t *name = ls_result_name(ls_case_of_cause(record, group, i), progress->seeds);
+        ls_say(i == 1 ? "  also     " : "           ", name ? json_string_value(name) : "", "\n");
+    }
+    if (count > 1 + NAMES_SHOWN)
+        printf("           and %zu more, which the report lists\n", count - 1 - NAMES_SHOWN);
+}
+
 void ls_show_end(const ls_progress *progress, const json_t *record) {
     if (progress->terminal)
         fputs(CLEAR_LINE, stdout);
-    LS_EACH_AT(result, record, "cases") {
-        if (!(progress->duration > 0) && ls_result_failed(result, progress->strict)) {
-            putchar('\n');
-            show_heading(progress, result);
-            putchar('\n');
-            ls_print_failure(stdout, result, progress->folder);
-        }
-    }
+    json_auto_t *causes = ls_group_by_cause(record);
+    if (progress->duration > 0) /* a burn has shown each failure as it came */
+        ls_show_common_causes(record, causes);
+    else
+        LS_EACH_ITEM(group, causes)
+            show_group(progress, record, group);
     putchar('\n');
     const char *note = ls_text_at(json_object_get(record, "backend"), "note");
     if (progress->done && *note)

@@ -23,7 +23,9 @@ void ls_show_start(const ls_progress *progress, const json_t *backend,
                    const ls_names *skipped_judges);
 void ls_show_result(ls_progress *progress, const json_t *result, const char *output);
 void ls_show_totals(ls_progress *progress, double seconds, const ls_burn_totals *totals);
-/* Every failure in full, in the record's order, then the counts. */
+/* A line for each of the first few groups of ls_group_by_cause that hold several failures. */
+void ls_show_common_causes(const json_t *record, const json_t *causes);
+/* For each cause, its smallest failure in full and the names of some others; then the counts. */
 void ls_show_end(const ls_progress *progress, const json_t *record);
 
 #endif

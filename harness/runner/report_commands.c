@@ -1,16 +1,15 @@
-/* lockstep report, lockstep merge and lockstep diff. */
+/* lockstep report and lockstep merge. */
 #include "harness/base/file.h"
 #include "harness/base/folder.h"
 #include "harness/report/compare.h"
 #include "harness/runner/command.h"
 #include "harness/runner/out_folder.h"
+#include "harness/runner/progress.h"
 
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-enum { LINES_OF_A_KIND = 30 };
 
 /* The folder that holds a report, given as a file or as that folder. NULL when out of memory. */
 static const char *folder_of(ls_arena *arena, const char *path) {
@@ -29,9 +28,9 @@ static json_t *read_with_faults(ls_arena *arena, const char *path, ls_error *err
     return ok ? json_incref(record) : NULL;
 }
 
-static void print_each(const char *start, const json_t *texts, size_t most) {
-    for (size_t i = 0; i < json_array_size(texts) && i < most; i++)
-        ls_say(start, json_string_value(json_array_get(texts, i)), "\n");
+static void print_each(const char *start, const json_t *texts) {
+    LS_EACH_ITEM(text, texts)
+        ls_say(start, json_string_value(text), "\n");
 }
 
 static bool is_same_folder(const char *a, const char *b) {
@@ -71,9 +70,10 @@ static bool announce(const json_t *record, const char *folder, ls_error *error) 
     json_auto_t *overview = ls_overview(record);
     if (!overview)
         return ls_out_of_memory(error);
+    ls_show_common_causes(record, json_object_get(overview, "causes"));
     printf("%s: %s.\n", ls_text_at(overview, "title"), ls_text_at(overview, "counts"));
-    print_each("", json_object_get(overview, "caveats"), SIZE_MAX);
-    print_each("Missing: ", json_object_get(record, "missing"), SIZE_MAX);
+    print_each("", json_object_get(overview, "caveats"));
+    print_each("Missing: ", json_object_get(record, "missing"));
     ls_say("Report: ", folder, "/index.html\n");
     return true;
 }
@@ -140,59 +140,4 @@ int ls_merge_command(ls_invocation *invocation) {
     ok = merged && publish(invocation, merged, reports, out, &error) &&
          announce(merged, out, &error);
     return ok ? ls_report_status(merged) : ls_command_error(invocation, &error);
-}
-
-static int print_changes(const json_t *changes, bool same_bits, bool all) {
-    enum { NEVER, WITH_SAME_BITS, ALWAYS };
-    static const struct {
-        const char *heading;
-        int regression;
-    } kinds[LS_CHANGE_KINDS] = {
-        [LS_CHANGED_ENVIRONMENT] = {"Environment", NEVER},
-        [LS_NEW_FAILURES] = {"New failures", ALWAYS},
-        [LS_CHANGED_FAILURES] = {"Failing in another way", ALWAYS},
-        [LS_LOST_COVERAGE] = {"Lost coverage", ALWAYS},
-        [LS_SHRINKING_MARGINS] = {"Shrinking margins", NEVER},
-        [LS_CHANGED_BITS] = {"Changed bits", WITH_SAME_BITS},
-        [LS_UNCOMPARED_BITS] = {"Bits not compared", WITH_SAME_BITS},
-        [LS_NO_BASELINE] = {"No bits to compare with", WITH_SAME_BITS},
-        [LS_STILL_FAILING] = {"Still failing", NEVER},
-        [LS_FIXED] = {"Fixed", NEVER},
-        [LS_GAINED_COVERAGE] = {"Gained coverage", NEVER},
-    };
-    bool regressed = false;
-    for (int kind = 0; kind < LS_CHANGE_KINDS; kind++) {
-        const json_t *lines = json_array_get(changes, kind);
-        const size_t count = json_array_size(lines);
-        const bool is_regression = kinds[kind].regression >= (same_bits ? WITH_SAME_BITS : ALWAYS);
-        if (count == 0 || (kind == LS_NO_BASELINE && !same_bits))
-            continue;
-        printf("%s (%zu)%s\n", kinds[kind].heading, count, is_regression ? ": a regression" : "");
-        print_each("  ", lines, all ? count : LINES_OF_A_KIND);
-        if (!all && count > LINES_OF_A_KIND)
-            printf("  and %zu more, which --all lists\n", count - LINES_OF_A_KIND);
-        fputc('\n', stdout);
-        regressed = regressed || is_regression;
-    }
-    puts(regressed ? "The new run is a regression." : "No regression.");
-    return regressed ? LS_EXIT_FAILED : LS_EXIT_PASSED;
-}
-
-int ls_diff_command(ls_invocation *invocation) {
-    bool same_bits = false, all = false;
-    const ls_flag flags[] = {
-        {"same-bits", NULL, "Count bits that changed, or cannot be compared, as a regression",
-         .on = &same_bits},
-        {"all", NULL, "List every change, not only the first 30 of each kind", .on = &all},
-        {0},
-    };
-    if (!ls_parse_flags(invocation, flags))
-        return invocation->status;
-    ls_error error;
-    json_auto_t *old = ls_read_report(invocation->operands.items[0], &error);
-    json_auto_t *new = old ? ls_read_report(invocation->operands.items[1], &error) : NULL;
-    json_auto_t *changes = new ? ls_diff_reports(old, new) : NULL;
-    if (new && !changes)
-        ls_error_set(&error, LS_FAILED, "out of memory");
-    return changes ? print_changes(changes, same_bits, all) : ls_command_error(invocation, &error);
 }

@@ -15,7 +15,7 @@ typedef struct {
     ls_invocation *invocation;
     ls_case_query query;
     ls_run_settings settings;
-    const char *out;
+    const char *out, *label;
     ls_names fault_names;
     int64_t seed, repeat;
     double duration;
@@ -50,6 +50,8 @@ static bool parse(run_command *run) {
         {.more = runner.rows},
         {"fail-fast", NULL, "Stop at the first failure", .on = &run->fail_fast},
         {"fault", "ID", "Plant a bundled fault, or the one in a file", .words = &run->fault_names},
+        {"label", "TEXT", "A name for this run, which `vote` and `history` show",
+         .text = &run->label},
         {"out", "DIR", "Where the reports go (results/latest)", .text = &run->out},
         {0},
     };

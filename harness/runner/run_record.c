@@ -19,6 +19,22 @@ json_t *ls_time_json(double ago) {
     return json_string(text);
 }
 
+/* From the first of these that is set: our own, and those of GitHub, GitLab, Buildkite, CircleCI,
+ * Azure Pipelines, Bitbucket, Travis, CodeBuild and Jenkins. */
+static json_t *add_commit(json_t *record) {
+    static const char *const variables[] = {
+        "LOCKSTEP_COMMIT",  "GITHUB_SHA",    "CI_COMMIT_SHA",
+        "BUILDKITE_COMMIT", "CIRCLE_SHA1",   "BUILD_SOURCEVERSION",
+        "BITBUCKET_COMMIT", "TRAVIS_COMMIT", "CODEBUILD_RESOLVED_SOURCE_VERSION",
+        "GIT_COMMIT"};
+    for (int i = 0; i < LS_LENGTH(variables); i++) {
+        const char *commit = getenv(variables[i]);
+        if (commit && *commit)
+            return ls_json_with(record, "commit", ls_json_text(commit));
+    }
+    return record;
+}
+
 json_t *ls_make_record(const ls_run_settings *settings, double seconds, bool complete,
                        json_t *backend, json_t *cases, ls_error *error) {
     json_auto_t *record = json_pack(
@@ -26,6 +42,7 @@ json_t *ls_make_record(const ls_run_settings *settings, double seconds, bool com
         LS_VERSION, "started", ls_time_json(seconds), "seconds", round(seconds * 1e3) / 1e3,
         "complete", complete, "host", ls_describe_host(), "command", "strict", settings->strict,
         "backend", backend, "summary", "cases", cases);
+    record = add_commit(record);
     const bool ok = record ? ls_summarize(record, error) : ls_out_of_memory(error);
     return ok ? json_incref(record) : NULL;
 }

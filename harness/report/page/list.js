@@ -1,7 +1,7 @@
 // The list of cases. Only a page of rows exists at a time, however many cases there are.
 
 const PAGE = 100;
-const filter = { status: "", cell: "", id: "" };
+const filter = { status: "", cell: "", id: "", cause: "" };
 let matches = [];
 
 const ORDERS = {
@@ -18,6 +18,7 @@ function findMatches() {
     (!filter.status || entry.status === filter.status) &&
     (!filter.cell || entry.cells.includes(filter.cell)) &&
     (!filter.id || entry.result.id === filter.id) &&
+    (!filter.cause || entry.cause === filter.cause) &&
     (!tag || entry.result.tags?.includes(tag)) &&
     (!label || entry.label === label) &&
     words.every((word) => entry.words.includes(word));

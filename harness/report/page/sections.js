@@ -1,15 +1,35 @@
 // The sections around the list, and the order in which the page is drawn.
 
 const MOST_ROWS = 200; // in a table that is drawn at once
+const MOST_CAUSES = 20;
 
-function showFirstFailure() {
-  const failed = entries.filter((entry) => entry.tone === "fail");
-  const first = failed.find((entry) => entry.result.failure);
-  if (!first) return;
-  showSection("first-failure",
-    html("p", {}, badge(first), " ", html("a", { href: linkTo(first) }, caseName(first))),
-    failureView(first),
-    failed.length > 1 && html("p", { class: "aside" }, `${failed.length - 1} more in the list of cases below.`));
+// The smallest failure of a cause is drawn when it is opened.
+function causeView({ cause, cases }, index) {
+  const smallest = entries[cases[0]];
+  for (const at of cases) entries[at].cause = String(index);
+  const others = filterButton("cause", String(index), [smallest], `List all ${cases.length}`);
+  others.addEventListener("click", () => {
+    clearFilters();
+    byId("cases").scrollIntoView();
+  }, { capture: true });
+  const view = html("details", { class: "cause" },
+    html("summary", {}, html("strong", {}, cause), ` · ${plural(cases.length, "case")}`));
+  const build = () => view.open && view.children.length === 1 && fill(view, {}, [
+    html("p", {}, cases.length > 1 && "The smallest: ", badge(smallest), " ",
+      html("a", { href: linkTo(smallest) }, caseName(smallest)), " ", cases.length > 1 && others),
+    smallest.result.failure ? failureView(smallest) : html("p", { class: "message" }, smallest.why),
+  ]);
+  view.addEventListener("toggle", build);
+  view.open = index === 0;
+  build();
+  return view;
+}
+
+function showCauses() {
+  const causes = JSON.parse(byId("groups").textContent);
+  if (causes.length === 0) return;
+  showSection("causes", causes.slice(0, MOST_CAUSES).map(causeView),
+    causes.length > MOST_CAUSES && html("p", { class: "aside" }, `${causes.length - MOST_CAUSES} more are in the list of cases below.`));
 }
 
 function gridCell(label, key, group) {
@@ -133,7 +153,7 @@ function showEnvironment() {
     const taken = flatten(liberties).filter(([, value]) => value && value !== "false");
     const run = [
       ["lockstep", part.lockstep], ["started", part.started], ["took", part.seconds >= 0 && duration(part.seconds)],
-      ["command", part.command?.join(" ")], ...flatten(part.host, "host "),
+      ["label", part.request?.label], ["commit", part.commit], ["command", part.command?.join(" ")], ...flatten(part.host, "host "),
     ];
     const body = html("div", { class: "beside" },
       facts([...flatten(backend), ["liberties", taken.map(([key, value]) => (value === "true" ? key : `${key} ${value}`)).join(", ")]]),
@@ -146,11 +166,11 @@ function showEnvironment() {
 function showStamp() {
   const time = record.started?.replace("T", " ").replace(/:\d\d(\.\d+)?Z$/, " UTC");
   const where = parts.length > 1 ? plural(parts.length, "merged report") : parts[0].host?.name;
-  fill(byId("stamp"), {}, [[record.lockstep, time, where].filter(Boolean).join(" · ")]);
+  fill(byId("stamp"), {}, [[record.lockstep, time, where, record.request?.label, record.commit?.slice(0, 12)].filter(Boolean).join(" · ")]);
 }
 
 showStamp();
-showFirstFailure();
+showCauses();
 showTimelines();
 showOps();
 showBackends();

@@ -47,11 +47,11 @@ class Page(ReportTest):
         self.open(record(*every_status()))
         order = ["fail", "error", "timeout", "xpass", "xfail", "unsupported", "pass"]
         self.assertEqual(self.browser.texts("#rows .badge"), order)
-        terms, values = (self.browser.texts(f"#first-failure {tag}") for tag in ("dt", "dd"))
+        terms, values = (self.browser.texts(f"#causes {tag}") for tag in ("dt", "dd"))
         facts = dict(zip(terms, values, strict=True))
         self.assertEqual([facts["Step"], facts["Rank"], facts["Element"]], ["2", "1", "[1, 2]"])
         self.assertEqual(facts["Error"], "0.5, allowed 0.125 (4 times as much)")
-        self.assertEqual(self.browser.texts("#first-failure .heat"), ["0.01", "0.5"])
+        self.assertEqual(self.browser.texts("#causes .heat"), ["0.01", "0.5"])
         place = "['.mark', '.heat[opacity=\"1\"]'].map((s) => document.querySelector(s).getBBox())"
         mark, hottest = self.browser.evaluate(f"{place}.map((box) => [box.x, box.y])")
         self.assertEqual(mark, hottest)
@@ -124,11 +124,11 @@ class Page(ReportTest):
         for text, shown in HOSTILE.items():
             with self.subTest(text):
                 self.open(hostile_record(text))
-                self.browser.click("#first-failure a")
+                self.browser.click("#causes a")
                 self.assertEqual(self.browser.texts("#rows .title"), [f"amp/a.lua::{shown}"])
                 self.assertEqual(self.browser.texts(".case[open] pre"), [shown, shown])
                 self.assertEqual(self.browser.texts(".tested code, .tested li li"), [shown, shown])
-                self.assertEqual(len(self.browser.texts("script, img, #faults a")), 2)
+                self.assertEqual(len(self.browser.texts("script, img, #faults a")), 3)
                 self.assertIsNone(self.browser.evaluate("window.injected"))
 
     def test_extreme_numbers_draw_cleanly(self) -> None:
