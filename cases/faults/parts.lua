@@ -71,6 +71,18 @@ function parts.norm_reductions(program)
   return reductions
 end
 
+--- The fetches of the summed gradients of the experts' parameters.
+---@param program lockstep.FaultProgram
+---@return lockstep.FaultOp[]
+function parts.expert_gradients(program)
+  local fetches = {}
+  for _, fetch in ipairs(program:find{kind = "fetch", name = "raw_grad/*"}) do
+    local is_param = parts.fetch(program, (fetch.name:gsub("^raw", "local")))
+    if is_param and fetch.inputs[1].split_ep then fetches[#fetches + 1] = fetch end
+  end
+  return fetches
+end
+
 --- What the step before remembered under `key`; in the first step, `fresh`.
 ---@param program lockstep.FaultProgram
 ---@param key string

@@ -37,9 +37,23 @@ local function random_plan(model)
     :format(dp, tp, sync, zero, sequence)
 end
 
+local moe = {text = 'require "models.moe"{batch = 12, length = 2}', sequence = true, experts = true}
+
+-- At least one of ZeRO-3, a pipeline and split experts.
+local function split_plan(model)
+  local dp, pp, ep = pick{1, 2, 2}, pick{1, 2, 3}, model.experts and 2 or 1
+  if dp * pp * ep > 8 then dp = 1 elseif pp * ep == 1 then dp = 3 end
+  local tp = dp * pp * ep <= 4 and pick{1, 2} or 1
+  local zero = dp > 1 and (pp * ep == 1 and 3 or pick{0, 1, 2, 3}) or 0
+  local schedule = pp > 1 and pick{'"1f1b"', '"gpipe"'}
+  return ("{dp = %d, tp = %d, pp = %d, ep = %d, zero = %d, schedule = %s, uneven = true}")
+    :format(dp, tp, pp, ep, zero, schedule)
+end
+
+---@param splits_model? boolean draw ZeRO-3, pipelines and experts
 ---@return string
-return function()
-  local model = pick(models)
+return function(splits_model)
+  local model = splits_model and pick{moe, moe, table.unpack(models)} or pick(models)
   local fields = {
     {"model", model.text},
     {"steps", "2"},
@@ -48,7 +62,7 @@ return function()
     {"amp", pick(precisions)},
     {"recompute", pick{false, '{blocks = {"layer0"}}'}},
     {"accumulate", pick{false, "2", "{4, 8}"}},
-    {"parallel", random_plan(model)},
+    {"parallel", (splits_model and split_plan or random_plan)(model)},
     {"restart_after", pick{false, false, "1"}},
   }
   local lines = {}

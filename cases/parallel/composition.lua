@@ -20,11 +20,14 @@ local ls = require "lockstep"
 
 ls.case("features compose", %s)]]
 
-ls.case("features compose", {
-  tags = {"composition"}, matrix = {draw = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}},
-}, function(t, p)
-  math.randomseed(t.seed, p.draw)
-  local body = CLAIMS:format(random_job())
-  t:reproduce_with(CASE:format(t.seed, body))
-  assert(load("local ls = ... return " .. body))(ls)(t)
-end)
+local function compose(name, draws, splits_model)
+  ls.case(name, {tags = {"composition"}, matrix = {draw = draws}}, function(t, p)
+    math.randomseed(t.seed, p.draw)
+    local body = CLAIMS:format(random_job(splits_model))
+    t:reproduce_with(CASE:format(t.seed, body))
+    assert(load("local ls = ... return " .. body))(ls)(t)
+  end)
+end
+
+compose("features compose", {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12})
+compose("features compose with ZeRO-3, pipelines and experts", {1, 2, 3, 4}, true)

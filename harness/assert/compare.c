@@ -85,7 +85,8 @@ static bool visit_name(walk *w, const char *name, ls_view a, ls_view b) {
         return visit_pair(w, name, a, b);
     for (int rank = 0; rank < a.run->trace->n_ranks && !w->failure->failed; rank++) {
         a.rank = b.rank = rank;
-        if (!visit_pair(w, name, a, b))
+        /* In a pipeline, the ranks of other stages have no such gradient. */
+        if ((ls_view_find(&a, name) || ls_view_find(&b, name)) && !visit_pair(w, name, a, b))
             return false;
     }
     return true;

@@ -60,7 +60,7 @@ static bool audit_shared_result(ls_op_check *check, const ls_op_call *seen) {
 
 bool ls_audit(ls_op_check *check, const ls_op_call *seen) {
     check->n_inconclusive = 0;
-    if (ls_is_collective(seen) && strcmp(seen->def->name, "reduce_scatter") != 0)
+    if (ls_is_collective(seen) && !(seen->def->flags & LS_OP_SCATTERS))
         return audit_shared_result(check, seen);
     return hold_to_bounds(check, seen, seen);
 }

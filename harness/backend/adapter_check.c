@@ -44,7 +44,8 @@ typedef struct {
     const char *name;
     ls_type global;
     unsigned flags;
-    unsigned ranks; /* bits: the ranks that gave a piece in the step being checked */
+    unsigned holders; /* bits: the ranks of the stages that have it */
+    unsigned ranks;   /* bits: the ranks that gave a piece in the step being checked */
 } expected_tensor;
 
 typedef struct {
@@ -55,26 +56,29 @@ typedef struct {
     ls_error *error;
 } expectation;
 
-static bool expect(expectation *all, const char *name, const ls_value *value) {
-    if (name && json_object_get(all->positions, name))
+static bool expect(expectation *all, const char *name, const ls_value *value, int rank) {
+    const json_t *position = name ? json_object_get(all->positions, name) : NULL;
+    if (position) {
+        all->items[json_integer_value(position)].holders |= 1U << rank;
         return true;
+    }
     all->items = ls_arena_grow(&all->arena, all->items, all->count, sizeof *all->items);
     if (!all->items || json_object_set_new(all->positions, name, json_integer(all->count)) != 0)
         return ls_out_of_memory(all->error);
     all->items[all->count++] = (expected_tensor){name, ls_global_type(&value->type, &value->region),
-                                                 ls_quantity_of(name)->flags};
+                                                 ls_quantity_of(name)->flags, 1U << rank};
     return true;
 }
 
-static bool list_expected(expectation *all, const ls_job *job, const ls_plan *plan) {
-    LS_EACH_OP(op, plan->programs[0])
-        if (ls_op_is(op, "fetch") && !expect(all, op->args.name, op->inputs[0]))
+static bool list_expected(expectation *all, const ls_program *program, int rank) {
+    LS_EACH_OP(op, program) {
+        if (ls_op_is(op, "fetch") && !expect(all, op->args.name, op->inputs[0], rank))
             return false;
-    LS_EACH_OP(op, job->graph)
-        if (ls_op_is(op, "dropout") &&
+        if (ls_op_is(op, "dropout") && op->site.phase == LS_FORWARD &&
             !expect(all, ls_arena_format(&all->arena, LS_TRACE_DROPOUT "%d", op->site.node),
-                    op->outputs[0]))
+                    op->outputs[0], rank))
             return false;
+    }
     return true;
 }
 
@@ -91,12 +95,12 @@ static bool check_piece(const expectation *all, int step, const ls_piece *piece)
     return true;
 }
 
-/* Every rank must show its copy or part: ranks that stayed silent could never disagree. */
+/* Every holder must show its copy or part: ranks that stayed silent could never disagree. */
 static bool check_whole(const expected_tensor *want, const ls_job *job, const ls_step *step,
                         ls_error *error) {
     const bool owned = want->flags & LS_IS_OWNED && job->parallel.zero;
     for (int rank = 0; rank < ls_job_ranks(job) && !owned; rank++)
-        if (!(want->ranks >> rank & 1))
+        if ((want->holders & ~want->ranks) >> rank & 1)
             return ls_fail(error, LS_FAILED, "rank %d has no %s", rank, want->name);
     ls_auto_arena arena = {0};
     ls_tensor whole;
@@ -125,7 +129,9 @@ bool ls_check_adapter_trace(const ls_job *job, const ls_plan *plan, const ls_tra
         return ls_fail(error, LS_FAILED, "it has %d steps on %d ranks, but the job has %d on %d",
                        trace->n_steps, trace->n_ranks, job->steps, ls_job_ranks(job));
     expectation all = {.positions = json_object(), .error = error};
-    bool ok = list_expected(&all, job, plan);
+    bool ok = true;
+    for (int rank = 0; ok && rank < trace->n_ranks; rank++)
+        ok = list_expected(&all, plan->programs[rank], rank);
     for (int step = 0; ok && step <= trace->n_steps; step++)
         ok = check_step(&all, job, trace, step) || ls_fail_within(error, "step %d", step);
     json_decref(all.positions);

@@ -48,16 +48,19 @@ static bool draw_leaves(const ls_job *job, ls_archive *tensors, ls_arena *arena,
 
 static bool write_files(const ls_job *job, json_t *json, const char *folder, ls_archive *tensors,
                         ls_arena *arena, ls_error *error) {
-    /* The frameworks' sharded optimizers wrap a model that runs on each rank's own samples. */
+    /* The frameworks' sharded optimizers and pipelines wrap a model that runs on each rank's own
+     * samples. */
     ls_job split = *job;
-    if (job->parallel.zero && job->parallel.tp == 1) {
+    if ((job->parallel.zero || (job->parallel.pp > 1 && job->parallel.dp > 1)) &&
+        job->parallel.tp == 1) {
         split.parallel.sync = LS_SYNC_BUCKETS;
         split.parallel.zero = 0;
     }
     json_t *parts = parts_json(&split, arena, error);
     if (!parts && error->status == LS_INVALID && split.parallel.sync != job->parallel.sync) {
         error->status = LS_UNSUPPORTED;
-        return ls_fail_within(error, "in a framework, ZeRO runs each rank on its own samples");
+        return ls_fail_within(error, "in a framework, %s runs each rank on its own samples",
+                              job->parallel.zero ? "ZeRO" : "a pipeline");
     }
     if (!parts)
         return false;

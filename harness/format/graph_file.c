@@ -51,6 +51,7 @@ static json_t *op_json(const ls_op *op, int *numbers, int *count) {
         outputs = ls_json_plus(outputs, ls_json_with(value_json(op->outputs[i]), "id", id));
     }
     json_t *json = ls_record_json(site_members, &op->site);
+    json = ls_json_with(json, "stage", json_integer(op->site.stage));
     json = ls_json_with(json, "op", json_string(op->def->name));
     if (op->args.name)
         json = ls_json_with(json, "name", ls_json_text(op->args.name));

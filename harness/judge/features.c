@@ -149,6 +149,10 @@ USE_OF(zero) {
     return use_if(stage > 0, stage > 1 || run->job->optimizer.kind != LS_NO_OPTIMIZER);
 }
 
+USE_OF(shards) {
+    return use_if(run->job->parallel.zero > 0, run->job->parallel.dp > 1);
+}
+
 USE_OF(gradient_sync) {
     const ls_parallel *plan = &run->job->parallel;
     const bool by_buckets = plan->sync != LS_SYNC_PLACEMENT || plan->bucket_bytes > 0;
@@ -173,10 +177,18 @@ USE_OF(fresh_rng) {
                   ls_program_find(run->job->graph, "feed", LS_TRACE_RNG));
 }
 
+USE_OF(experts) {
+    const ls_job *job = run->job;
+    bool splits = false;
+    for (const ls_leaf *leaf = job->leaves; leaf < job->leaves + job->n_leaves; leaf++)
+        splits |= leaf->experts;
+    return use_if(job->parallel.ep > 1, splits);
+}
+
 #define AXIS_ROW(axis, option, kind, depth, splits_batch)                                          \
     {#option, LS_FAILS_THE_RUN, parallelism,                                                       \
-     splits_batch ? kind " parallelism, but no collective ran for it"                              \
-                  : kind                                                                           \
+     (axis) != LS_MESH_TP ? kind " parallelism, but no collective ran for it"                      \
+                          : kind                                                                   \
          " parallelism, but no collective ran for it (does a parameter have `" #option "`?)",      \
      axis},
 
@@ -191,12 +203,14 @@ const ls_feature ls_features[] = {
     {"accumulate", LS_FAILS_THE_CASE, accumulate, "micro-batches, but has no input to split"},
     {"sequence", LS_FAILS_THE_CASE, sequence, "sequence parallelism, but no activation was split",
      LS_MESH_TP},
+    {"experts", LS_FAILS_THE_CASE, experts, "expert parallelism, but no parameter has `experts`"},
     {"zero", LS_FAILS_THE_CASE, zero, "ZeRO, but has no optimizer to split"},
     {"sync", LS_FAILS_THE_CASE, gradient_sync,
      "a way to sum gradients across ranks, but has no such ranks"},
     {"amp lists", LS_FAILS_THE_CASE, amp_lists, "AMP lists, but they name none of its ops"},
     {"preserve_rng", LS_FAILS_THE_CASE, fresh_rng, "preserve_rng = false, but has no dropout"},
     {"loss_scale", LS_FAILS_NOTHING, dynamic_scale, "a dynamic loss scale, but it never moved"},
+    {"shards", LS_FAILS_NOTHING, shards, "ZeRO, but dp = 1 leaves one shard"},
     {"state", LS_FAILS_NOTHING, optimizer_state,
      "an optimizer with state, but no update used an earlier one's"},
     {NULL},

@@ -99,9 +99,10 @@ static double stored_bytes(const ls_job *job, const ls_value *value) {
     return fmin(bytes, rows * (bytes / (double)maker->outputs[0]->region.shape[0] + PAGE_BYTES));
 }
 
+/* Adds what the ranks of one stage fetch, given the program of the first. */
 static bool count_fetches(const ls_job *job, const ls_program *program, ls_footprint *footprint,
                           ls_arena *arena) {
-    const int ranks = ls_job_ranks(job);
+    const int ranks = ls_job_ranks(job) / job->parallel.pp;
     bool *stored = LS_NEW(arena, bool, program->n_values),
          *read = LS_NEW(arena, bool, program->n_values);
     ls_index names = {0};
@@ -120,7 +121,8 @@ static bool count_fetches(const ls_job *job, const ls_program *program, ls_footp
             continue;
         if (!ls_index_add(&names, name, 0, arena))
             return false;
-        const int copies = ls_quantity_is(name, LS_IS_LOCAL) ? ls_axis_size(job, LS_MESH_DP) : 1;
+        const int copies =
+            ls_quantity_is(name, LS_IS_LOCAL) ? job->parallel.dp * job->parallel.ep : 1;
         const double bytes = copies * stored_bytes(job, value);
         if (ls_is_state(name)) {
             footprint->whole_start += ranks * part;
@@ -146,7 +148,9 @@ bool ls_measure_footprint(const ls_job *job, ls_plan *plan, bool as_f64, ls_foot
                 if (ls_is_float(op->outputs[i]->type.dtype))
                     op->outputs[i]->type.dtype = LS_F64;
     *footprint = (ls_footprint){0};
-    return (count_fetches(job, plan->programs[0], footprint, plan->arena) ||
-            ls_out_of_memory(error)) &&
-           run_dry(job, plan, footprint, error);
+    for (int stage = 0; stage < job->parallel.pp; stage++)
+        if (!count_fetches(job, plan->programs[ls_axis_peer(job, LS_MESH_PP, 0, stage)], footprint,
+                           plan->arena))
+            return ls_out_of_memory(error);
+    return run_dry(job, plan, footprint, error);
 }

@@ -1,5 +1,6 @@
 /* The replicas judge: ranks that hold the same part of a tensor hold the same bits. The other
- * judges read only the lowest rank's copy, so this one also makes sure that no rank is missing. */
+ * judges read only the lowest rank's copy, so this one also makes sure that no rank is missing:
+ * what a stage of a pipeline has at all, each of its ranks has. */
 #include "harness/judge/trace_check.h"
 #include "reference/base/glob.h"
 
@@ -18,9 +19,10 @@ static void reject(ls_trace_check *check, const ls_piece *first, const ls_piece 
 }
 
 static void check_piece(ls_trace_check *check, const ls_step *step, const ls_piece *piece) {
-    unsigned holders = 0;
+    unsigned holders = 0, stages = 0;
     LS_EACH_PIECE(other, step, piece->name) {
         holders |= 1U << other->rank;
+        stages |= 1U << ls_axis_index(check->job, LS_MESH_PP, other->rank);
         if (other->rank <= piece->rank || !ls_same_place(piece, other))
             continue;
         const int64_t index = ls_first_difference(&piece->tensor, &other->tensor);
@@ -29,12 +31,12 @@ static void check_piece(ls_trace_check *check, const ls_step *step, const ls_pie
             return;
         }
     }
+    const unsigned missing = ls_ranks_at(check->job, LS_MESH_PP, stages) & ~holders;
     /* Only the owner of a shard of optimizer state need have it. */
-    if (holders + 1 != 1U << check->trace->n_ranks &&
-        !ls_after_prefix(piece->name, LS_TRACE_STATE)) {
+    if (missing && !ls_after_prefix(piece->name, LS_TRACE_STATE)) {
         ls_failure failure = ls_new_failure("replicas", check->step, "rank %d has no %s",
-                                            __builtin_ctz(~holders), piece->name);
-        failure.rank = __builtin_ctz(~holders);
+                                            __builtin_ctz(missing), piece->name);
+        failure.rank = __builtin_ctz(missing);
         snprintf(failure.tensor, sizeof failure.tensor, "%s", piece->name);
         ls_verdict_fail(check->verdict, &failure);
     }

@@ -66,13 +66,19 @@ static int rewrite_in_lua(lua_State *lua) {
 }
 
 /* The verifier cannot know the mesh, and a device sizes its writes by the real group. */
-static bool check_groups(const ls_program *program, const ls_job *job, ls_error *error) {
+static bool check_groups(const ls_program *program, const ls_job *job, int rank, ls_error *error) {
     LS_EACH_OP(op, program) {
         const int64_t *ints = op->args.attrs.ints, axis = ints[LS_COLLECTIVE_AXIS];
-        if (op->def->flags & LS_OP_COLLECTIVE &&
-            (axis == LS_MESH_MICRO || ints[LS_COLLECTIVE_SIZE] != ls_axis_size(job, axis)))
-            return ls_fail(error, LS_INVALID, "%s needs the axis and size of the job's dp or tp",
-                           op->def->name);
+        if (!(op->def->flags & LS_OP_COLLECTIVE))
+            continue;
+        int ranks[LS_MAX_RANKS];
+        const int size = axis == LS_MESH_MICRO ? 0 : ls_list_members(job, op, rank, ranks);
+        bool is_member = false;
+        for (int member = 0; member < size; member++)
+            is_member |= ranks[member] == rank;
+        if (!is_member || ints[LS_COLLECTIVE_SIZE] != size)
+            return ls_fail(error, LS_INVALID,
+                           "%s needs the axis and size of one of the rank's groups", op->def->name);
     }
     return true;
 }
@@ -86,7 +92,7 @@ static bool rewrite_program(ls_fault *fault, rewriting task, ls_program *program
         return false;
     *edited |= task.edit.edited;
     return !task.edit.edited ||
-           (ls_verify(program, error) && check_groups(program, task.job, error)) ||
+           (ls_verify(program, error) && check_groups(program, task.job, task.rank, error)) ||
            ls_fail_within(error, "%s:1: the verifier refuses the program that `%s` left",
                           fault->path, task.function);
 }

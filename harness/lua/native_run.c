@@ -230,7 +230,7 @@ static int count_run(lua_State *lua) {
     return 1;
 }
 
-/* compile(job): the op counts of rank 0's program. */
+/* compile(job): the op counts of the first rank of each stage. */
 static int compile(lua_State *lua) {
     const ls_job *job = ls_lua_to_job(lua, 1);
     const ls_compile_options options = {.policy = &ls_lua_session(lua)->context->backend->policy};
@@ -241,7 +241,7 @@ static int compile(lua_State *lua) {
     ls_plan plan;
     ls_error error;
     if (!ls_compile(job, &options, &plan, scratch, &error) ||
-        !ls_count_ops(plan.programs[0], op_counts, kept, &error))
+        !ls_count_plan_ops(job, plan.programs, op_counts, kept, &error))
         return ls_lua_refuse(lua, &error);
     return 1;
 }

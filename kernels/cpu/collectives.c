@@ -78,13 +78,26 @@ static void reduce_scatter(const ls_collective *collective, int member) {
     sum_chunk(collective, sum->data, member, member * count, count);
 }
 
+static void send(const ls_collective *collective, int member) {
+    const ls_tensor *x = &collective->inputs[0];
+    memcpy(collective->outputs[member].data, x->data, ls_bytes(&x->type));
+}
+
+static void all_to_all(const ls_collective *collective, int member) {
+    const ls_tensor *y = &collective->outputs[member];
+    const int64_t count = ls_elements(&y->type) / collective->size;
+    for (int from = 0; from < collective->size; from++)
+        memcpy(element(y, from * count), element(&collective->inputs[from], member * count),
+               (size_t)count * ls_dtype_size(y->type.dtype));
+}
+
 static const struct {
     const char *name;
     void (*write_output)(const ls_collective *collective, int member);
 } collectives[] = {
-    {"all_reduce", all_reduce},
-    {"all_gather", all_gather},
-    {"reduce_scatter", reduce_scatter},
+    {"all_reduce", all_reduce},         {"all_gather", all_gather},
+    {"reduce_scatter", reduce_scatter}, {"send", send},
+    {"all_to_all", all_to_all},
 };
 
 bool ls_cpu_collective(const ls_collective *collective, ls_error *error) {

@@ -52,6 +52,7 @@ extern const ls_cpu_op ls_cpu_losses_f32[], ls_cpu_losses_f64[];
 extern const ls_cpu_op ls_cpu_matmul_f32[], ls_cpu_matmul_f64[];
 extern const ls_cpu_op ls_cpu_pointwise_f32[], ls_cpu_pointwise_f64[];
 extern const ls_cpu_op ls_cpu_reduce_f32[], ls_cpu_reduce_f64[];
+extern const ls_cpu_op ls_cpu_routing_f32[], ls_cpu_routing_f64[];
 extern const ls_cpu_op ls_cpu_rows_f32[], ls_cpu_rows_f64[];
 extern const ls_cpu_op ls_cpu_update_f32[], ls_cpu_update_f64[];
 

@@ -7,7 +7,8 @@ endif
 cpu_options = get_option('optimization') == '2' ? ['optimization=3'] : []
 
 # The kernels that compute are written once, on the type `real`, and built for f32 and for f64.
-cpu_arithmetic = files('attention.c', 'losses.c', 'matmul.c', 'pointwise.c', 'reduce.c', 'rows.c', 'update.c')
+cpu_arithmetic = files('attention.c', 'losses.c', 'matmul.c', 'pointwise.c', 'reduce.c',
+  'routing.c', 'rows.c', 'update.c')
 foreach bits : ['32', '64']
   kernels_objects += static_library('cpu_f' + bits, cpu_arithmetic,
     c_args: cpu_args + ['-DLS_REAL_BITS=' + bits], override_options: cpu_options,

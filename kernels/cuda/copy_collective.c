@@ -38,12 +38,31 @@ static bool meet(const ls_cuda_group *group, ls_error *error) {
     return true;
 }
 
-/* Copies the slab of each member to `member`, `stride` bytes apart. */
+static bool is(const exchange *work, const char *op) {
+    return strcmp(work->collective->op, op) == 0;
+}
+
+/* The members whose inputs count are the first so many. */
+static int senders(const exchange *work) {
+    return is(work, "send") ? 1 : work->group->size;
+}
+
+/* Whether an input has a part for each member. */
+static bool scatters(const exchange *work) {
+    return is(work, "reduce_scatter") || is(work, "all_to_all");
+}
+
+static size_t part_bytes(const exchange *work) {
+    return ls_bytes(&work->collective->inputs[0].type) /
+           (scatters(work) ? (size_t)work->group->size : 1);
+}
+
+/* Copies the slab of each sender to `member`, `stride` bytes apart. */
 static bool collect(const exchange *work, int member, char *to, size_t stride, ls_error *error) {
     ls_device *base = &work->device->base;
     const ls_cuda_gpu *gpu = work->group->gpus[member];
     bool ok = true;
-    for (int from = 0; ok && from < work->group->size; from++, to += stride) {
+    for (int from = 0; ok && from < senders(work); from++, to += stride) {
         const ls_cuda_gpu *owner = work->group->gpus[from];
         const char *slab = owner ? (char *)work->collective->inputs[from].data + work->offset
                                  : work->host + from * work->bytes;
@@ -62,16 +81,15 @@ static bool collect(const exchange *work, int member, char *to, size_t stride, l
 static bool serve(const exchange *work, int member, ls_error *error) {
     const ls_collective *collective = work->collective;
     const ls_tensor *output = &collective->outputs[member];
-    const size_t whole = ls_bytes(&output->type);
-    const bool scatters = strcmp(collective->op, "reduce_scatter") == 0;
+    const size_t part = part_bytes(work);
     ls_cuda_gpu *gpu = work->group->gpus[member];
-    if (!gpu || (scatters && work->offset / whole != (size_t)member))
+    if (!gpu || (scatters(work) && work->offset / part != (size_t)member))
         return true;
     if (!ls_cuda_use(gpu, error))
         return false;
-    char *to = (char *)output->data + work->offset % whole;
-    if (collective->size == 1 || strcmp(collective->op, "all_gather") == 0)
-        return collect(work, member, to, whole / collective->size, error);
+    char *to = (char *)output->data + work->offset % part;
+    if (collective->size == 1 || !(is(work, "all_reduce") || is(work, "reduce_scatter")))
+        return collect(work, member, to, part, error);
 
     const ls_dtype dtype = output->type.dtype;
     const int64_t count = (int64_t)(work->bytes / ls_dtype_size(dtype));
@@ -89,25 +107,24 @@ static bool serve(const exchange *work, int member, ls_error *error) {
 static bool share_slabs(const exchange *work, ls_error *error) {
     ls_device *base = &work->device->base;
     const ls_cuda_group *group = work->group;
-    for (int i = 0; i < group->size; i++)
+    for (int i = 0; i < senders(work); i++)
         if (group->gpus[i] &&
             !(base->download(base, group->ranks[i], work->host + i * work->bytes,
                              (char *)work->collective->inputs[i].data + work->offset, work->bytes,
                              error) &&
               base->finish(base, error)))
             return false;
-    for (int i = 0; i < group->size; i++)
+    for (int i = 0; i < senders(work); i++)
         if (!ls_cuda_broadcast(work->device, group, i, work->host + i * work->bytes, work->bytes,
                                error))
             return false;
     return true;
 }
 
-/* No slab lies across the parts that two members of a reduce_scatter get. */
+/* No slab lies across the parts that two members get. */
 static bool serve_all(exchange *work, size_t most, ls_error *error) {
     const size_t input = ls_bytes(&work->collective->inputs[0].type);
-    const size_t output = ls_bytes(&work->collective->outputs[0].type);
-    const size_t part = output < input ? output : input;
+    const size_t part = part_bytes(work);
     for (; work->offset < input; work->offset += work->bytes) {
         const size_t left = part - work->offset % part;
         work->bytes = left < most ? left : most;

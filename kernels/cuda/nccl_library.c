@@ -24,7 +24,9 @@
     X(ncclGroupEnd)                                                                                \
     X(ncclAllReduce)                                                                               \
     X(ncclAllGather)                                                                               \
-    X(ncclReduceScatter)
+    X(ncclReduceScatter)                                                                           \
+    X(ncclSend)                                                                                    \
+    X(ncclRecv)
 
 struct ls_nccl {
     void *handle;
@@ -159,8 +161,32 @@ bool ls_nccl_connect(ls_nccl *nccl, ls_cuda_group *group, ls_error *error) {
     return end_group(nccl, group, ok, error);
 }
 
+/* NCCL builds these from sends and receives, which one group call runs together. A member's part
+ * for itself takes the same way. */
+static bool enqueue_transfers(ls_nccl *nccl, const ls_cuda_group *group,
+                              const ls_collective *collective, int member, ls_error *error) {
+    const bool deals = strcmp(collective->op, "all_to_all") == 0;
+    const ls_tensor *x = &collective->inputs[member], *y = &collective->outputs[member];
+    const size_t bytes = ls_bytes(&x->type) / (deals ? (size_t)group->size : 1);
+    ncclComm_t communicator = group->communicators[member];
+    cudaStream_t stream = group->gpus[member]->stream;
+    bool ok = true;
+    for (int peer = 0; ok && peer < group->size; peer++) {
+        const size_t offset = deals ? (size_t)peer * bytes : 0;
+        if (deals || member == 0)
+            ok = CALL(nccl, error, ncclSend, (char *)x->data + offset, bytes, ncclUint8, peer,
+                      communicator, stream);
+        if (ok && (deals || peer == 0))
+            ok = CALL(nccl, error, ncclRecv, (char *)y->data + offset, bytes, ncclUint8, peer,
+                      communicator, stream);
+    }
+    return ok;
+}
+
 static bool enqueue(ls_nccl *nccl, const ls_cuda_group *group, const ls_collective *collective,
                     int member, ls_error *error) {
+    if (strcmp(collective->op, "send") == 0 || strcmp(collective->op, "all_to_all") == 0)
+        return enqueue_transfers(nccl, group, collective, member, error);
 #define NCCL_TYPE(dtype, T, blas, nccl) nccl,
     static const ncclDataType_t types[] = {LS_CUDA_DTYPES(NCCL_TYPE, NCCL_TYPE)};
     const ls_tensor *x = &collective->inputs[member], *y = &collective->outputs[member];

@@ -117,10 +117,18 @@ static bool travel(ls_cuda_device *device, const ls_cuda_group *group,
     return true;
 }
 
+static bool is_offered(const char *op) {
+    static const char *const names[] = {"all_reduce", "all_gather", "reduce_scatter", "send",
+                                        "all_to_all"};
+    for (int i = 0; i < LS_LENGTH(names); i++)
+        if (strcmp(names[i], op) == 0)
+            return true;
+    return false;
+}
+
 bool ls_cuda_collective(ls_device *base, const ls_collective *collective, ls_error *error) {
     ls_cuda_device *device = (ls_cuda_device *)base;
-    if (strcmp(collective->op, "all_reduce") != 0 && strcmp(collective->op, "all_gather") != 0 &&
-        strcmp(collective->op, "reduce_scatter") != 0)
+    if (!is_offered(collective->op))
         return ls_fail(error, LS_UNSUPPORTED, "the cuda device has no collective %s",
                        collective->op);
     ls_cuda_group group = {.size = collective->size};

@@ -78,8 +78,8 @@ static bool check_plan(const ls_job *job, ls_error *error) {
             "reduce_dtype must be a floating type");
     REQUIRE(parallel->bucket_bytes >= 0, "bucket_bytes must not be negative");
     REQUIRE(in_range(parallel->zero, 0, 4), "parallel.zero must be 1, 2 or 3");
-    /* With one shard, ZeRO-3 still gathers and scatters, as FSDP does. */
-    REQUIRE(!parallel->zero || parallel->dp > 1 || (parallel->zero == 3 && parallel->ep > 1),
+    /* Where experts take all the ranks, one shard is still scattered and gathered, as in FSDP. */
+    REQUIRE(!parallel->zero || parallel->dp > 1 || (parallel->zero >= 2 && parallel->ep > 1),
             "parallel.zero needs dp above 1");
     REQUIRE(parallel->zero < 2 || parallel->sync == LS_SYNC_PLACEMENT,
             "parallel.zero = %d reduces each gradient to its owner, so it takes no other sync",
@@ -125,6 +125,8 @@ static bool check_leaf(const ls_job *job, const ls_leaf *leaf, ls_error *error) 
             leaf->tp_axis, ls_type_text(&leaf->type).text);
     REQUIRE(!leaf->experts || (leaf->role == LS_PARAM && leaf->type.ndim > 0),
             "only a parameter with an axis 0 can hold experts");
+    REQUIRE(!leaf->experts || leaf->tp_axis != 0,
+            "axis 0 counts its experts, so tp cannot split it");
     REQUIRE(in_range(leaf->group, 0, job->optimizer.n_groups + 1), "the optimizer has no group %d",
             leaf->group);
     REQUIRE(source->kind != LS_LIST || source->values || ls_elements(&leaf->type) == 0,

@@ -219,8 +219,8 @@ static void sample_collective(ls_sampler *sampler) {
 }
 
 #define COLLECTIVE(op)                                                                             \
-    .name = #op, .ints = {"axis", "size", "index"}, LS_INPUTS(1), .amp = LS_AMP_GRAY, .linear = 1, \
-    .infer = infer_##op, .gradient = op##_gradient, .label = label_collective,                     \
+    .name = #op, .ints = {"axis", "size", "index", "among"}, LS_INPUTS(1), .amp = LS_AMP_GRAY,     \
+    .linear = 1, .infer = infer_##op, .gradient = op##_gradient, .label = label_collective,        \
     .kernel = op##_kernel, .sample = sample_collective
 
 static const ls_op_def ops[] = {
@@ -233,7 +233,7 @@ static const ls_op_def ops[] = {
      .flags = LS_OP_COLLECTIVE | LS_OP_EXACT | LS_OP_ANY_DTYPE},
     {COLLECTIVE(reduce_scatter), .signature = "x[size, ..] -> y[..]",
      .meaning = "Member i gets the sum of the members' `x[i]`, rounded as in `all_reduce`.",
-     .flags = LS_OP_COLLECTIVE},
+     .flags = LS_OP_COLLECTIVE | LS_OP_SCATTERS},
 };
 
 const ls_family ls_collective_ops = {"Collectives", ops, LS_LENGTH(ops)};

@@ -1,5 +1,6 @@
-/* The accumulate pass: joins the micro-batches' programs into one step. Of the tensors that they
- * fetch, summands are added up, parts are all kept, and of the rest the last one stands. */
+/* The accumulate pass: joins the micro-batches' programs into one step: one after the other,
+ * or as a pipeline's schedule says. Of the tensors that they fetch, summands are added up, parts
+ * are all kept, and of the rest the last one stands. */
 #include "reference/passes/pass.h"
 
 enum { MICRO = 1U << LS_MESH_MICRO };
@@ -16,10 +17,12 @@ void ls_join_micro_batches(ls_compilation *compilation) {
     ls_builder *builder = &compilation->builder;
     ls_program *program = compilation->micro_batches[0];
     builder->program = program;
-    if (compilation->size[LS_MESH_MICRO] == 1)
-        return;
     for (int micro = 1; micro < compilation->size[LS_MESH_MICRO]; micro++)
         ls_program_append(program, compilation->micro_batches[micro]);
+    if (compilation->size[LS_MESH_PP] > 1)
+        ls_order_by_schedule(compilation);
+    if (compilation->size[LS_MESH_MICRO] == 1)
+        return;
     ls_op **latest = ls_builder_alloc(builder, program->n_ops, sizeof(ls_op *));
     ls_index places = {0}; /* of each name in `latest` */
     for (ls_op *op = program->first; op && ls_builder_ok(builder); op = op->next) {

@@ -31,12 +31,10 @@ static ls_value *sum_alike(ls_compilation *compilation, const ls_gradient *gradi
     return ls_emit_all_reduce(compilation, ls_emit_cast(builder, sum, dtype), model->split);
 }
 
-static void clip_together(ls_compilation *compilation, ls_gradient *gradients, int count) {
+/* The sum of the gradients' squared norms, over the ranks of this stage. */
+static ls_value *sum_squares(ls_compilation *compilation, const ls_gradient *gradients, int count,
+                             ls_dtype dtype) {
     ls_builder *builder = &compilation->builder;
-    ls_dtype dtype = LS_F32;
-    for (int i = 0; i < count; i++)
-        dtype = ls_promote(dtype, gradients[i].value->type.dtype);
-
     ls_value *total = NULL;
     for (int i = 0; i < count; i++) {
         int first_alike = 0;
@@ -47,9 +45,15 @@ static void clip_together(ls_compilation *compilation, ls_gradient *gradients, i
         ls_value *sum = sum_alike(compilation, gradients + i, count - i, dtype);
         total = total ? LS_EMIT(builder, "add", NULL, total, sum) : sum;
     }
+    return total ? total : ls_emit_scalar(builder, dtype, 0);
+}
+
+static void clip_by(ls_compilation *compilation, ls_gradient *gradients, int count,
+                    ls_value *squares) {
+    ls_builder *builder = &compilation->builder;
     const ls_args limit = {
         .attrs.reals = {compilation->job->clip.limit, compilation->policy->clip_epsilon}};
-    ls_value *factor = LS_EMIT(builder, "clip_factor", &limit, total);
+    ls_value *factor = LS_EMIT(builder, "clip_factor", &limit, squares);
 
     for (ls_gradient *gradient = gradients; gradient < gradients + count; gradient++) {
         ls_value *g = gradient->value;
@@ -61,11 +65,31 @@ static void clip_together(ls_compilation *compilation, ls_gradient *gradients, i
     }
 }
 
+/* A tied parameter counts in the first stage that holds it. */
+static void clip_by_global_norm(ls_compilation *compilation) {
+    ls_gradient *counted =
+        ls_builder_alloc(&compilation->builder, compilation->n_params, sizeof *counted);
+    if (!counted || (compilation->n_params == 0 && compilation->size[LS_MESH_PP] == 1))
+        return;
+    int count = 0;
+    for (int i = 0; i < compilation->n_params; i++)
+        if (__builtin_ctz(ls_holders(compilation, compilation->gradients[i].leaf)) ==
+            compilation->index[LS_MESH_PP])
+            counted[count++] = compilation->gradients[i];
+    ls_emit_at_end(compilation, LS_UPDATE, NULL);
+    ls_value *squares = sum_squares(compilation, counted, count, compilation->update_dtype);
+    clip_by(compilation, compilation->gradients, compilation->n_params,
+            ls_emit_all_reduce(compilation, squares, 1U << LS_MESH_PP));
+}
+
 void ls_clip_gradients(ls_compilation *compilation) {
     const ls_clip_kind kind = compilation->job->clip.kind;
-    const int together = kind == LS_GLOBAL_NORM ? compilation->n_params : 1;
-    for (int i = 0; kind != LS_NO_CLIP && i < compilation->n_params; i += together) {
+    if (kind == LS_GLOBAL_NORM)
+        clip_by_global_norm(compilation);
+    for (int i = 0; kind == LS_TENSOR_NORM && i < compilation->n_params; i++) {
+        ls_gradient *gradient = &compilation->gradients[i];
+        const ls_dtype dtype = ls_promote(LS_F32, gradient->value->type.dtype);
         ls_emit_at_end(compilation, LS_UPDATE, NULL);
-        clip_together(compilation, compilation->gradients + i, together);
+        clip_by(compilation, gradient, 1, sum_squares(compilation, gradient, 1, dtype));
     }
 }

@@ -16,10 +16,13 @@ typedef struct {
  * graph. Those before `accumulate` run once for each micro-batch. */
 static const pass passes[] = {
     {"amp", ls_insert_casts},
+    {"stages", ls_assign_stages},
     {"masks", ls_trace_masks},
     {"shard", ls_propagate_placements},
     {"backward", ls_append_backward},
     {"recompute", ls_insert_recomputation},
+    {"cut", ls_cut_stage},
+    {"gather", ls_gather_params},
     {"accumulate", ls_join_micro_batches},
     {"sync", ls_sync_gradients},
     {"unscale", ls_unscale_gradients},
@@ -165,6 +168,7 @@ ls_program *ls_local_graph(const ls_job *job, int micro, int dp_index, ls_arena 
     ls_compilation compilation = compilation_for(job, ls_axis_peer(job, LS_MESH_DP, 0, dp_index));
     if (!start_micro_batch(&compilation, micro, arena, error))
         return NULL;
+    ls_assign_stages(&compilation);
     ls_split_program(&compilation, LS_MESH_MICRO);
     if (ls_averages_gradients(job))
         ls_split_program(&compilation, LS_MESH_DP);

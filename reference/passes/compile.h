@@ -51,7 +51,8 @@ bool ls_compile(const ls_job *job, const ls_compile_options *options, ls_plan *p
 
 /* The job's graph, still untyped, in the shapes of one micro-batch on one data-parallel rank, for a
  * framework that does the rest itself. The dp axis is split only for the "buckets" and "manual"
- * syncs. It has no collectives: the true loss is the sum of all parts' losses. */
+ * syncs. It has no collectives: the true loss is the sum of all parts' losses. In a
+ * pipeline each op has its stage, and each stage feeds the leaves that it reads. */
 ls_program *ls_local_graph(const ls_job *job, int micro, int dp_index, ls_arena *arena,
                            ls_error *error);
 

@@ -1,6 +1,6 @@
-/* The masks pass. A ReLU input near zero may round either way, and a framework draws its own
- * dropout; either would drown every other error. So a run records its masks, and the judges' runs
- * are made to follow them. */
+/* The masks pass. A ReLU input near zero may round either way, as may a near tie for the top k, and
+ * a framework draws its own dropout; each would drown every other error. So a run records its
+ * masks, and the judges' runs are made to follow them. */
 #include "reference/number/round.h"
 #include "reference/passes/pass.h"
 
@@ -37,6 +37,23 @@ static void visit_relu(ls_compilation *compilation, ls_op *op) {
     }
 }
 
+static void visit_top_k(ls_compilation *compilation, ls_op *op) {
+    ls_builder *builder = &compilation->builder;
+    const char *name = ls_builder_text(builder, LS_TRACE_TOP_K "%d", op->site.node);
+    ls_value *x = op->inputs[0];
+    if (!compilation->recorded) {
+        builder->before = op->next;
+        ls_emit_fetch(builder, name, op->outputs[0]);
+    } else if (is_recorded(compilation, name)) {
+        ls_emit_fetch(builder, ls_builder_text(builder, LS_TRACE_TOP_K_INPUT "%d", op->site.node),
+                      x);
+        /* The top n of n are ones, which ranks split just as they do the op's own result. */
+        const ls_args all = {.attrs.ints = {x->type.shape[x->type.ndim - 1]}};
+        op->inputs[0] = LS_EMIT(builder, "top_k_mask", &all, x);
+        follow_mask(builder, op, name, 1);
+    }
+}
+
 static void visit_dropout(ls_compilation *compilation, ls_op *op, ls_value **replacements) {
     ls_builder *builder = &compilation->builder;
     op->args.attrs.ints[0] = (int64_t)compilation->job->seed;
@@ -61,6 +78,8 @@ void ls_trace_masks(ls_compilation *compilation) {
             visit_dropout(compilation, op, replacements);
         else if (ls_op_is(op, "relu") && op->site.phase == LS_FORWARD)
             visit_relu(compilation, op);
+        else if (ls_op_is(op, "top_k_mask"))
+            visit_top_k(compilation, op);
     }
     ls_replace_values(builder->program, replacements, n_values);
 }

@@ -1,6 +1,8 @@
 reference_sources += files('accumulate.c', 'amp.c', 'backward.c', 'clip.c', 'compile.c', 'masks.c',
   'optimizer.c', 'partition.c', 'pass.c', 'placement.c', 'recompute.c', 'shard.c', 'sync.c',
   'unscale.c')
+# For ZeRO-3 and pipelines.
+reference_sources += files('cut.c', 'gather.c', 'schedule.c', 'stages.c')
 
 test_model = files('tests/model.c')
 foreach name : ['passes', 'random_graphs']

@@ -130,3 +130,42 @@ ls_value *ls_emit_all_gather(ls_compilation *compilation, ls_value *x, int axis,
     return ls_placed_like(
         ls_emit_op(builder, "concat", parts, partition->parts, &along)->outputs[0], whole);
 }
+
+/* The length of a member's part of `whole`. */
+static int64_t split_length(ls_split split, int member, const ls_value *whole) {
+    return part_length(split.partition, member, whole->type.shape[split.axis]);
+}
+
+ls_value *ls_emit_all_to_all(ls_compilation *compilation, ls_value *x, ls_split from, ls_split to,
+                             const ls_value *whole) {
+    ls_builder *builder = &compilation->builder;
+    const int members = to.partition->parts;
+    ls_type longest = x->type;
+    longest.shape[from.axis] = split_length(from, 0, whole);
+    longest.shape[to.axis] = split_length(to, 0, whole);
+
+    ls_value *parts[LS_MAX_RANKS];
+    ls_value *stack = ls_emit_pad(builder, x, from.axis, 0, longest.shape[from.axis]);
+    if (!is_stacked_already(to.axis, to.partition)) {
+        for (int member = 0; member < members; member++)
+            parts[member] =
+                ls_emit_pad(builder, emit_part(builder, stack, to.axis, to.partition, member),
+                            to.axis, 0, longest.shape[to.axis]);
+        stack = ls_emit_op(builder, "concat", parts, members, NULL)->outputs[0];
+    }
+    const ls_type type = stacked(builder, &longest, members);
+    const ls_args group = ls_group(compilation, to.partition->mesh);
+    stack = LS_EMIT(builder, "all_to_all", &group, ls_emit_reshape(builder, stack, &type));
+
+    for (int member = 0; member < members; member++) {
+        ls_value *part = ls_emit_slice(builder, stack, 0, member, member + 1);
+        part = ls_emit_reshape(builder, part, &longest);
+        part =
+            ls_emit_slice(builder, part, to.axis, 0, split_length(to, to.partition->index, whole));
+        parts[member] =
+            ls_emit_slice(builder, part, from.axis, 0, split_length(from, member, whole));
+    }
+    const ls_args along = {.attrs.ints = {from.axis}};
+    return placed_as_part(ls_emit_op(builder, "concat", parts, members, &along)->outputs[0], whole,
+                          to.axis, to.partition);
+}

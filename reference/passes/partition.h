@@ -32,4 +32,13 @@ ls_value *ls_emit_reduce_scatter(ls_compilation *compilation, ls_value *x, int a
 ls_value *ls_emit_all_gather(ls_compilation *compilation, ls_value *x, int axis,
                              const ls_partition *partition, const ls_value *whole);
 
+typedef struct {
+    int axis;
+    const ls_partition *partition;
+} ls_split;
+
+/* From this member's part of `whole` along one axis, to its part along another. */
+ls_value *ls_emit_all_to_all(ls_compilation *compilation, ls_value *x, ls_split from, ls_split to,
+                             const ls_value *whole);
+
 #endif

@@ -1,5 +1,16 @@
 #include "reference/passes/pass.h"
 
+#include "reference/base/glob.h"
+
+bool ls_is_in_block(const char *scope, const char *block) {
+    const char *rest = ls_after_prefix(scope, block);
+    return rest && (*rest == '\0' || *rest == '.');
+}
+
+unsigned ls_holders(const ls_compilation *compilation, const ls_leaf *leaf) {
+    return compilation->holders ? compilation->holders[leaf - compilation->job->leaves] : 1;
+}
+
 void ls_emit_before(ls_builder *builder, ls_op *op) {
     builder->before = op;
     builder->site = op->site;
@@ -46,6 +57,11 @@ ls_value *ls_emit_all_reduce(ls_compilation *compilation, ls_value *x, unsigned 
         x->partial &= ~(1U << axis);
     }
     return x;
+}
+
+ls_value *ls_emit_zeros_like(ls_builder *builder, const ls_value *x) {
+    const ls_args args = {.result = x->type};
+    return ls_placed_like(ls_emit_op(builder, "fill", NULL, 0, &args)->outputs[0], x);
 }
 
 ls_value *ls_emit_times(ls_builder *builder, ls_value *x, double number) {

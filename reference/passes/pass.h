@@ -21,6 +21,7 @@ typedef struct {
     int size[LS_MESH_AXES], index[LS_MESH_AXES];
     ls_builder builder;
 
+    unsigned *holders; /* from `cut` on, in a pipeline: by leaf, the stages that hold it, as bits */
     ls_program **micro_batches; /* from the passes before `accumulate` */
     ls_gradient *gradients;     /* from `sync` on, parameters in the job's order, then inputs */
     int n_gradients, n_params;
@@ -29,10 +30,13 @@ typedef struct {
 } ls_compilation;
 
 void ls_insert_casts(ls_compilation *compilation);
+void ls_assign_stages(ls_compilation *compilation);
 void ls_trace_masks(ls_compilation *compilation);
 void ls_propagate_placements(ls_compilation *compilation);
 void ls_append_backward(ls_compilation *compilation);
 void ls_insert_recomputation(ls_compilation *compilation);
+void ls_cut_stage(ls_compilation *compilation);
+void ls_gather_params(ls_compilation *compilation);
 void ls_join_micro_batches(ls_compilation *compilation);
 void ls_sync_gradients(ls_compilation *compilation);
 void ls_unscale_gradients(ls_compilation *compilation);
@@ -41,6 +45,12 @@ void ls_append_optimizer(ls_compilation *compilation);
 
 /* ls_propagate_placements, along one axis of the mesh. */
 void ls_split_program(ls_compilation *compilation, ls_mesh_axis axis);
+/* Puts the ops of a stage's micro-batches, once joined, in the order of the pipeline's schedule. */
+void ls_order_by_schedule(ls_compilation *compilation);
+/* Whether a scope is this block, or lies inside it. */
+bool ls_is_in_block(const char *scope, const char *block);
+/* The stages that hold a parameter which this rank holds, as bits. */
+unsigned ls_holders(const ls_compilation *compilation, const ls_leaf *leaf);
 
 /* New ops go just before `op` and inherit its site. */
 void ls_emit_before(ls_builder *builder, ls_op *op);
@@ -57,6 +67,8 @@ void ls_replace_values(ls_program *program, ls_value *const *replacements, int c
 ls_args ls_group(const ls_compilation *compilation, ls_mesh_axis axis);
 /* The sum of x over the ranks of each mesh axis whose bit is set in `axes`. */
 ls_value *ls_emit_all_reduce(ls_compilation *compilation, ls_value *x, unsigned axes);
+/* Zeros of the type of x, and in its place. */
+ls_value *ls_emit_zeros_like(ls_builder *builder, const ls_value *x);
 /* x times a number of x's dtype. */
 ls_value *ls_emit_times(ls_builder *builder, ls_value *x, double number);
 /* The "buckets" and "manual" syncs average, so each rank differentiates dp times its share. */

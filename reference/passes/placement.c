@@ -122,10 +122,30 @@ ls_placed ls_make_shared(ls_splitter *splitter, ls_placed x) {
     return x;
 }
 
+static bool is_split_as(ls_placed x, int axis, const ls_partition *partition) {
+    return x.kind == LS_SPLIT && x.axis == axis && x.partition.cells == partition->cells;
+}
+
+/* This is how tokens go to their experts, and come back. */
+static ls_placed move_split(ls_splitter *splitter, ls_placed x, int axis,
+                            const ls_partition *partition) {
+    ls_placement *placement = &splitter->values[x.id];
+    if (is_split_as(placement->moved, axis, partition))
+        return placement->moved;
+    const ls_split from = {x.axis, &x.partition}, to = {axis, partition};
+    ls_value *part = ls_emit_all_to_all(splitter->compilation, x.value, from, to, placement->whole);
+    const ls_placed moved = {part, x.id, LS_SPLIT, axis, *partition};
+    if (may_keep(splitter))
+        placement->moved = moved;
+    return moved;
+}
+
 ls_placed ls_make_split(ls_splitter *splitter, ls_placed x, int axis,
                         const ls_partition *partition) {
-    if (x.kind == LS_SPLIT && x.axis == axis && x.partition.cells == partition->cells)
+    if (is_split_as(x, axis, partition))
         return x;
+    if (x.kind == LS_SPLIT && x.axis != axis && splitter->mesh == LS_MESH_EP)
+        return move_split(splitter, x, axis, partition);
     x = ls_make_shared(splitter, x);
     ls_value *part = ls_emit_own_part(&splitter->compilation->builder, x.value, axis, partition);
     return (ls_placed){part, x.id, LS_SPLIT, axis, *partition};

@@ -1,8 +1,9 @@
 /* How values lie along one axis of the mesh, and the ops that change that.
  *
  * Two conventions give the backward pass its collectives. Along tp, a replicated value's gradient
- * is whole on every rank, so the value passes through `share` before split work uses it. Along dp
- * and micro-batches, that gradient is a summand, and is summed once, when it reaches a parameter.
+ * is whole on every rank, so the value passes through `share` before split work uses it. Along dp,
+ * ep and micro-batches, that gradient is a summand, and is summed once, when it reaches a
+ * parameter.
  */
 #ifndef LS_PASSES_PLACEMENT_H
 #define LS_PASSES_PLACEMENT_H
@@ -22,6 +23,7 @@ typedef struct {
 typedef struct {
     ls_placed own;        /* as its op made it */
     ls_placed summed;     /* a partial value, after its collective */
+    ls_placed moved;      /* a split value, after its latest all_to_all */
     ls_value *replicated; /* these three are made at most once */
     ls_value *shared;
     const ls_value *whole; /* in the unsplit program */

@@ -1,23 +1,21 @@
 /* The recompute pass. Before the first backward op of a region, runs the region's forward ops again
  * and lets its backward ops read the new values, so that the executor frees the old ones early.
  * No backward op moves, and so no gradient sum changes its order. */
-#include "reference/base/glob.h"
 #include "reference/passes/pass.h"
 
 static bool is_inside(const ls_names *region, const ls_op *op) {
-    for (int i = 0; i < region->count; i++) {
-        const char *rest = ls_after_prefix(op->site.scope, region->items[i]);
-        if (rest && (*rest == '\0' || *rest == '.'))
+    for (int i = 0; i < region->count; i++)
+        if (ls_is_in_block(op->site.scope, region->items[i]))
             return true;
-    }
     return false;
 }
 
-/* Where regions nest, the first in the job's list takes the op. -1 for none. */
+/* Where regions nest, the first in the job's list takes the op. Each stage of a pipeline has
+ * its share of a region as a region of its own. -1 for none. */
 static int region_of(const ls_recompute *recompute, const ls_op *op) {
     for (int region = 0; region < recompute->n_regions; region++)
         if (is_inside(&recompute->regions[region], op))
-            return region;
+            return op->site.stage * recompute->n_regions + region;
     return -1;
 }
 
@@ -77,7 +75,8 @@ void ls_insert_recomputation(ls_compilation *compilation) {
                              ls_builder_alloc(builder, program->n_values, sizeof(int)),
                              ls_builder_alloc(builder, program->n_values, sizeof(ls_value *)),
                              final_offset ? final_offset->inputs[0] : NULL};
-    bool *replayed = ls_builder_alloc(builder, recompute->n_regions, sizeof *replayed);
+    bool *replayed = ls_builder_alloc(builder, compilation->size[LS_MESH_PP] * recompute->n_regions,
+                                      sizeof *replayed);
     if (!replayer.regions || !replayer.replays || !replayed)
         return;
 

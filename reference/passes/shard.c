@@ -48,12 +48,14 @@ static void refuse_split(ls_splitter *splitter, const ls_leaf *leaf, const ls_ty
                          : compilation->job->accumulate.sizes
                              ? " of these sizes"
                              : "; a list of sizes allows uneven micro-batches";
+    const char *part = ls_same_shape(type, &leaf->type) ? ""
+                       : splitter->mesh == LS_MESH_EP   ? " in a part of the batch"
+                                                        : " in a micro-batch";
     ls_builder_fail(&splitter->compilation->builder, LS_INVALID,
                     "%s = %d cannot split %s '%s', %s%s: axis %d does not divide into %d parts%s",
                     splitter->mesh == LS_MESH_MICRO ? "accumulate" : ls_axes[splitter->mesh].name,
-                    parts, ls_role_name(leaf->role), leaf->name, ls_type_text(type).text,
-                    ls_same_shape(type, &leaf->type) ? "" : " in a micro-batch", axis, parts,
-                    advice);
+                    parts, ls_role_name(leaf->role), leaf->name, ls_type_text(type).text, part,
+                    axis, parts, advice);
 }
 
 /* The axis of a leaf that a mesh axis splits, or -1. */
@@ -62,6 +64,8 @@ static int axis_to_split(ls_splitter *splitter, const ls_leaf *leaf) {
     case LS_MESH_MICRO:
     case LS_MESH_DP:
         return leaf->role == LS_INPUT ? 0 : -1;
+    case LS_MESH_EP:
+        return leaf->role == LS_INPUT || leaf->experts ? 0 : -1;
     case LS_MESH_TP:
         return leaf->tp_axis;
     default:
@@ -248,6 +252,13 @@ static bool split_work(ls_splitter *splitter, visit *at) {
     return axis_with(&at->output_labels[0], label) < 0;
 }
 
+/* Ranks with unequal shares of the batch or of the experts may split one value in different ways.
+ * The members of a collective between them agree on its shape only if all take it whole. */
+static bool joins_unequal_shares(const ls_splitter *splitter, const ls_op *op) {
+    return op->def->flags & LS_OP_COLLECTIVE &&
+           (splitter->mesh == LS_MESH_EP || op->args.attrs.ints[LS_COLLECTIVE_AXIS] == LS_MESH_EP);
+}
+
 static void split_op(ls_splitter *splitter, ls_op *op) {
     ls_builder *builder = &splitter->compilation->builder;
     ls_emit_before(builder, op);
@@ -270,6 +281,8 @@ static void split_op(ls_splitter *splitter, ls_op *op) {
         split_fetch(splitter, &at);
     else if (op->def->flags & LS_OP_MARKER)
         split_custom_marker(splitter, &at);
+    else if (joins_unequal_shares(splitter, op))
+        at.inputs[0] = ls_make_replicated(splitter, at.inputs[0]);
     else if (op->n_inputs && keep_partial(splitter, &at))
         place_partial(splitter, op->outputs[0]);
     else
@@ -314,7 +327,10 @@ void ls_split_program(ls_compilation *compilation, ls_mesh_axis axis) {
     }
 }
 
+/* The axes that split the batch go first, since no rule splits the `share` that tp leaves. Stages
+ * split no tensor. */
 void ls_propagate_placements(ls_compilation *compilation) {
-    for (ls_mesh_axis axis = 0; axis < LS_MESH_AXES; axis++)
-        ls_split_program(compilation, axis);
+    static const ls_mesh_axis axes[] = {LS_MESH_MICRO, LS_MESH_DP, LS_MESH_EP, LS_MESH_TP};
+    for (int i = 0; i < LS_LENGTH(axes); i++)
+        ls_split_program(compilation, axes[i]);
 }

@@ -2,7 +2,7 @@
  * raw_grad/NAME, and whatever else they traced as summands. By placement, each gradient has a
  * collective of its own. The other syncs do as the frameworks' wrappers do: they pack gradients
  * into buckets and average each. There the backward pass has started from dp times the loss, so the
- * average is again the sum. */
+ * average is again the sum. Last, the stages that hold copies of a tied parameter add theirs. */
 #include "reference/base/glob.h"
 #include "reference/passes/partition.h"
 
@@ -75,13 +75,30 @@ static void plant_overflow(ls_compilation *compilation, ls_gradient *gradient) {
 }
 
 static void sum_by_placement(ls_compilation *compilation, ls_gradient *gradient) {
+    const int zero = compilation->job->parallel.zero;
     ls_value *g = gradient->value;
     ls_emit_at_end(compilation, LS_BACKWARD, gradient->fetch);
-    if (compilation->job->parallel.zero == 2 && g->type.ndim > 0) {
+    if (zero == 3) /* at once, so that the whole gradients are never all alive */
+        compilation->builder.before = gradient->fetch->next;
+    if (zero >= 2 && g->type.ndim > 0) {
         const ls_partition rows = ls_partition_of(compilation, LS_MESH_DP, g->type.shape[0]);
         g = ls_emit_reduce_scatter(compilation, g, 0, &rows);
     }
     gradient->value = ls_emit_all_reduce(compilation, g, g->partial);
+}
+
+/* Whatever came before, the copies end with the same bits. */
+static void sum_tied_copies(ls_compilation *compilation, ls_gradient *gradient) {
+    const unsigned holders = ls_holders(compilation, gradient->leaf);
+    const unsigned earlier = holders & ((1U << compilation->index[LS_MESH_PP]) - 1);
+    const ls_args group = {.attrs.ints = {[LS_COLLECTIVE_AXIS] = LS_MESH_PP,
+                                          [LS_COLLECTIVE_SIZE] = __builtin_popcount(holders),
+                                          [LS_COLLECTIVE_INDEX] = __builtin_popcount(earlier),
+                                          [LS_COLLECTIVE_AMONG] = holders}};
+    ls_value *g = gradient->value;
+    if (__builtin_popcount(holders) > 1)
+        gradient->value =
+            ls_placed_like(LS_EMIT(&compilation->builder, "all_reduce", &group, g), g);
 }
 
 /* Multiplies by 1 / dp before it sums, as Paddle and PyTorch do. */
@@ -97,7 +114,7 @@ static void average_bucket(ls_compilation *compilation, const gradient_bucket *b
     }
     ls_value *flat = ls_emit_op(builder, "concat", rows, bucket->count, NULL)->outputs[0];
     flat = ls_emit_times(builder, flat, 1.0 / compilation->size[LS_MESH_DP]);
-    flat = ls_emit_all_reduce(compilation, flat, SUMMED);
+    flat = ls_emit_all_reduce(compilation, flat, 1U << LS_MESH_DP);
     int64_t start = 0;
     for (int i = 0; i < bucket->count; i++) {
         const ls_value *local = bucket->members[i]->value;
@@ -105,6 +122,7 @@ static void average_bucket(ls_compilation *compilation, const gradient_bucket *b
         ls_value *g = ls_emit_slice(builder, flat, 0, start, end);
         g = LS_EMIT(builder, "reshape", &(ls_args){.result = local->type}, g);
         bucket->members[i]->value = ls_placed_like(g, local);
+        g->partial &= ~(1U << LS_MESH_DP);
         start = end;
     }
 }
@@ -203,6 +221,7 @@ void ls_sync_gradients(ls_compilation *compilation) {
         if (gradient->leaf->role != LS_PARAM)
             continue;
         compilation->n_params++;
+        gradient->value->partial &= ~gradient->value->split; /* an expert has seen all its tokens */
         compilation->update_dtype =
             ls_promote(compilation->update_dtype, gradient->value->type.dtype);
         plant_overflow(compilation, gradient);
@@ -216,6 +235,10 @@ void ls_sync_gradients(ls_compilation *compilation) {
         if (!averaged)
             sum_by_placement(compilation, gradient);
         ls_emit_at_end(compilation, LS_BACKWARD, gradient->fetch);
+        if (averaged)
+            gradient->value =
+                ls_emit_all_reduce(compilation, gradient->value, gradient->value->partial);
+        sum_tied_copies(compilation, gradient);
         ls_emit_fetch_as(builder, LS_TRACE_RAW_GRAD, gradient->leaf->name, gradient->value);
     }
     if (compilation->job->parallel.has_reduce_dtype)

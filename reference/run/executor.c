@@ -20,17 +20,20 @@ static bool is_here(const ls_executor *executor, int rank) {
     return rank >= executor->first && rank < executor->beyond;
 }
 
-static ls_mesh_axis mesh_axis(const ls_op *op) {
-    return (ls_mesh_axis)op->args.attrs.ints[LS_COLLECTIVE_AXIS];
+static bool has_same_group(const ls_op *a, const ls_op *b) {
+    const int64_t *ours = a->args.attrs.ints, *theirs = b->args.attrs.ints;
+    return ours[LS_COLLECTIVE_AXIS] == theirs[LS_COLLECTIVE_AXIS] &&
+           ours[LS_COLLECTIVE_AMONG] == theirs[LS_COLLECTIVE_AMONG] &&
+           ours[LS_COLLECTIVE_FIRST] == theirs[LS_COLLECTIVE_FIRST];
 }
 
 /* The collective that `rank` stands at, still without data. */
 static ls_collective group_of(const ls_executor *executor, const ls_rank *rank) {
     const ls_job *job = executor->execution->job;
     const ls_op *op = rank->at.op;
-    ls_collective group = {.op = op->def->name, .size = ls_axis_size(job, mesh_axis(op))};
+    ls_collective group = {.op = op->def->name};
+    group.size = ls_list_members(job, op, rank->rank, group.ranks);
     for (int member = 0; member < group.size; member++) {
-        group.ranks[member] = ls_axis_peer(job, mesh_axis(op), rank->rank, member);
         group.inputs[member].type = op->inputs[0]->type;
         group.outputs[member].type = op->outputs[0]->type;
     }
@@ -42,7 +45,7 @@ static bool has_gathered(const ls_executor *executor, const ls_collective *group
         if (!is_here(executor, group->ranks[member]))
             continue;
         const ls_op *other = executor->ranks[group->ranks[member]].at.op;
-        if (!other || other->def != op->def || mesh_axis(other) != mesh_axis(op) ||
+        if (!other || other->def != op->def || !has_same_group(other, op) ||
             !ls_same_type(&other->inputs[0]->type, &op->inputs[0]->type))
             return false;
     }
@@ -215,7 +218,8 @@ static bool run_steps(ls_executor *executor, ls_trace *trace, ls_error *error) {
     if (execution->step)
         return ls_execute_step(executor, trace, 1, error);
     ls_op_counts op_counts = {0};
-    bool ok = ls_count_ops(execution->plan->programs[0], &op_counts, &trace->arena, error);
+    bool ok = ls_count_plan_ops(execution->job, execution->plan->programs, &op_counts,
+                                &trace->arena, error);
     for (int step = 0; ok && step <= trace->n_steps; step++) {
         ok = ls_execute_step(executor, trace, step, error);
         trace->steps[step].op_counts = step > 0 ? op_counts : (ls_op_counts){0};

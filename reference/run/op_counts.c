@@ -27,20 +27,16 @@ static bool touches_half(const ls_op *op) {
     return half;
 }
 
-bool ls_count_ops(const ls_program *program, ls_op_counts *op_counts, ls_arena *arena,
-                  ls_error *error) {
-    ls_counted_op *entries = LS_NEW(arena, ls_counted_op, program->n_ops);
-    if (!entries)
-        return ls_out_of_memory(error);
-    *op_counts = (ls_op_counts){entries, 0};
+static bool add_ops(const ls_program *program, ls_counted_op *entries, int *count,
+                    ls_arena *arena) {
     LS_EACH_OP(op, program) {
         if (op->def->flags & LS_OP_MARKER)
             continue;
         const bool collective = op->def->flags & LS_OP_COLLECTIVE;
         const char *scope = ls_arena_format(arena, "%s", op->site.scope);
         if (!scope)
-            return ls_out_of_memory(error);
-        entries[op_counts->count++] = (ls_counted_op){
+            return false;
+        entries[(*count)++] = (ls_counted_op){
             .op = op->def->name,
             .scope = scope,
             .dtype = counted_dtype(op),
@@ -50,4 +46,27 @@ bool ls_count_ops(const ls_program *program, ls_op_counts *op_counts, ls_arena *
             .mesh_axis = collective ? (int)op->args.attrs.ints[LS_COLLECTIVE_AXIS] : -1};
     }
     return true;
+}
+
+bool ls_count_ops(const ls_program *program, ls_op_counts *op_counts, ls_arena *arena,
+                  ls_error *error) {
+    ls_counted_op *entries = LS_NEW(arena, ls_counted_op, program->n_ops);
+    *op_counts = (ls_op_counts){entries, 0};
+    return (entries && add_ops(program, entries, &op_counts->count, arena)) ||
+           ls_out_of_memory(error);
+}
+
+bool ls_count_plan_ops(const ls_job *job, ls_program *const *programs, ls_op_counts *op_counts,
+                       ls_arena *arena, ls_error *error) {
+    const int stages = ls_axis_size(job, LS_MESH_PP);
+    int most = 0;
+    for (int stage = 0; stage < stages; stage++)
+        most += programs[ls_axis_peer(job, LS_MESH_PP, 0, stage)]->n_ops;
+    ls_counted_op *entries = LS_NEW(arena, ls_counted_op, most);
+    *op_counts = (ls_op_counts){entries, 0};
+    bool ok = entries;
+    for (int stage = 0; ok && stage < stages; stage++)
+        ok = add_ops(programs[ls_axis_peer(job, LS_MESH_PP, 0, stage)], entries, &op_counts->count,
+                     arena);
+    return ok || ls_out_of_memory(error);
 }

@@ -36,7 +36,7 @@ typedef struct {
 typedef struct ls_step {
     ls_piece *pieces; /* each rank's in the order of their making */
     int n_pieces, capacity;
-    ls_op_counts op_counts; /* of rank 0 */
+    ls_op_counts op_counts; /* of rank 0, and of its peers in a pipeline's other stages */
     ls_index firsts;        /* the place of each name's first piece */
     bool borrows_firsts;    /* from the step before, whose names begin with all of these */
 } ls_step;
@@ -91,5 +91,8 @@ int ls_step_owner(const ls_step *step, const char *name, int64_t index);
 /* Every op but the markers. Its strings are copied into the arena. */
 bool ls_count_ops(const ls_program *program, ls_op_counts *op_counts, ls_arena *arena,
                   ls_error *error);
+/* The same for a plan's programs: that of the first rank of each stage. */
+bool ls_count_plan_ops(const ls_job *job, ls_program *const *programs, ls_op_counts *op_counts,
+                       ls_arena *arena, ls_error *error);
 
 #endif

@@ -4,6 +4,7 @@ local ls = require "lockstep"
 local layers = require "layers"
 local new_draw = require "draw"
 local options = require "options"
+local spans = require "spans"
 
 local ALLOW = {"nonfinite", "zero", "unused"}
 
@@ -40,10 +41,20 @@ local function draw_blocks(d)
   local lines, deep = {}, not d.is_long and d:chance(0.04)
   local depth = deep and math.random(8, d.extreme and 30 or 12) or math.random(0, 4)
   local repeated = deep and d:pick{layers.residual, d.extreme and layers.dense}
-  while #lines < depth do
-    add_block(d, lines, "layer" .. #lines, (repeated or d:pick(layers.any))(d))
+  local shared, early, late
+  if not d.is_long and d:chance(d.pp > 1 and 0.5 or 0.03) then
+    shared, early, late = spans.tied(d)
   end
+  add_block(d, lines, "early", early)
+  local routes = not d.framework and d:chance(d.ep > 1 and 0.9 or 0.08)
+  local experts_at = routes and math.random(#lines, math.max(depth, #lines))
+  while #lines < math.max(depth, d.pp - 1, experts_at and experts_at + 1 or 0) do
+    local layer = #lines == experts_at and spans.experts or repeated or d:pick(layers.any)
+    add_block(d, lines, "layer" .. #lines, layer(d))
+  end
+  add_block(d, lines, "late", late)
   add_block(d, lines, "head", layers.linear(d))
+  if shared then table.insert(lines, 1, "  " .. shared) end
   return table.concat(lines, "\n")
 end
 
@@ -74,9 +85,17 @@ local function draw_case(d)
   local plans = d.framework and {{2, 1}, {2, 1}, {3, 1}, {1, 2}}
     or {{2, 1}, {2, 1}, {3, 1}, {4, 1}, {8, 1}, {1, 2}, {1, 2}, {1, 3}, {2, 2}, {3, 2}, {2, 3}}
   d.dp, d.tp = table.unpack(d:chance(d.framework and 0.15 or 0.5) and d:pick(plans) or {1, 1})
-  d.batch = d:length(2, true) + d:pick{1, 2} * (d.dp - 1)
+  local function room(choices) -- a size that the other axes leave ranks for
+    local size = d.framework and 1 or d:pick(choices)
+    return d.dp * d.tp * (d.pp or 1) * size <= 8 and size or 1
+  end
+  d.pp = room{1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 4}
+  d.ep = room{1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 4}
+  d.shares = d.dp * d.ep -- of the batch
+  d.batch = d:length(2, true) + d:pick{1, 2} * (d.shares - 1)
   d.sequence = not d.is_long and d:chance(0.4)
   local input = layers.input(d)
+  d.input_blocks = input:find("^nn%.") and 1 or 0
   local blocks = draw_blocks(d)
   local loss = layers.loss(d)
   local fields, claims = draw_options(d)

@@ -52,29 +52,47 @@ local function amp(d)
     {"master_grad", sometimes("true")}}
 end
 
+local function stages(d)
+  local lengths = {}
+  for stage = 1, d.pp do lengths[stage] = 1 end
+  for _ = d.pp + 1, #d.blocks + d.input_blocks do
+    local stage = math.random(d.pp)
+    lengths[stage] = lengths[stage] + 1
+  end
+  return "{" .. table.concat(lengths, ", ") .. "}"
+end
+
 local function parallel(d)
-  local dp, tp = d.dp, d.tp
-  if dp * tp == 1 then return end
+  local dp, tp, pp, ep = d.dp, d.tp, d.pp, d.ep
+  if dp * tp * pp * ep == 1 then return end
   local sync = dp > 1 and not d.mixes_rows and d:pick{false, '"buckets"', '"manual"'}
   return d:fields{
     {"dp", dp}, {"tp", tp}, {"uneven", true}, {"sync", sync},
-    {"zero", dp > 1 and d:pick{false, false, 1, not sync and 2}},
+    {"pp", pp > 1 and pp}, {"schedule", pp > 1 and d:pick{false, '"gpipe"'}},
+    {"stages", pp > 1 and d:chance(0.3) and stages(d)}, {"ep", ep > 1 and ep},
+    {"zero", dp > 1 and d:pick{false, false, 1, not sync and 2, not sync and 3, not sync and 3}
+      or dp == 1 and ep > 1 and d:chance(0.2) and 3},
     {"sequence", tp > 1 and d.sequence and d.shortest >= tp and d:chance(0.5)},
     {"bucket_bytes", sync == '"buckets"' and d:pick{false, 1, 200}},
     {"reduce_dtype", d:chance(0.15) and d:pick{'"f32"', '"f16"', '"bf16"', '"f64"'}}}
 end
 
 local function accumulate(d)
-  if d.mixes_rows or d.batch < 2 * d.dp or d:chance(0.65) then return end
+  if d.mixes_rows or d.batch < 2 * d.shares or d:chance(d.pp > 1 and 0.15 or 0.65) then
+    return
+  end
   local parts = d:pick{2, 3, 4, d.batch}
-  if d.batch % parts == 0 and parts < 40 and parts * d.dp <= d.batch then return parts end
-  return d:pick{("{%d, batch - %d}"):format(d.dp, d.dp), "{batch - batch // 2, batch // 2}"}
+  if d.batch % parts == 0 and parts < 40 and parts * d.shares <= d.batch then return parts end
+  return d:pick{("{%d, batch - %d}"):format(d.shares, d.shares),
+    "{batch - batch // 2, batch // 2}"}
 end
 
 local function recompute(d)
   if d:chance(0.65) then return end
   if d:chance(0.3) then return ("{segments = %d}"):format(math.random(#d.blocks)) end
-  return ('{blocks = {"%s"}}'):format(d:pick(d.blocks))
+  local first = math.random(#d.blocks)
+  local last = d.pp > 1 and math.random(first, #d.blocks) or first
+  return ('{blocks = {{"%s"}}}'):format(table.concat(d.blocks, '", "', first, last))
 end
 
 return {
@@ -97,7 +115,7 @@ return {
   {"accumulate", draw = accumulate, leaves = "meaning"},
   {"overflow", leaves = "meaning", draw = function(d)
     return d.scaled and d:chance(0.2) and ('{step = %d, rank = %d, param = "head.fc.weight"}')
-      :format(math.random(d.steps), math.random(d.dp * d.tp) - 1)
+      :format(math.random(d.steps), math.random(d.shares * d.tp * d.pp) - 1)
   end},
   {"recompute", draw = recompute, leaves = "bits"},
   {"restart_after", leaves = "bits", draw = function(d)

@@ -122,15 +122,27 @@ static bool refuse(const ls_collective *collective, const char *reason, ls_error
     return false;
 }
 
+static bool run_send(ls_fabric *fabric, const ls_collective *pair, int member, ls_error *error) {
+    void *y = pair->outputs[member].data;
+    const size_t bytes = ls_bytes(&pair->outputs[member].type);
+    if (member > 0)
+        return receive_bytes(fabric, pair->ranks[0], y, bytes, error);
+    memcpy(y, pair->inputs[0].data, bytes);
+    return send_bytes(fabric, pair->ranks[1], pair->inputs[0].data, bytes, error);
+}
+
 static bool run_collective(ls_fabric *fabric, const ls_collective *collective, int member,
                            ls_error *error) {
+    if (strcmp(collective->op, "send") == 0)
+        return run_send(fabric, collective, member, error);
     mpi_fabric *mpi = (mpi_fabric *)fabric;
     const ls_tensor *x = &collective->inputs[member], *y = &collective->outputs[member];
     const MPI_Datatype types[] = {
         [LS_F64] = MPI_DOUBLE,    [LS_F32] = MPI_FLOAT,   [LS_F16] = MPI_UINT16_T,
         [LS_BF16] = MPI_UINT16_T, [LS_I64] = MPI_INT64_T, [LS_U8] = MPI_UINT8_T,
     };
-    const ls_dtype dtype = x->type.dtype;
+    /* Types of one byte are only ever moved. */
+    const ls_dtype dtype = ls_dtype_size(x->type.dtype) == 1 ? LS_U8 : x->type.dtype;
     if ((size_t)dtype >= sizeof types / sizeof(MPI_Datatype))
         return refuse(collective, "has no such type", error);
     if (ls_elements(&x->type) > INT_MAX || ls_elements(&y->type) > INT_MAX)
@@ -148,6 +160,9 @@ static bool run_collective(ls_fabric *fabric, const ls_collective *collective, i
         return CHECK(MPI_Allgather, x->data, n_in, type, y->data, n_in, type, group);
     if (strcmp(collective->op, "reduce_scatter") == 0)
         return CHECK(MPI_Reduce_scatter_block, x->data, y->data, n_out, type, add, group);
+    const int part = n_in / collective->size;
+    if (strcmp(collective->op, "all_to_all") == 0)
+        return CHECK(MPI_Alltoall, x->data, part, type, y->data, part, type, group);
     return refuse(collective, "is not offered", error);
 }
 

@@ -51,6 +51,8 @@ int MPI_Test(MPI_Request *request, int *done, MPI_Status *status);
 int MPI_Allreduce(const void *x, void *y, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm);
 int MPI_Allgather(const void *x, int x_count, MPI_Datatype x_type, void *y, int y_count,
                   MPI_Datatype y_type, MPI_Comm comm);
+int MPI_Alltoall(const void *x, int x_count, MPI_Datatype x_type, void *y, int y_count,
+                 MPI_Datatype y_type, MPI_Comm comm);
 int MPI_Reduce_scatter_block(const void *x, void *y, int y_count, MPI_Datatype type, MPI_Op op,
                              MPI_Comm comm);
 

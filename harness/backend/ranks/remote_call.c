@@ -1,8 +1,6 @@
 #include "harness/backend/ranks/remote_call.h"
 
-#include "reference/graph/op.h"
 #include "reference/run/call.h"
-#include "reference/run/forwarder.h"
 
 #include <string.h>
 
@@ -19,9 +17,6 @@ static bool call_device(ls_device *device, int rank, const ls_call_header *heade
     }
     if (!involved)
         return true;
-    const ls_op_def *def = ls_find_op(header->op); /* the program knows only rank 0's features */
-    if (def && def->flags & LS_OP_FEATURE && !ls_device_has(device, header->op))
-        return ls_fail(error, LS_UNSUPPORTED, "rank %d's device has no %s", rank, header->op);
     if (header->rank >= 0) {
         const ls_call call = {
             header->op, header->n_inputs,           header->n_tensors - header->n_inputs,

@@ -20,8 +20,8 @@
  * only if half of the references stayed in range, and a gradient only if half stayed near the
  * truth. Otherwise the step is inconclusive. */
 #include "harness/judge/envelope/dropout.h"
+#include "harness/judge/envelope/flips.h"
 #include "harness/judge/envelope/narrowness.h"
-#include "harness/judge/envelope/relu_flips.h"
 #include "reference/base/glob.h"
 
 #include <math.h>
@@ -65,7 +65,7 @@ static double underflow_of(const ls_type *type) {
                : 0;
 }
 
-static bool list_errors(ls_trace_check *check, const ls_step *f64_step, const ls_relu_flips *flips,
+static bool list_errors(ls_trace_check *check, const ls_step *f64_step, const ls_flips *flips,
                         ls_step_errors *errors) {
     errors->items = LS_NEW(&check->arena, ls_tensor_error, f64_step->n_pieces);
     if (!errors->items)
@@ -118,7 +118,7 @@ static void move_center(ls_trace_check *check, ls_tensor_error *item, const ls_s
 }
 
 static bool add_reference(ls_trace_check *check, ls_references *references, int variant,
-                          ls_step_errors *errors, ls_relu_flips *flips) {
+                          ls_step_errors *errors, ls_flips *flips) {
     bool forward_may_overflow = false;
     ls_trace *trace = ls_run_reference(references, variant, &forward_may_overflow);
     if (!trace)
@@ -161,7 +161,7 @@ static bool any_is_open(const ls_step_errors *errors) {
 }
 
 static void give_verdict(ls_trace_check *check, ls_references *references, ls_step_errors *errors,
-                         const ls_relu_flips *flips) {
+                         const ls_flips *flips) {
     const ls_program *program = references->f64_plan.programs[0];
     if (flips->count > 0)
         ls_reject_flip(check, &flips->items[0]);
@@ -187,7 +187,7 @@ static void judge_step(ls_trace_check *check, ls_references *references) {
     ls_trace *f64_step = ls_run_f64_step(references, 0);
     if (!f64_step)
         return;
-    ls_relu_flips flips = ls_find_flips(check, &f64_step->steps[1]);
+    ls_flips flips = ls_find_flips(check, &f64_step->steps[1]);
     ls_step_errors errors = {0};
     bool ok = list_errors(check, &f64_step->steps[1], &flips, &errors);
     const int at_least = check->judge == LS_JUDGE_ENVELOPE;

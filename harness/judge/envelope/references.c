@@ -53,7 +53,8 @@ static bool masks_an_overflow(const ls_op *op, const ls_op_call *call) {
 static void mark_overflow(step_watcher *self, const ls_evaluation *evaluation, const ls_op *op,
                           const ls_op_call *call) {
     /* Ranks may sum their gradients before they divide by their number. */
-    const int ranks = op->site.phase == LS_FORWARD ? 1 : self->check->job->parallel.dp;
+    const ls_parallel *parallel = &self->check->job->parallel;
+    const int ranks = op->site.phase == LS_FORWARD ? 1 : parallel->dp * parallel->ep;
     const bool borders =
         evaluation->peak * ranks > 0.5 && evaluation->peak < 2 && call->n_inputs > 0;
     if (!self->marks_overflows || !(evaluation->may_overflow || masks_an_overflow(op, call) ||
@@ -128,6 +129,9 @@ bool ls_open_references(ls_references *references, const ls_trace_check *check) 
     /* The references split their sums as the job does. */
     *references = (ls_references){check, ls_plain_job(check->job), *check->job};
     references->rounded.recompute = references->plain.recompute;
+    /* Gathering parameters rounds nothing, and would hide from casts_leaf what is cast. */
+    if (check->job->parallel.zero == 3)
+        references->rounded.parallel.zero = 2;
 
     const ls_compile_options options = {.policy = &check->backend->policy,
                                         .last_pass = "sync",

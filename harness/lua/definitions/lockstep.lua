@@ -147,7 +147,7 @@
 
 ---@class lockstep.Place
 ---@field step? integer From 1.
----@field rank? integer From 0: the dp index * tp + the tp index.
+---@field rank? integer From 0. Its tp index counts fastest, then ep, dp and pp.
 
 ---@class lockstep.Filter
 ---@field op? string An op's name, as docs/reference/ops.md lists them.
@@ -218,6 +218,9 @@
 ---@class lockstep.NormLayerOptions
 ---@field eps? number Added under the root. Default: 1e-05.
 ---@field frozen? boolean Its parameters are not trained. Default: false.
+
+---@class lockstep.RouteOptions
+---@field normalize? boolean Divide a token's k scores by their sum. Default: false.
 
 ---@class lockstep.FaultFilter
 ---@field kind? string|string[] An op's name, or several.
@@ -379,6 +382,12 @@ function Library.softmax(x, axis) end
 ---@param options? lockstep.AttentionOptions
 ---@return lockstep.Tensor
 function Library.attention(q, k, v, options) end
+
+--- 1 at the k largest of the last axis, and 0 elsewhere. Among equals the first wins. No gradient flows through it.
+---@param x lockstep.Tensor
+---@param k integer
+---@return lockstep.Tensor
+function Library.top_k_mask(x, k) end
 
 --- Normalises the last axis, then multiplies by `gain` and adds `bias`.
 ---@param x lockstep.Tensor
@@ -696,7 +705,7 @@ function Run:norm(glob) end
 ---@return integer
 function Run:peak_bytes() end
 
---- How many such ops rank 0 executed, over the view's steps.
+--- How many such ops rank 0 executed, over the view's steps. In a pipeline, the first rank of each stage counts.
 ---@param filter? lockstep.Filter
 ---@return integer
 function Run:count(filter) end
@@ -772,6 +781,15 @@ function Layers.merge_heads(x) end
 ---@param mask? lockstep.Tensor
 ---@return lockstep.Tensor
 function Layers.scaled_dot_product_attention(q, k, v, mask) end
+
+--- A [mixture of experts](../parallel.md#experts). Sends each token of x[.., width] to the k experts with its highest scores[.., count], and adds their results, each times its score.
+---@param x lockstep.Tensor
+---@param scores lockstep.Tensor
+---@param k integer
+---@param experts fun(x: lockstep.Tensor): lockstep.Tensor
+---@param options? lockstep.RouteOptions
+---@return lockstep.Tensor
+function Layers.route(x, scores, k, experts, options) end
 
 --- An op that the device has just run, as a fault sees it. Unstable.
 ---@class lockstep.FaultCall
@@ -849,7 +867,7 @@ function FaultTensor:with_bits(bits, first) end
 
 --- One rank's program, as a fault sees it. `lockstep explain` prints one. Unstable.
 ---@class lockstep.FaultProgram
----@field rank integer The dp index * tp + the tp index.
+---@field rank integer Its tp index counts fastest, then ep, dp and pp.
 ---@field dp integer The job's.
 ---@field tp integer The job's.
 ---@field pp integer The job's.

@@ -112,7 +112,7 @@ local change = schema.kind("function", "fun(x: lockstep.FaultValue): lockstep.Fa
   "a function from the old value to the new")
 
 Program.fields = {
-  {"rank", schema.integer(), "The dp index * tp + the tp index."},
+  {"rank", schema.integer(), "Its tp index counts fastest, then ep, dp and pp."},
   {"micro_batches", schema.integer(), "The job's."},
   {"sync", schema.string, "The job's."},
   {"zero", schema.integer(), "The job's, or 0."},

@@ -99,3 +99,26 @@ nn.define{"scaled_dot_product_attention",
     local scores = ls.matmul(q, ls.transpose(k, -2, -1)) * (1 / math.sqrt(q:size(-1)))
     return ls.matmul(ls.softmax(mask and scores + mask or scores), v)
   end}
+
+nn.define{"route", "A [mixture of experts](../parallel.md#experts). Sends each token of "
+    .. "x[.., width] to the k experts with its highest scores[.., count], and adds their results, "
+    .. "each times its score.",
+  takes = {x_argument, {"scores", Tensor}, {"k", length},
+    {"experts", schema.kind("function", "fun(x: lockstep.Tensor): lockstep.Tensor",
+      "a function of a tensor [count, tokens, width]")},
+    options("RouteOptions", {
+      {"normalize", schema.boolean, "Divide a token's k scores by their sum.", default = false},
+    })},
+  returns = Tensor,
+  run = function(x, scores, k, experts, given)
+    local shape, count = x:shape(), scores:size(-1)
+    local function by_expert(y)
+      return ls.reshape(ls.transpose(ls.reshape(y, {-1, count}), 0, 1), {count, -1, 1})
+    end
+    local chosen = ls.top_k_mask(scores, k)
+    local gates = scores * chosen
+    if given.normalize then gates = gates / ls.sum(gates, -1, {keepdim = true}) end
+    local results = experts(by_expert(chosen) * ls.reshape(x, {-1, x:size(-1)}))
+    shape[#shape] = Tensor.check(results, "what `experts` returns"):size(-1)
+    return ls.reshape(ls.sum(by_expert(gates) * results, 0), shape)
+  end}

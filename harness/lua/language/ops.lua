@@ -93,6 +93,11 @@ define("attention", "softmax(scale * q kᵀ + mask) v as one op, on [batch, head
       {ints = {given.causal and 1 or 0}, reals = {scale}})
   end)
 
+define("top_k_mask", "1 at the k largest of the last axis, and 0 elsewhere. Among equals the first "
+    .. "wins. No gradient flows through it.",
+  {x_argument, {"k", schema.integer(1)}},
+  function(x, k) return apply("top_k_mask", {x}, {ints = {k}}) end)
+
 define("layer_norm", "Normalises the last axis, then multiplies by `gain` and adds `bias`.",
   {x_argument, {"gain", Tensor}, {"bias", Tensor}, options("NormOptions", {
     {"eps", schema.non_negative, "Added to the variance.", default = 1e-5},

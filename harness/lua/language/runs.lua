@@ -70,7 +70,7 @@ Test.define{"reproduce_with", "For a case that generates its jobs: Lua text that
 Run.define{"at", "A view of one step, one rank, or both. It can be used as a run.",
   takes = {{"place", schema.record("Place", {
     {"step", schema.integer(1), "From 1."},
-    {"rank", schema.integer(0), "From 0: the dp index * tp + the tp index."},
+    {"rank", schema.integer(0), "From 0. Its tp index counts fastest, then ep, dp and pp."},
   })}},
   returns = Run,
   run = function(run, place)
@@ -150,7 +150,8 @@ local function check_filter(given, blocks)
   return given
 end
 
-Run.define{"count", "How many such ops rank 0 executed, over the view's steps.",
+Run.define{"count", "How many such ops rank 0 executed, over the view's steps. In a pipeline, the "
+    .. "first rank of each stage counts.",
   takes = {filter},
   returns = schema.integer(),
   run = function(run, given)

@@ -41,7 +41,7 @@ static void run_collective(ls_device *device, const ls_op_def *def, const ls_sam
     }
     ck_assert_ok(device->collective(device, &call, &error), error);
     ck_assert_ok(ls_evaluate_collective(&call, audit, &error), error);
-    for (int member = 1; strcmp(def->name, "reduce_scatter") != 0 && member < call.size; member++)
+    for (int member = 1; !(def->flags & LS_OP_SCATTERS) && member < call.size; member++)
         ck_assert_int_eq(ls_first_difference(&call.outputs[0], &call.outputs[member]), -1);
 }
 

@@ -170,7 +170,8 @@ bool rig_check_collective(const rig *setup, const char *op, int size, ls_type ty
     ls_evaluation audit = new_audit(setup);
     ok = ok && device->finish(device, error) && ls_evaluate_collective(&host, &audit, error) &&
          is_right(setup, &audit, op, &type, error);
-    for (int rank = 1; ok && !setup->only_rank && strcmp(op, "reduce_scatter") != 0 && rank < size;
+    for (int rank = 1;
+         ok && !setup->only_rank && !(ls_find_op(op)->flags & LS_OP_SCATTERS) && rank < size;
          rank++)
         ok = ls_first_difference(&host.outputs[0], &host.outputs[rank]) < 0 ||
              ls_fail(error, LS_FAILED, "wrong %s: ranks 0 and %d differ", op, rank);

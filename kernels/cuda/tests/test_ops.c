@@ -129,6 +129,9 @@ START_TEST(collectives_are_right_on_any_number_of_gpus) {
             const rig setup = {device, i, .special = (i + t) % 2, .shifted = i % 2};
             const ls_type type = LS_TYPE(t, size, n);
             ck_assert_ok(rig_check_collective(&setup, "all_gather", size, type, &error), error);
+            ck_assert_ok(rig_check_collective(&setup, "all_to_all", size, type, &error), error);
+            if (size == 2)
+                ck_assert_ok(rig_check_collective(&setup, "send", size, type, &error), error);
             if (!ls_is_float(t))
                 continue;
             ck_assert_ok(rig_check_collective(&setup, "all_reduce", size, type, &error), error);
@@ -148,6 +151,7 @@ START_TEST(a_collective_goes_in_slabs) {
     ls_error error;
     const ls_type type = LS_TYPE(LS_F64, 2, (1 << 21) + 3);
     ck_assert_ok(rig_check_collective(&(rig){device}, "reduce_scatter", 2, type, &error), error);
+    ck_assert_ok(rig_check_collective(&(rig){device}, "all_to_all", 2, type, &error), error);
     ck_assert_ok(rig_check_collective(&(rig){device}, "all_gather", 2,
                                       LS_TYPE(LS_F64, (1 << 21) + 3), &error),
                  error);

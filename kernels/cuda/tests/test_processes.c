@@ -77,6 +77,8 @@ START_TEST(collectives_cross_processes) {
     ck_assert_ok(check(&self, "all_reduce", &error), error);
     ck_assert_ok(check(&self, "all_gather", &error), error);
     ck_assert_ok(check(&self, "reduce_scatter", &error), error);
+    ck_assert_ok(check(&self, "send", &error), error);
+    ck_assert_ok(check(&self, "all_to_all", &error), error);
     rig_expect_property(self.setup.device, "stand_in_collectives", machines[_i].report);
     join(&self);
 }

@@ -12,8 +12,8 @@ START_TEST(every_entry_is_complete) {
     ck_assert(def->signature && def->meaning && def->infer);
     ck_assert(computes == (def->kernel != NULL) && computes == (def->sample != NULL));
     if (def->flags & LS_OP_PUBLIC)
-        ck_assert(def->label &&
-                  (def->gradient || def->max_inputs == 0 || !strcmp(def->name, "detach")));
+        ck_assert(def->label && (def->gradient || def->max_inputs == 0 ||
+                                 !strcmp(def->name, "detach") || !strcmp(def->name, "top_k_mask")));
 }
 END_TEST
 

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { BATCH = 12, LENGTH = 6, WIDTH = 12, CLASSES = 12, BLOCKS = 3 };
+enum { BATCH = 12, LENGTH = 6, WIDTH = 12, CLASSES = 12, BLOCKS = 3, EXPERTS = 6 };
 
 static const char *block_names[BLOCKS] = {"a", "b", "c"};
 
@@ -78,11 +78,36 @@ static ls_value *centre(generator *g, ls_value *x) {
     return OP(g->model, "sub", NULL, x, OP(g->model, "mean", &along, x));
 }
 
+/* Each token goes to two of the experts. Without the router's bias, a token that cancels to zero
+ * would tie them all, and rounding alone would choose. */
+static ls_value *mixture(generator *g, ls_value *x) {
+    test_model *model = g->model;
+    const ls_args flat = {.result = LS_TYPE(g->dtype, BATCH * LENGTH, WIDTH)};
+    ls_value *tokens = OP(model, "reshape", &flat, x);
+    ls_value *logits =
+        OP(model, "matmul", NULL, tokens, param(g, LS_TYPE(g->dtype, WIDTH, EXPERTS)));
+    logits = OP(model, "add", NULL, logits, param(g, LS_TYPE(g->dtype, EXPERTS)));
+    ls_value *scores = OP(model, "softmax", NULL, logits);
+    ls_value *chosen = OP(model, "top_k_mask", ARGS(.attrs.ints = {2}), scores);
+    const ls_args by_expert = {.result = LS_TYPE(g->dtype, EXPERTS, BATCH * LENGTH, 1)};
+    ls_value *gates = swap(g, OP(model, "mul", NULL, scores, chosen), 0, 1);
+    ls_value *routed =
+        OP(model, "mul", NULL, OP(model, "reshape", &by_expert, swap(g, chosen, 0, 1)), tokens);
+    ls_value *weights = model_leaf(model, LS_PARAM, LS_TYPE(g->dtype, EXPERTS, WIDTH, WIDTH),
+                                   pick(g, 3) ? 1 + pick(g, 2) : -1, 0);
+    model->leaves[model->job.n_leaves - 1].experts = true;
+    ls_value *y = OP(model, "matmul", NULL, routed, weights);
+    gates = OP(model, "reshape", &by_expert, gates);
+    y = pick(g, 2) ? OP(model, "mul", NULL, gates, y) : OP(model, "mul", NULL, y, gates);
+    return OP(model, "reshape", ARGS(.result = x->type),
+              OP(model, "sum", ARGS(.attrs.ints = {0, 1}), y));
+}
+
 static ls_value *layer(generator *g, ls_value *x) {
     static const char *const unary[] = {"tanh", "sigmoid", "gelu", "relu", "neg", "softmax"};
     static const char *const binary[] = {"add", "sub", "mul"};
     test_model *model = g->model;
-    switch (pick(g, 11)) {
+    switch (pick(g, 12)) {
     case 0:
         return OP(model, unary[pick(g, LS_LENGTH(unary))], NULL, x);
     case 1:
@@ -104,6 +129,8 @@ static ls_value *layer(generator *g, ls_value *x) {
         return centre(g, x);
     case 8:
         return OP(model, "matmul", NULL, x, swap(g, g->tied, 0, 1));
+    case 9:
+        return OP(model, "tanh", NULL, mixture(g, x));
     default:
         return OP(model, "tanh", NULL, linear(g, x));
     }
@@ -159,16 +186,28 @@ static ls_job *random_model(generator *g) {
 }
 
 static void random_plan(generator *g, ls_job *plan) {
-    static const int meshes[][2] = {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {3, 1}, {1, 3},
-                                    {4, 2}, {2, 4}, {5, 1}, {1, 5}, {3, 2}, {1, 6}};
+    static const int meshes[][4] = {
+        {1, 1, 1, 1}, {2, 1, 1, 1}, {1, 2, 1, 1}, {2, 2, 1, 1}, {3, 1, 1, 1}, {1, 3, 1, 1},
+        {4, 2, 1, 1}, {2, 4, 1, 1}, {5, 1, 1, 1}, {1, 5, 1, 1}, {3, 2, 1, 1}, {1, 6, 1, 1},
+        {1, 1, 2, 1}, {1, 1, 3, 1}, {2, 1, 3, 1}, {2, 2, 2, 1}, {1, 1, 1, 2}, {1, 1, 1, 5},
+        {2, 1, 1, 2}, {2, 2, 1, 2}, {1, 2, 1, 4}, {2, 1, 2, 2}};
+    static const ls_names stages[][BLOCKS] = {
+        {{block_names, 1}, {block_names + 1, 2}},
+        {{block_names, 1}, {block_names + 1, 1}, {block_names + 2, 1}}};
     static const int64_t uneven[] = {5, 7};
     const int *mesh = meshes[pick(g, LS_LENGTH(meshes))];
     ls_parallel *parallel = &plan->parallel;
-    *parallel = (ls_parallel){mesh[0], mesh[1], 1, 1, (ls_sync)pick(g, 3), .uneven = true};
+    *parallel =
+        (ls_parallel){mesh[0], mesh[1], mesh[2], mesh[3], (ls_sync)pick(g, 3), .uneven = true};
     parallel->bucket_bytes = pick(g, 2) ? 1000 : 0;
     parallel->sequence = parallel->tp > 1 && pick(g, 2);
     if (parallel->dp > 1)
-        parallel->zero = pick(g, parallel->sync == LS_SYNC_PLACEMENT ? 3 : 2);
+        parallel->zero = pick(g, parallel->sync == LS_SYNC_PLACEMENT ? 4 : 2);
+    if (parallel->pp > 1) {
+        parallel->schedule = (ls_pipeline_schedule)pick(g, 2);
+        parallel->stages = stages[parallel->pp - 2];
+        parallel->n_stages = parallel->pp;
+    }
     if (pick(g, 2))
         plan->accumulate = (ls_accumulate){2, pick(g, 2) ? uneven : NULL};
     g->mixes_samples = plan->accumulate.count == 1 && parallel->sync == LS_SYNC_PLACEMENT;
@@ -180,7 +219,15 @@ static ls_recompute random_recompute(generator *g) {
     return (ls_recompute){true, regions + (pick(g, 2) ? 2 : 0), 1 + pick(g, 2), true};
 }
 
-/* Every rank's every piece is held against the plain run's global tensor. */
+static double largest_size(const ls_tensor *tensor) {
+    double largest = 0;
+    for (int64_t i = 0; i < ls_elements(&tensor->type); i++)
+        largest = fmax(largest, fabs(ls_tensor_get(tensor, i)));
+    return largest;
+}
+
+/* Every rank's every piece is held against the plain run's global tensor. An element may be what
+ * is left of terms as large as its neighbours, so the tolerance follows the largest. */
 static void assert_agree(const ls_trace *got, const ls_trace *want, double tolerance) {
     ls_arena arena = {0};
     ls_error error;
@@ -194,11 +241,12 @@ static void assert_agree(const ls_trace *got, const ls_trace *want, double toler
             if (ls_after_prefix(piece->name, "local_grad/"))
                 continue;
             ck_assert_ok(ls_step_gather(plain, piece->name, &whole, &arena, &error), error);
+            const double largest = largest_size(&whole);
             for (int64_t i = 0; i < ls_elements(&piece->tensor.type); i++) {
                 const double x = ls_tensor_get(&piece->tensor, i);
                 const double y =
                     ls_tensor_get(&whole, ls_global_index(&piece->tensor.type, piece->region, i));
-                if (!(fabs(x - y) <= tolerance * (1 + fabs(y))))
+                if (!(fabs(x - y) <= tolerance * (1 + largest)))
                     ck_abort_msg("step %d, rank %d, %s: %.17g, not %.17g", number, piece->rank,
                                  piece->name, x, y);
             }
@@ -252,6 +300,6 @@ START_TEST(recompute_changes_no_bit_in_any_precision) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, every_plan_gives_the_plain_results_in_f64, 0, 200);
+    tcase_add_loop_test(tests, every_plan_gives_the_plain_results_in_f64, 0, 260);
     tcase_add_loop_test(tests, recompute_changes_no_bit_in_any_precision, 0, 60);
 }

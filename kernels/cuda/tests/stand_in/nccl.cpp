@@ -13,6 +13,7 @@
 #include <memory>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <utility>
 #include <vector>
 
 #pragma GCC visibility push(default)
@@ -23,7 +24,7 @@ using namespace stand_in;
 
 namespace {
 
-enum Kind { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER };
+enum Kind { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, POINT_TO_POINT };
 constexpr size_t PIECE = 1 << 16;
 
 struct Request {
@@ -44,6 +45,14 @@ struct Mailbox {
     } letters[2];
 };
 
+/* One rank's sends and receives of one group call, by peer. The stand-in takes them only if every
+ * rank of the communicator has some, and all are of one size. */
+struct Parcels {
+    size_t bytes = 0;
+    cudaStream_t stream = nullptr;
+    void *sent[LS_MAX_RANKS] = {}, *received[LS_MAX_RANKS] = {};
+};
+
 struct Member {
     ncclUniqueId id;
     Mailbox *boxes;
@@ -52,6 +61,7 @@ struct Member {
     uint64_t read = 0; /* letters */
     bool polled = false;
     std::vector<std::function<void()>> launches;
+    Parcels parcels;
 
     ~Member() {
         munmap(boxes, LS_MAX_RANKS * sizeof *boxes);
@@ -59,6 +69,7 @@ struct Member {
 };
 
 int group_depth;
+std::vector<std::shared_ptr<Member>> with_parcels; /* in this group call */
 
 ncclResult_t misuse(const char *what) {
     refuse("%s", what);
@@ -120,6 +131,8 @@ struct Transfer {
     }
 
     void combine() const {
+        if (request.kind == POINT_TO_POINT)
+            return;
         if (request.kind == ALL_GATHER) {
             memcpy(output, inputs.data(), inputs.size());
             return;
@@ -135,6 +148,37 @@ struct Transfer {
                 set(output, dtype, i, hop == 0 ? term : get(output, dtype, i) + term);
             }
         }
+    }
+};
+
+/* Trades a row for each peer: a byte that says whether something is sent, and then that. */
+struct Delivery {
+    Parcels parcels;
+    Transfer transfer;
+    std::vector<char> rows = {};
+
+    Step operator()() {
+        const Member &self = *transfer.member;
+        const size_t row = 1 + parcels.bytes;
+        if (rows.empty()) {
+            rows.resize(self.size * row);
+            for (int peer = 0; peer < self.size; peer++) {
+                rows[peer * row] = parcels.sent[peer] != nullptr;
+                if (parcels.sent[peer])
+                    memcpy(&rows[peer * row + 1], parcels.sent[peer], parcels.bytes);
+            }
+        }
+        transfer.input = rows.data();
+        const Step step = transfer();
+        for (int peer = 0; step == Step::done && transfer.offset == rows.size() && peer < self.size;
+             peer++) {
+            const char *mine = &transfer.inputs[peer * rows.size() + self.rank * row];
+            if (*mine != (parcels.received[peer] != nullptr))
+                misuse("a send has no receive, or a receive no send");
+            else if (*mine)
+                memcpy(parcels.received[peer], mine + 1, parcels.bytes);
+        }
+        return step;
     }
 };
 
@@ -196,12 +240,54 @@ ncclResult_t ncclAllGather(const void *input, void *output, size_t count, ncclDa
     return request(ALL_GATHER, input, output, count, type, communicator, stream);
 }
 
+static ncclResult_t add_parcel(bool sends, const void *data, size_t count, ncclDataType_t type,
+                               int peer, ncclComm_t communicator, cudaStream_t stream) {
+    Member &self = *communicator->member;
+    Parcels &parcels = self.parcels;
+    const size_t size = ls_dtype_size(dtype_of(type));
+    if (group_depth == 0)
+        return misuse("a send or receive outside a group call, where it waits for its peer");
+    if (self.state != ncclSuccess)
+        return misuse("a communicator was used before it was ready");
+    if (peer < 0 || peer >= self.size)
+        return misuse("a peer is not in the communicator");
+    void *&place = (sends ? parcels.sent : parcels.received)[peer];
+    if (place || count == 0 ||
+        (parcels.bytes && (parcels.bytes != count * size || parcels.stream != stream)))
+        return misuse("the stand-in takes one message for each peer, all of one size and stream");
+    if (parcels.bytes == 0)
+        with_parcels.push_back(communicator->member);
+    parcels.bytes = count * size;
+    parcels.stream = stream;
+    place = translate(data, parcels.bytes, self.gpu, size);
+    return health() == cudaSuccess ? ncclSuccess : ncclInvalidArgument;
+}
+
+ncclResult_t ncclSend(const void *input, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, cudaStream_t stream) {
+    return add_parcel(true, input, count, type, peer, communicator, stream);
+}
+
+ncclResult_t ncclRecv(void *output, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t communicator, cudaStream_t stream) {
+    return add_parcel(false, output, count, type, peer, communicator, stream);
+}
+
 ncclResult_t ncclGroupStart() {
     group_depth++;
     return ncclSuccess;
 }
 
 ncclResult_t ncclGroupEnd() {
+    for (const auto &member : std::exchange(with_parcels, {})) {
+        const Parcels parcels = std::exchange(member->parcels, {});
+        const Request request = {POINT_TO_POINT, ncclUint8, member->size * (1 + parcels.bytes)};
+        const Delivery delivery = {parcels, {member, request, nullptr, nullptr}};
+        member->launches.push_back(
+            [=, gpu = member->gpu] { enqueue(parcels.stream, gpu, delivery); });
+        member->state = ncclInProgress;
+        member->polled = false;
+    }
     return group_depth-- > 0 ? ncclInProgress : misuse("a group call was ended but not started");
 }
 
