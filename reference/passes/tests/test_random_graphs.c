@@ -177,7 +177,8 @@ static ls_job *random_model(generator *g) {
     if (g->mixes_samples && pick(g, 2))
         loss = OP(model, "mul", NULL, loss, loss);
 
-    static const double rate = 0.05;
+    /* Low enough for a squared loss without a clip: once runs diverge, rounding parts them. */
+    static const double rate = 0.001;
     ls_job *job = model_finish(model, loss);
     job->steps = 2;
     job->optimizer = (ls_optimizer){LS_MOMENTUM, &rate, 1, .momentum = 0.9};
@@ -219,15 +220,7 @@ static ls_recompute random_recompute(generator *g) {
     return (ls_recompute){true, regions + (pick(g, 2) ? 2 : 0), 1 + pick(g, 2), true};
 }
 
-static double largest_size(const ls_tensor *tensor) {
-    double largest = 0;
-    for (int64_t i = 0; i < ls_elements(&tensor->type); i++)
-        largest = fmax(largest, fabs(ls_tensor_get(tensor, i)));
-    return largest;
-}
-
-/* Every rank's every piece is held against the plain run's global tensor. An element may be what
- * is left of terms as large as its neighbours, so the tolerance follows the largest. */
+/* Every rank's every piece is held against the plain run's global tensor. */
 static void assert_agree(const ls_trace *got, const ls_trace *want, double tolerance) {
     ls_arena arena = {0};
     ls_error error;
@@ -241,12 +234,11 @@ static void assert_agree(const ls_trace *got, const ls_trace *want, double toler
             if (ls_after_prefix(piece->name, "local_grad/"))
                 continue;
             ck_assert_ok(ls_step_gather(plain, piece->name, &whole, &arena, &error), error);
-            const double largest = largest_size(&whole);
             for (int64_t i = 0; i < ls_elements(&piece->tensor.type); i++) {
                 const double x = ls_tensor_get(&piece->tensor, i);
                 const double y =
                     ls_tensor_get(&whole, ls_global_index(&piece->tensor.type, piece->region, i));
-                if (!(fabs(x - y) <= tolerance * (1 + largest)))
+                if (!(fabs(x - y) <= tolerance * (1 + fabs(y))))
                     ck_abort_msg("step %d, rank %d, %s: %.17g, not %.17g", number, piece->rank,
                                  piece->name, x, y);
             }
