@@ -59,6 +59,7 @@ typedef struct {
     ls_archive *archive;
     ls_arena *arena;
     ls_error *error;
+    bool wraps; /* a U64 that does not fit i64 keeps its bits */
 } reader;
 
 typedef struct {
@@ -152,14 +153,14 @@ static bool list_entries(json_t *header, size_t data_size, entry *entries, ls_er
 
 /* Integers lie packed at the start of the tensor. Going backwards overwrites none that is unread.
  */
-static bool widen_integers(const ls_tensor *tensor, const file_type *from, ls_error *error) {
+static bool widen_integers(const ls_tensor *tensor, const file_type *from, const reader *in) {
     const bool is_signed = from->name[0] == 'I';
     const uint64_t sign = UINT64_C(1) << (8 * from->size - 1);
     for (int64_t i = ls_elements(&tensor->type) - 1; i >= 0; i--) {
         uint64_t bits = 0;
         memcpy(&bits, (const char *)tensor->data + (size_t)i * from->size, from->size);
-        if (!is_signed && bits > INT64_MAX)
-            return ls_fail(error, LS_INVALID, "element %lld does not fit i64", (long long)i);
+        if (!is_signed && bits > INT64_MAX && !in->wraps)
+            return ls_fail(in->error, LS_INVALID, "element %lld does not fit i64", (long long)i);
         ((uint64_t *)tensor->data)[i] = is_signed ? (bits ^ sign) - sign : bits;
     }
     return true;
@@ -185,7 +186,7 @@ static bool read_tensor(const reader *in, const entry *from, size_t data_start, 
         return false;
     for (size_t i = 0; type.dtype == LS_U8 && i < size; i++)
         ((uint8_t *)tensor->data)[i] = ((uint8_t *)tensor->data)[i] != 0;
-    return type.dtype != LS_I64 || widen_integers(tensor, stored, in->error);
+    return type.dtype != LS_I64 || widen_integers(tensor, stored, in);
 }
 
 static bool read_tensors(const reader *in, json_t *header, size_t data_start) {
@@ -226,8 +227,8 @@ static bool read_archive(const reader *in) {
     return ok;
 }
 
-static bool read_file(const char *path, const char *only, ls_archive *archive, ls_arena *arena,
-                      ls_error *error) {
+static bool read_file(const char *path, reader in) {
+    ls_error *error = in.error;
     struct stat facts;
     /* Opening a named pipe would wait for ever. */
     const bool exists = stat(path, &facts) == 0;
@@ -236,8 +237,9 @@ static bool read_file(const char *path, const char *only, ls_archive *archive, l
     FILE *file = exists ? fopen(path, "rbe") : NULL;
     if (!file)
         return ls_fail(error, LS_INVALID, "cannot read %s: %s", path, strerror(errno));
-    return read_archive(&(reader){file, (size_t)facts.st_size, only, archive, arena, error}) ||
-           ls_fail_within(error, "%s", path);
+    in.file = file;
+    in.size = (size_t)facts.st_size;
+    return read_archive(&in) || ls_fail_within(error, "%s", path);
 }
 
 bool ls_safetensors_decode(ls_buffer bytes, ls_archive *archive, ls_arena *arena, ls_error *error) {
@@ -246,13 +248,18 @@ bool ls_safetensors_decode(ls_buffer bytes, ls_archive *archive, ls_arena *arena
 }
 
 bool ls_safetensors_read(const char *path, ls_archive *archive, ls_arena *arena, ls_error *error) {
-    return read_file(path, NULL, archive, arena, error);
+    return read_file(path, (reader){.archive = archive, arena, error});
+}
+
+bool ls_safetensors_read_wrapping(const char *path, ls_archive *archive, ls_arena *arena,
+                                  ls_error *error) {
+    return read_file(path, (reader){.archive = archive, arena, error, true});
 }
 
 bool ls_safetensors_read_one(const char *path, const char *name, ls_tensor *tensor, ls_arena *arena,
                              ls_error *error) {
     ls_archive archive;
-    if (!read_file(path, name, &archive, arena, error))
+    if (!read_file(path, (reader){.only = name, &archive, arena, error}))
         return false;
     *tensor = archive.items[0].tensor;
     return true;

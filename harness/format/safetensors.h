@@ -33,6 +33,9 @@ const char *ls_archive_metadata(const ls_archive *archive, const char *key);
  * malformed file as LS_INVALID. Every integer type is widened to i64, and BOOL is read as u8. */
 bool ls_safetensors_decode(ls_buffer bytes, ls_archive *archive, ls_arena *arena, ls_error *error);
 bool ls_safetensors_read(const char *path, ls_archive *archive, ls_arena *arena, ls_error *error);
+/* The same, but a U64 past i64's range, such as a generator's seed, keeps its bits. */
+bool ls_safetensors_read_wrapping(const char *path, ls_archive *archive, ls_arena *arena,
+                                  ls_error *error);
 /* Loads one tensor and leaves the others, whatever their types and sizes, unread. */
 bool ls_safetensors_read_one(const char *path, const char *name, ls_tensor *tensor, ls_arena *arena,
                              ls_error *error);

@@ -115,7 +115,7 @@ bool ls_audit_file(ls_auditor *auditor, const char *path, ls_error *error) {
     open_file file = {auditor, path};
     if (!auditor->tally && !(auditor->tally = json_object()))
         return ls_out_of_memory(error);
-    if (!ls_safetensors_read(path, &file.tensors, &arena, error))
+    if (!ls_safetensors_read_wrapping(path, &file.tensors, &arena, error))
         return false;
     json_auto_t *opened =
         ls_ask_lowerer(&auditor->lowerer, json_pack("{ss ss}", "do", "open", "path", path), error);

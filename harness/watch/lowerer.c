@@ -21,7 +21,7 @@ static bool start(ls_lowerer *lowerer, ls_error *error) {
     if (ls_adapter_start(&lowerer->process, argv, error))
         return true;
     error->status = LS_UNAVAILABLE;
-    return ls_fail_within(error, "set LOCKSTEP_PYTHON to a Python that has PyTorch");
+    return ls_fail_within(error, "set LOCKSTEP_PYTHON to a Python interpreter");
 }
 
 json_t *ls_ask_lowerer(ls_lowerer *lowerer, json_t *request, ls_error *error) {
@@ -37,11 +37,8 @@ json_t *ls_ask_lowerer(ls_lowerer *lowerer, json_t *request, ls_error *error) {
     const char *problem = ls_text_at(answer, "error"), *kind = ls_text_at(answer, "kind");
     if (!*problem)
         return json_incref(answer);
-    return ls_fail_null(error,
-                        strcmp(kind, "invalid") == 0       ? LS_INVALID
-                        : strcmp(kind, "unavailable") == 0 ? LS_UNAVAILABLE
-                                                           : LS_FAILED,
-                        "%s", problem);
+    return ls_fail_null(error, strcmp(kind, "invalid") == 0 ? LS_INVALID : LS_FAILED, "%s",
+                        problem);
 }
 
 void ls_stop_lowerer(ls_lowerer *lowerer) {

@@ -11,7 +11,7 @@ typedef struct {
 } ls_lowerer;
 
 /* Takes over `request`, and returns a new answer or NULL. Starts the process if need be, so also
- * after one has died. A Python that lacks PyTorch is LS_UNAVAILABLE, and a bad file LS_INVALID. */
+ * after one has died. A bad file is LS_INVALID. */
 json_t *ls_ask_lowerer(ls_lowerer *lowerer, json_t *request, ls_error *error);
 void ls_stop_lowerer(ls_lowerer *lowerer);
 

@@ -18,23 +18,8 @@ from typing import Any
 from . import calls
 
 Json = dict[str, Any]
-_OLDEST = (2, 8)
 # An answer ends once it is this long or this late.
 _CHARACTERS, _SECONDS = 1 << 20, 5.0
-
-
-class Unavailable(Exception):
-    """This Python cannot lower calls."""
-
-
-def _need_torch() -> None:
-    advice = "Set LOCKSTEP_PYTHON to a Python that has PyTorch 2.8 or later."
-    try:
-        import torch
-    except ImportError as error:
-        raise Unavailable(f"{sys.executable} cannot import torch: {error}. {advice}") from None
-    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < _OLDEST:
-        raise Unavailable(f"{sys.executable} has PyTorch {torch.__version__}. {advice}")
 
 
 def _backend(about: Json) -> Json:
@@ -65,7 +50,6 @@ class Server:
             for reference in calls.references(call):
                 if reference["tensor"] not in self.file.blobs:
                     raise ValueError(f"{path}: call {index} needs a tensor that the file lacks")
-        _need_torch()
         return {"about": _backend(self.file.about), "calls": len(self.file.calls)}
 
     def lower(self, first: int) -> str:
@@ -86,12 +70,19 @@ class Server:
         head |= {key: call[key] for key in ("rank", "step") if _is_count(call.get(key))}
         head["types"] = _printable(calls.types_of(call, self.file))
         try:
-            return _dumps({**head, "formula": lower(call, self.file)})
+            formula = lower(call, self.file)
+            if not self._reads_wrapped(formula):
+                return _dumps({**head, "formula": formula})
+            why = "it holds integers past 2^63"
         except Unknown as error:
             why = str(error)
         except Exception as error:
             why = f"it could not be lowered: {type(error).__name__}: {error}"
         return _dumps({**head, "unknown": _printable(why.partition("\n")[0][:300])})
+
+    def _reads_wrapped(self, formula: Json) -> bool:
+        blobs = (self.file.blobs[node["tensor"]] for node in formula["nodes"] if "tensor" in node)
+        return any(max(blob.data[7::8], default=0) > 127 for blob in blobs if blob.dtype == "U64")
 
     def explain(self, index: int, wrong: list[str], failure: Json, folder: str = "") -> Json:
         """What a wrong call adds to its failure. With a folder, saves the call there."""
@@ -112,7 +103,6 @@ class Server:
 
         if self.collector is None:
             self.collector = Collector(folder)
-            _need_torch()  # while the user's command is still starting
         return {"batches": self.collector.collect(final=final)}
 
     def join(self, folder: str, count: int, to: str) -> Json:
@@ -132,8 +122,6 @@ def _answer(server: Server, request: Json) -> str:
     try:
         answer = getattr(server, request.pop("do"))(**request)
         return answer if isinstance(answer, str) else _dumps(answer)
-    except Unavailable as error:
-        return _dumps({"error": _printable(error), "kind": "unavailable"})
     except (ValueError, OSError) as error:
         return _dumps({"error": _printable(error), "kind": "invalid"})
     except Exception:
