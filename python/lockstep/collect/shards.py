@@ -37,8 +37,14 @@ def join_shards(shares: list[Share]) -> tuple[calls.Call, calls.Writer]:
             raise ValueError("the replicas of one of its arguments differ")
         return tensor.build(graph, tensor.replicas[0])
 
+    def placed(reference: dict[str, Any]) -> Any:
+        """For a reproducer."""
+        summands = [graph.stored(blob) for blob in tensors[reference["tensor"]].replicas[0]]
+        return {"summands": summands, "placements": reference["placements"]}
+
     head = {key: call[key] for key in ("op", "types", "source", "step", "cut") if key in call}
-    head["dtensor"] = _layout(shares, graph.writer)
+    head["dtensor"] = {"mesh": shares[0][0]["mesh"]}
+    head["dtensor"].update({key: _replace(call[key], placed, "") for key in ("args", "kwargs")})
     inner = {
         "op": call["op"],
         **{key: _replace(call[key], argument, "") for key in ("args", "kwargs")},
@@ -133,18 +139,3 @@ def _outline(call: calls.Call) -> str:
     return json.dumps(
         [_replace(call[key], shared, "") for key in ("args", "kwargs", "result", "after")]
     )
-
-
-def _layout(shares: list[Share], writer: calls.Writer) -> dict[str, Any]:
-    """For a reproducer: the mesh, and the arguments with each rank's shard."""
-    record = shares[0][0]
-    keys = iter(zip(*(calls.references([r["of"]["args"], r["of"]["kwargs"]]) for r, _ in shares)))
-
-    def shards(reference: dict[str, Any]) -> Any:
-        each = [
-            {"tensor": writer.put(blobs[r["tensor"]])} for r, (_, blobs) in zip(next(keys), shares)
-        ]
-        return {"shards": each, "shape": reference["shape"], "placements": reference["placements"]}
-
-    arguments = {key: _replace(record["of"][key], shards, "") for key in ("args", "kwargs")}
-    return {"mesh": record["mesh"], **arguments}
