@@ -142,7 +142,7 @@ def record(
             for number, copy in enumerate(copies):
                 call = copy.finish(result, len(args))
                 call.update(
-                    types=signature.types, source=recorder.source(), step=recorder.steps.count
+                    types=signature.types, source=recorder.source(), step=recorder.step()
                 )
                 recorder.counts[signature.case] += number > 0  # Each part gets a verdict.
                 recorder.write({"call": call}, copy.blobs, op.product or not signature.recorded)

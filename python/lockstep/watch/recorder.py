@@ -145,7 +145,7 @@ class Recorder:
 
     def submit(self, call: calls.Call, writer: calls.Writer) -> None:
         call.setdefault("source", self.source())
-        call["step"] = self.steps.count
+        call["step"] = self.step()
         try:
             self.write({"call": call}, writer.blobs)
         except (OSError, Full) as error:
@@ -155,6 +155,10 @@ class Recorder:
         if sentence not in self._said:
             self._said.add(sentence)
             self._say({"caveat": sentence})
+
+    def step(self) -> int:
+        """The one that is under way, from 1."""
+        return self.steps.count + 1
 
     def source(self) -> str:
         return self.sources.here()

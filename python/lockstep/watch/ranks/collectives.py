@@ -169,7 +169,7 @@ class Collectives:
                 "reduction": exchange.reduction,
             }
             share.update(
-                op=op.name, types=types, source=recorder.source(), step=recorder.steps.count
+                op=op.name, types=types, source=recorder.source(), step=recorder.step()
             )
             pending = _Pending(share, claims, [_Reading(c.piece, turn, size) for c in claims])
             pending.functional = op.space != "c10d"

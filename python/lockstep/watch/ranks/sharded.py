@@ -77,7 +77,7 @@ class Sharded:
                 )
             if copy:
                 call = copy.finish(result, len(args))
-                call.update(types=types, source=source, step=recorder.steps.count)
+                call.update(types=types, source=source, step=recorder.step())
                 share = {
                     "shards": turn.name,
                     "mesh": tuple(mesh.shape),
