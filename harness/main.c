@@ -17,6 +17,8 @@ static const ls_command commands[] = {
     {"watch", ls_watch_command, "-- COMMAND...", 1, -1,
      "Judge every op of an unchanged PyTorch script"},
     {"audit", ls_audit_command, "FILE...", 1, -1, "Judge calls that were recorded"},
+    {"compare", ls_compare_command, "'COMMAND A' 'COMMAND B'", 2, 2,
+     "Say whether two training commands differ by rounding or by a bug"},
     {"list", ls_list_command, "[PATH...]", 0, -1, "Print the ids of the cases that would run"},
     {"explain", ls_explain_command, "CASE", 1, 1, "Print the programs of a file or a case's id"},
     {"faults", ls_faults_command, "[PATH...]", 0, -1,

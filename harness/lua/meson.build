@@ -1,11 +1,11 @@
 harness_sources += files('case_file.c', 'fault_file.c', 'fields.c', 'native_compare.c',
   'native_edit.c', 'native_graph.c', 'native_job.c', 'native_kernels.c', 'native_run.c',
-  'native_system.c', 'native_tensor.c', 'objects.c', 'state.c')
+  'native_script.c', 'native_system.c', 'native_tensor.c', 'objects.c', 'state.c')
 
 # The modules of language/, each embedded as the string ls_language_NAME.
 language = ['api', 'assertions', 'cases', 'custom', 'fault', 'fault_call', 'fault_operand',
   'fault_program', 'graph', 'groups', 'job', 'kernels', 'lockstep', 'main', 'manual', 'model', 'nn', 'ops',
-  'options', 'outcome', 'runs', 'sandbox', 'schema', 'sources', 'text']
+  'options', 'outcome', 'runs', 'sandbox', 'schema', 'scripts', 'sources', 'text']
 foreach name : language
   harness_sources += custom_target('language_' + name, input: 'language' / name + '.lua',
     output: 'language_' + name + '.c', capture: true,

@@ -31,7 +31,7 @@ static int open_native(lua_State *lua) {
     static const luaL_Reg *const parts[] = {
         ls_lua_system_functions, ls_lua_graph_functions,   ls_lua_job_functions,
         ls_lua_run_functions,    ls_lua_compare_functions, ls_lua_kernel_functions,
-        ls_lua_edit_functions,   ls_lua_tensor_functions,
+        ls_lua_edit_functions,   ls_lua_tensor_functions,  ls_lua_script_functions,
     };
     lua_newtable(lua);
     for (int i = 0; i < LS_LENGTH(parts); i++)

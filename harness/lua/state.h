@@ -43,6 +43,6 @@ ls_arena *ls_lua_new_arena(lua_State *lua, bool scratch);
 /* The parts of "native". Each ends with a NULL name. */
 extern const luaL_Reg ls_lua_system_functions[], ls_lua_graph_functions[], ls_lua_job_functions[],
     ls_lua_run_functions[], ls_lua_compare_functions[], ls_lua_kernel_functions[],
-    ls_lua_edit_functions[], ls_lua_tensor_functions[];
+    ls_lua_edit_functions[], ls_lua_tensor_functions[], ls_lua_script_functions[];
 
 #endif

@@ -9,7 +9,8 @@ foreach name, inputs : {
   'ls_page_markup': files('page/index.html'),
   'ls_page_style': files('page/style.css'),
   'ls_page_library': files('page/dom.js', 'page/charts.js'),
-  'ls_page_script': files('page/record.js', 'page/case.js', 'page/list.js', 'page/timeline.js',
+  'ls_page_script': files('page/record.js', 'page/comparison.js',
+    'page/case.js', 'page/list.js', 'page/timeline.js',
     'page/sections.js'),
 }
   harness_sources += custom_target(name, input: inputs, output: name + '.c', capture: true,

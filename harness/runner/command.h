@@ -61,6 +61,7 @@ int ls_run_command(ls_invocation *invocation);
 int ls_watch_command(ls_invocation *invocation);
 int ls_audit_command(ls_invocation *invocation);
 int ls_judge_command(ls_invocation *invocation);
+int ls_compare_command(ls_invocation *invocation);
 int ls_list_command(ls_invocation *invocation);
 int ls_explain_command(ls_invocation *invocation);
 int ls_faults_command(ls_invocation *invocation);

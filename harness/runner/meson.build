@@ -4,7 +4,7 @@ harness_sources += files('agenda.c', 'ask.c', 'burn.c', 'cards.c', 'case_worker.
   'faults_command.c', 'list_command.c', 'machine.c', 'monitor.c', 'names.c', 'new_command.c',
   'nvml.c', 'out_folder.c', 'pool.c', 'progress.c', 'query.c', 'quote.c', 'rank_command.c',
   'report_commands.c', 'rerun_failed.c', 'result.c', 'run_command.c', 'run_record.c', 'schedule.c',
-  'settings.c', 'signals.c', 'suite.c', 'timeline.c', 'watch_commands.c')
+  'settings.c', 'signals.c', 'suite.c', 'timeline.c', 'watch_commands.c', 'compare_command.c')
 harness_sources += custom_target('ls_new_case', input: 'new_case.lua', output: 'ls_new_case.c',
   capture: true, command: [embed_text, 'ls_new_case', '@INPUT@'])
 harness_dependencies += threads

@@ -156,6 +156,11 @@
 ---@field scope? string A glob for a block. Blocks inside it count too.
 ---@field multi_precision? boolean Whether an optimizer op updates a master weight.
 
+---@class lockstep.Command
+---@field steps? integer Ends the command after this many steps.
+---@field env? table<string, string|number> More variables for it.
+---@field needs? string[] Python packages; without one, the case is unsupported.
+
 ---@class lockstep.Tolerance
 ---@field rtol? number Relative to b. Default: 0.
 ---@field atol? number Absolute. Default: 0.
@@ -600,6 +605,15 @@ function Test:compile(job, overrides) end
 ---@param text string
 function Test:reproduce_with(text) end
 
+--- Names a command by its words. `python` is `$LOCKSTEP_PYTHON` where that is set, and a `.py` file in the case's folder is found there.
+---@param command lockstep.Command|(string|number)[]
+---@return lockstep.Script
+function Test:script(command) end
+
+--- Every op of the script is right, as `lockstep watch` judges it.
+---@param script lockstep.Script
+function Test:watch(script) end
+
 --- The tensors are equal bit for bit.
 ---@param a lockstep.Run
 ---@param b lockstep.Run
@@ -612,9 +626,9 @@ function Test:identical(a, b, globs) end
 ---@param globs? string[]|string
 function Test:differs(a, b, globs) end
 
---- Both pass their judges, share inputs and initial weights, and from each of a's states one f64 step of both jobs agrees.
----@param a lockstep.Run
----@param b lockstep.Run
+--- Both pass their judges, share inputs and initial weights, and from each of a's states one f64 step of both jobs agrees. Of two scripts: `lockstep compare` finds only rounding between them.
+---@param a lockstep.Run|lockstep.Script
+---@param b lockstep.Run|lockstep.Script
 ---@param globs? string[]|string
 function Test:equivalent(a, b, globs) end
 
@@ -718,6 +732,10 @@ local Program = {}
 ---@param filter? lockstep.Filter
 ---@return integer
 function Program:count(filter) end
+
+--- A command that trains with PyTorch. `t:equivalent` and `t:watch` run it.
+---@class lockstep.Script
+local Script = {}
 
 --- Layers. Each with parameters is a block.
 ---@class lockstep.Layers

@@ -4,6 +4,7 @@ local native = require "native"
 local outcome = require "outcome"
 local runs = require "runs"
 local schema = require "schema"
+local scripts = require "scripts"
 local text = require "text"
 
 local Test, Run = runs.Test, runs.Run
@@ -66,10 +67,19 @@ Test.define{"differs", "Some bit differs; under each glob, where globs are given
   takes = {a_argument, b_argument, globs_argument},
   run = function(t, a, b, globs) compare(t, "differs", a, b, globs) end}
 
+local run_or_script = schema.either(Run, scripts.Script)
+
 Test.define{"equivalent", "Both pass their judges, share inputs and initial weights, and from each "
-    .. "of a's states one f64 step of both jobs agrees.",
-  takes = {a_argument, b_argument, globs_argument},
+    .. "of a's states one f64 step of both jobs agrees. Of two scripts: `lockstep compare` finds "
+    .. "only rounding between them.",
+  takes = {{"a", run_or_script}, {"b", run_or_script}, globs_argument},
   run = function(t, a, b, globs)
+    if a.words or b.words then
+      if globs or not (a.words and b.words) then
+        outcome.mistake("t:equivalent holds a script against another script, and in every tensor")
+      end
+      return scripts.compare(a, b)
+    end
     if a.step and b.step and a.step ~= b.step then
       outcome.mistake("t:equivalent compares one step of both jobs, not %d with %d", a.step, b.step)
     end

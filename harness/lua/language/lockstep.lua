@@ -9,6 +9,7 @@ require "custom"
 require "options"
 require "runs"
 require "assertions"
+require "scripts"
 require "kernels"
 require "nn"
 

@@ -85,6 +85,7 @@ function caseBody(entry) {
   return html("div", { class: "body" },
     result.reason && html("p", { class: "message" }, result.reason),
     result.failure && failureView(entry),
+    runs.map(comparisonView),
     runs.length > 0 && runsView(entry),
     facts([
       ["Source", result.source], ["Tags", result.tags?.join(", ")], ["Seed", result.seed],
