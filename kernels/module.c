@@ -101,6 +101,10 @@ static ls_device *wrap(ls_device *device, ls_extender *extend, ls_error *error) 
     ls_forward(&self->forwarder, device, &self->extension);
     self->forwarder.device.run = run;
     self->forwarder.device.collective = device->collective ? run_collective : NULL;
+    if (!ls_device_has(&self->forwarder.device, "scaled_matmul")) { /* these were padding once */
+        self->forwarder.device.liberties.fp8_sum_bits = 0;
+        self->forwarder.device.liberties.fp8_sum_span = 0;
+    }
     self->forwarder.device.close = close_module;
     return &self->forwarder.device;
 }

@@ -44,9 +44,8 @@ end)
 ls.case("other ops", {tags = tags}, function(t)
   local kernels = {}
   for _, kernel in ipairs(ls.kernels()) do
-    if kernel.axes > 1 and not kernel.collective and kernel.op ~= "matmul" then
-      kernels[#kernels + 1] = kernel
-    end
+    local elsewhere = kernel.collective or kernel.op == "matmul" or kernel.op:find("^attention")
+    if kernel.axes > 1 and not elsewhere then kernels[#kernels + 1] = kernel end
   end
   local elements = t:device().gpu and 1 << 21 or 1 << 18
   for _ = 1, 12 do

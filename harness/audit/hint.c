@@ -2,6 +2,7 @@
  * shown by an experiment, on the same shapes, that only that liberty fails. */
 #include "harness/audit/hint.h"
 
+#include "harness/audit/adder.h"
 #include "harness/audit/observe.h"
 
 #include <math.h>
@@ -172,6 +173,22 @@ static const char *find_pattern(hint_search *self) {
     return NULL;
 }
 
+static bool find_narrow_adder(hint_search *self, char *hint, size_t size) {
+    const ls_dtype dtype = self->seen->inputs[0].type.dtype;
+    ls_adder adder;
+    const bool found = ls_measure_adder(&self->check, dtype, &adder) && adder.bits >= 0 &&
+                       !ls_declares_adder(&self->check.device->liberties, dtype, adder);
+    ls_arena_free(&self->check.arena);
+    if (!found)
+        return false;
+    char words[96];
+    ls_describe_adder(adder, words, sizeof words);
+    snprintf(hint, size,
+             "the adder %s; a device that means this declares fp8_sum_bits and fp8_sum_span",
+             words);
+    return true;
+}
+
 bool ls_blame_output(ls_op_check *check, const ls_op_call *seen, const ls_finding *site,
                      const char *problem) {
     if (check->failure.failed)
@@ -180,6 +197,9 @@ bool ls_blame_output(ls_op_check *check, const ls_op_call *seen, const ls_findin
         return false;
     ls_error ignored;
     hint_search self = {{check->device, NULL, check->judge, .error = &ignored}, seen, site};
+    if (ls_is_scaled_matmul(seen) &&
+        find_narrow_adder(&self, check->failure.hint, sizeof check->failure.hint))
+        return true;
     const char *hint = find_pattern(&self);
     if (hint)
         snprintf(check->failure.hint, sizeof check->failure.hint, "%s", hint);

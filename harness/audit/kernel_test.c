@@ -7,11 +7,12 @@
 #include "harness/device/target.h"
 #include "reference/number/random.h"
 #include "reference/number/round.h"
+#include "reference/ops/fp8.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { HALF_VALUES = 1 << 16, NEAR_A_TIE = 3, SURELY_FITS = 256 << 20 };
+enum { NEAR_A_TIE = 3, SURELY_FITS = 256 << 20 };
 
 static int members_of(const ls_op_def *def, const ls_sample *sample) {
     return def->flags & LS_OP_COLLECTIVE ? (int)sample->args.attrs.ints[LS_COLLECTIVE_SIZE] : 0;
@@ -24,8 +25,10 @@ ls_kernel_name ls_name_kernel(const ls_op_def *def, const ls_sample *sample) {
     if (members)
         snprintf(name.text, sizeof name.text, "%s on %d rank%s", def->name, members,
                  members == 1 ? "" : "s");
-    else if (strcmp(def->name, "cast") == 0)
-        snprintf(name.text, sizeof name.text, "cast to %s", ls_dtype_name(result->dtype));
+    else if (strcmp(def->name, "cast") == 0 || strcmp(def->name, "quantize") == 0)
+        snprintf(name.text, sizeof name.text, "%s to %s", def->name, ls_dtype_name(result->dtype));
+    else if (strcmp(def->name, "scaled_matmul") == 0 && sample->args.attrs.ints[LS_SCALED_LINES])
+        snprintf(name.text, sizeof name.text, "scaled_matmul by blocks");
     else
         snprintf(name.text, sizeof name.text, "%s%s", def->name,
                  strcmp(def->name, "matmul") == 0 && result->ndim > 2 ? " with batches" : "");
@@ -186,20 +189,22 @@ bool ls_try_kernel(ls_kernel_test *test, int draws) {
     return ok;
 }
 
-static double half_value(ls_dtype dtype, int bits) {
-    double value = 0;
-    ls_decode(&value, &(uint16_t){(uint16_t)bits}, dtype, 1);
-    return value;
+static bool is_narrow(ls_dtype dtype) {
+    return ls_is_half(dtype) || ls_is_fp8(dtype);
+}
+
+static int64_t count_codes(ls_dtype narrow) {
+    return INT64_C(1) << 8 * ls_dtype_size(narrow);
 }
 
 /* Above the largest number lies the tie between it and infinity. */
 static void fill_with_ties(const ls_tensor *input, ls_dtype result) {
-    for (int bits = 0; bits < HALF_VALUES; bits++) {
-        const double value = half_value(result, bits);
+    for (int64_t bits = 0; bits < count_codes(result); bits++) {
+        const double value = ls_tensor_get(&(ls_tensor){{result}, &bits}, 0);
         const double tie = value + copysign(ls_ulp(result, value) / 2, value);
         const double step = ls_ulp(input->type.dtype, tie);
         for (int i = 0; i < NEAR_A_TIE; i++)
-            ls_tensor_set(input, (int64_t)bits * NEAR_A_TIE + i, tie + (i - 1) * step);
+            ls_tensor_set(input, bits * NEAR_A_TIE + i, tie + (i - 1) * step);
     }
 }
 
@@ -207,15 +212,17 @@ static void fill_with_ties(const ls_tensor *input, ls_dtype result) {
 static bool try_all_values(ls_kernel_test *test, const ls_sample *sample) {
     const ls_dtype from = sample->inputs[0].type.dtype, to = sample->outputs.types[0].dtype;
     if (sample->inputs[0].type.ndim > 0 || !ls_is_float(from) ||
-        !(ls_is_half(from) || ls_is_half(to)))
+        !(is_narrow(from) || is_narrow(to)))
         return true;
-    const int64_t count = ls_is_half(from) ? HALF_VALUES : HALF_VALUES * NEAR_A_TIE;
+    if (!ls_check_dtype_support(test->check.device, to, test->check.error))
+        return ls_count_call(test, false);
+    const int64_t count = is_narrow(from) ? count_codes(from) : count_codes(to) * NEAR_A_TIE;
     ls_tensor input, output = {LS_TYPE(to, count)};
     if (!ls_tensor_new(&input, &LS_TYPE(from, count), &test->check.arena, test->check.error))
         return false;
-    if (ls_is_half(from))
-        for (int bits = 0; bits < HALF_VALUES; bits++)
-            ((uint16_t *)input.data)[bits] = (uint16_t)bits;
+    if (is_narrow(from))
+        for (int64_t bits = 0; bits < count; bits++)
+            memcpy(ls_address(&input, bits), &bits, ls_dtype_size(from));
     else
         fill_with_ties(&input, to);
     const bool ok =
@@ -241,4 +248,26 @@ bool ls_try_probe(ls_kernel_test *test, const ls_gemm *shape) {
     const bool ok = ls_require_judge(test, LS_JUDGE_PROBE) && probe(test, &call);
     ls_arena_free(&test->check.arena);
     return ok;
+}
+
+bool ls_try_adder(ls_kernel_test *test) {
+    ls_op_check *check = &test->check;
+    check->judge = LS_JUDGE_PROBE;
+    if (!ls_require_judge(test, LS_JUDGE_PROBE))
+        return false;
+    if (!ls_measure_adder(check, test->dtype, &test->adder))
+        return ls_count_call(test, false);
+    char words[96];
+    ls_describe_adder(test->adder, words, sizeof words);
+    snprintf(test->verdict.ran, sizeof test->verdict.ran, "the adder of %s products %s",
+             ls_dtype_name(test->dtype), words);
+    test->digest = ls_hash_word((uint64_t)test->adder.bits, (uint64_t)test->adder.span);
+    if (!ls_has_failed(test) &&
+        !ls_declares_adder(&check->device->liberties, test->dtype, test->adder)) {
+        check->failure =
+            ls_new_failure(ls_judge_name(LS_JUDGE_PROBE), -1,
+                           "%s, which the device's liberties do not allow for", test->verdict.ran);
+        snprintf(check->failure.op, sizeof check->failure.op, "%s", test->def->name);
+    }
+    return ls_count_call(test, true);
 }

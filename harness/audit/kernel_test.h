@@ -3,7 +3,7 @@
 #ifndef LS_AUDIT_KERNEL_TEST_H
 #define LS_AUDIT_KERNEL_TEST_H
 
-#include "harness/audit/op_call.h"
+#include "harness/audit/adder.h"
 #include "reference/number/exact_matmul.h"
 #include "reference/ops/sample_pattern.h"
 
@@ -30,6 +30,7 @@ typedef struct {
     uint64_t digest; /* of the audited outputs */
     int n_calls;
     ls_error refusal; /* of a call that the device lacks */
+    ls_adder adder;   /* as ls_try_adder found it */
     ls_arena arena;   /* for lists of samples */
 } ls_kernel_test;
 
@@ -39,10 +40,12 @@ bool ls_end_kernel_test(ls_kernel_test *test, bool ok);
 /* Audits each of the kernel's samples `draws` times: once on ordinary values, then on special ones.
  * Matmuls and collectives are probed too. */
 bool ls_try_kernel(ls_kernel_test *test, int draws);
-/* Audits a unary kernel on every value of a 16-bit dtype. From a wider dtype to 16 bits, it takes
- * every tie between two results and the numbers on either side of it. */
+/* Audits a unary kernel on every value of a dtype of 16 or 8 bits. From a wider one to those, it
+ * takes every tie between two results and the numbers on either side of it. */
 bool ls_try_every_input(ls_kernel_test *test);
 bool ls_try_probe(ls_kernel_test *test, const ls_gemm *shape);
+/* Measures the adder of the dtype's products, and fails one that the device does not declare. */
+bool ls_try_adder(ls_kernel_test *test);
 
 /* The rest is for writing such calls. */
 

@@ -1,5 +1,5 @@
-harness_sources += files('audit.c', 'blame.c', 'hint.c', 'inspect.c', 'kernel_shapes.c',
-  'kernel_test.c', 'observe.c', 'op_call.c', 'probe.c', 'product.c', 'product_data.c', 'replay.c',
+harness_sources += files('adder.c', 'audit.c', 'blame.c', 'hint.c', 'inspect.c',
+  'kernel_shapes.c', 'kernel_test.c', 'observe.c', 'op_call.c', 'probe.c', 'product.c', 'product_data.c', 'replay.c',
   'spread.c')
 
 shared_module('wrong_blas', 'tests/wrong_blas.c', name_prefix: '', dependencies: [libdl, libm],

@@ -3,6 +3,7 @@
 #define LS_AUDIT_OP_CALL_H
 
 #include "harness/verdict/verdict.h"
+#include "reference/number/exact_matmul.h"
 #include "reference/run/call.h"
 
 /* Every byte of an output before its op runs: a NaN in each floating type, and no mask's value. */
@@ -24,6 +25,22 @@ typedef struct {
 } ls_op_check;
 
 bool ls_is_matmul(const ls_op_call *call);
+bool ls_is_scaled_matmul(const ls_op_call *call);
+
+/* A matmul without data. `tensors` receives the types of its operands and its result. */
+ls_op_call ls_matmul_call(ls_dtype dtype, const ls_gemm *shape, ls_tensor tensors[3]);
+
+/* What an FP8 product has beside its left operand's dtype and its shape. The right one is e4m3. */
+typedef struct {
+    ls_dtype result;
+    int64_t lines; /* as scaled_matmul's attribute */
+} ls_fp8_form;
+
+enum { LS_PRODUCT_RESULT = 4, LS_PRODUCT_TENSORS };
+
+/* The same, or for an FP8 dtype a scaled_matmul. The inputs come first in `tensors`. */
+ls_op_call ls_product_call(ls_dtype dtype, ls_fp8_form form, const ls_gemm *shape,
+                           ls_tensor tensors[LS_PRODUCT_TENSORS]);
 
 /* A matmul's operand, seen as the lines along which it is summed. */
 typedef struct {

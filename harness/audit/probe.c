@@ -4,7 +4,7 @@
 #include "harness/audit/observe.h"
 #include "reference/number/random.h"
 #include "reference/number/round.h"
-#include "reference/ops/sample.h"
+#include "reference/ops/fp8.h"
 
 #include <math.h>
 
@@ -74,6 +74,24 @@ static bool choose_recipes(const ls_liberties *liberties, ls_dtype dtype, double
     return false;
 }
 
+/* The sums must be exact both in the FP8 adder, over its span, and in f32, after the scales of
+ * blocks have made some of them four times as large. */
+static void choose_fp8_recipes(const ls_liberties *liberties, const ls_op_call *call, double k,
+                               recipe recipes[2]) {
+    const bool has_blocks = call->attrs.ints[LS_SCALED_LINES];
+    double per_term = ldexp(1, ls_precision(LS_F32) - SPARE_BITS - 2 * has_blocks) / k;
+    if (liberties->fp8_sum_bits) {
+        const double span = fmin(has_blocks ? fmin(k, LS_FP8_BLOCK) : k,
+                                 liberties->fp8_sum_span ? liberties->fp8_sum_span : k);
+        per_term = fmin(per_term, ldexp(1, liberties->fp8_sum_bits) / span);
+    }
+    for (int operand = 0; operand < 2; operand++) {
+        const double widest = ldexp(1, ls_precision(call->inputs[operand].type.dtype)) - 1;
+        recipes[operand] = (recipe){fmax(1, fmin(widest, floor(sqrt(per_term)))), 1, 1};
+    }
+    recipes[0].spacing = (int64_t)ceil(1 / per_term);
+}
+
 /* Zeroed f64 tensors of the same shapes. */
 static ls_tensor *widened(ls_op_check *check, const ls_tensor *tensors, int count) {
     ls_tensor types[LS_MAX_RANKS];
@@ -101,21 +119,15 @@ static int64_t first_other_value(const ls_tensor *got, const ls_tensor *want) {
     return index < count ? index : -1;
 }
 
-/* `wide_inputs` are the probe's numbers in f64, where their sums are exact too. */
-static bool try_numbers(ls_op_check *check, const ls_op_call *model, const ls_tensor *wide_inputs) {
-    ls_op_call wide = *model, call = *model, seen;
-    wide.inputs = wide_inputs;
-    wide.outputs = widened(check, model->outputs, model->n_outputs);
-    if (!wide.outputs || !ls_evaluate_call(&wide, &(ls_evaluation){LS_NEAREST}, check->error))
+/* `call` has the probe's numbers, and their one right result. */
+static bool try_call(ls_op_check *check, const ls_op_call *call) {
+    ls_op_call seen;
+    if (!ls_try_call(check, call, &seen))
         return false;
-    call.inputs = narrowed(check, wide.inputs, model->inputs, model->n_inputs);
-    call.outputs = narrowed(check, wide.outputs, model->outputs, model->n_outputs);
-    if (!call.inputs || !call.outputs || !ls_try_call(check, &call, &seen))
-        return false;
-    seen.inputs = call.inputs; /* those of absent members too */
-    for (int i = 0; i < call.n_outputs; i++) {
-        const ls_tensor *got = &seen.outputs[i], *want = &call.outputs[i];
-        const int64_t index = ls_is_absent(&call, i) ? -1 : first_other_value(got, want);
+    seen.inputs = call->inputs; /* those of absent members too */
+    for (int i = 0; i < call->n_outputs; i++) {
+        const ls_tensor *got = &seen.outputs[i], *want = &call->outputs[i];
+        const int64_t index = ls_is_absent(call, i) ? -1 : first_other_value(got, want);
         if (index >= 0)
             return ls_blame_output(check, &seen, &(ls_finding){"output", i, got, want, index},
                                    "is wrong on numbers whose sums are exact in any order");
@@ -123,22 +135,35 @@ static bool try_numbers(ls_op_check *check, const ls_op_call *model, const ls_te
     return true;
 }
 
-ls_op_call ls_matmul_call(ls_dtype dtype, const ls_gemm *shape, ls_tensor tensors[3]) {
-    const int64_t m = shape->m, n = shape->n, k = shape->k;
-    tensors[0] = (ls_tensor){shape->transpose_a ? LS_TYPE(dtype, k, m) : LS_TYPE(dtype, m, k)};
-    tensors[1] = (ls_tensor){shape->transpose_b ? LS_TYPE(dtype, n, k) : LS_TYPE(dtype, k, n)};
-    tensors[2] = (ls_tensor){LS_TYPE(dtype, m, n)};
-    return (ls_op_call){
-        ls_find_op("matmul"), {{shape->transpose_a, shape->transpose_b}}, 2, 1, tensors,
-        tensors + 2};
+/* `wide_inputs` are the probe's numbers in f64, where their sums are exact too. */
+static bool try_numbers(ls_op_check *check, const ls_op_call *model, const ls_tensor *wide_inputs) {
+    ls_op_call wide = *model, call = *model;
+    wide.inputs = wide_inputs;
+    wide.outputs = widened(check, model->outputs, model->n_outputs);
+    if (!wide.outputs || !ls_evaluate_call(&wide, &(ls_evaluation){LS_NEAREST}, check->error))
+        return false;
+    call.inputs = narrowed(check, wide.inputs, model->inputs, model->n_inputs);
+    call.outputs = narrowed(check, wide.outputs, model->outputs, model->n_outputs);
+    return call.inputs && call.outputs && try_call(check, &call);
+}
+
+void ls_fill_inverses(const ls_tensor *inverses, int exponent, uint64_t seed) {
+    const uint64_t varies = inverses->type.ndim > 0;
+    for (int64_t i = 0, count = ls_elements(&inverses->type); i < count; i++)
+        ((float *)inverses->data)[i] =
+            ldexpf(1, exponent + (int)(ls_hash_word(seed, (uint64_t)i) & varies));
 }
 
 bool ls_fill_probe(const ls_liberties *liberties, const ls_op_call *matmul, const ls_tensor wide[2],
                    uint64_t seed, int turn) {
     const ls_lines lines[2] = {ls_operand_lines(matmul, 0), ls_operand_lines(matmul, 1)};
     recipe recipes[2];
-    const bool swaps = choose_recipes(liberties, matmul->inputs[0].type.dtype,
-                                      fmax((double)lines[0].length, 1), recipes);
+    const double k = fmax((double)lines[0].length, 1);
+    bool swaps = false;
+    if (ls_is_scaled_matmul(matmul))
+        choose_fp8_recipes(liberties, matmul, k, recipes);
+    else
+        swaps = choose_recipes(liberties, matmul->inputs[0].type.dtype, k, recipes);
     for (int operand = 0; operand < 2; operand++)
         fill_operand(&wide[operand], &lines[operand], &recipes[operand ^ turn],
                      ls_hash_word(seed, (uint64_t)turn * 2 + (uint64_t)operand));
@@ -153,6 +178,23 @@ static bool probe_matmul(ls_op_check *check, const ls_op_call *model, uint64_t s
             return false;
     }
     return wide;
+}
+
+/* The scales keep an f16 result in range. */
+static bool probe_scaled_matmul(ls_op_check *check, const ls_op_call *model, uint64_t seed) {
+    const ls_tensor *wide = widened(check, model->inputs, model->n_inputs);
+    if (!wide)
+        return false;
+    ls_fill_probe(&check->device->liberties, model, wide, seed, 0);
+    ls_op_call call = *model;
+    call.inputs = narrowed(check, wide, model->inputs, model->n_inputs);
+    call.outputs = ls_tensors_like(model->outputs, 1, &check->arena, check->error);
+    if (!call.inputs || !call.outputs)
+        return false;
+    ls_fill_inverses(&call.inputs[2], -3, seed + 2);
+    ls_fill_inverses(&call.inputs[3], -5, seed + 3);
+    return ls_evaluate_call(&call, &(ls_evaluation){LS_NEAREST}, check->error) &&
+           try_call(check, &call);
 }
 
 /* A collective may round to its own dtype after every addition. */
@@ -174,6 +216,8 @@ static bool probe_collective(ls_op_check *check, const ls_op_call *model, uint64
 }
 
 bool ls_probe(ls_op_check *check, const ls_op_call *model, uint64_t seed) {
+    if (ls_is_scaled_matmul(model))
+        return probe_scaled_matmul(check, model, seed);
     return ls_is_collective(model) ? probe_collective(check, model, seed)
                                    : probe_matmul(check, model, seed);
 }

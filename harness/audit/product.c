@@ -23,7 +23,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAPPED_ROWS = 4 * LS_MAP_SIDE };
+enum { Y = LS_PRODUCT_RESULT, MAPPED_ROWS = 4 * LS_MAP_SIDE };
 
 typedef struct {
     ls_kernel_test *test;
@@ -33,7 +33,7 @@ typedef struct {
 
     /* On the device. */
     ls_op_call call;
-    ls_tensor tensors[3]; /* the call's */
+    ls_tensor tensors[LS_PRODUCT_TENSORS]; /* the call's */
     ls_tensor first_result;
     ls_tensor lines[2], places[2][2]; /* what each operand is spread from */
     ls_tensor picks[2], range[2], poison, found[2];
@@ -48,13 +48,38 @@ static bool has_room(const product_test *self, int repeats) {
     const ls_gemm *shape = &self->product->shape, small = ls_distinct_shape(*shape);
     const ls_device *device = self->test->check.device;
     const double m = (double)shape->m, n = (double)shape->n, k = (double)shape->k;
+    const double of_result = (double)ls_bytes(&self->tensors[Y].type);
     const double size = (double)ls_dtype_size(self->test->dtype),
                  lines = (double)(small.m + small.n) * k;
-    const double on_device = size * (m * k + k * n + m * n * (repeats > 1 ? 2 : 1) + lines);
+    const double on_device = size * (m * k + k * n + lines) + of_result * (repeats > 1 ? 2 : 1);
     const double copies =
-        ls_device_has(device, "spread_check") ? 0 : size * fmax(m * n, fmax(m, n) * k);
+        ls_device_has(device, "spread_check") ? 0 : fmax(of_result, size * fmax(m, n) * k);
     return ls_check_room(device, 32 * (lines + m + n + k) + copies, on_device, "the product",
                          self->test->check.error);
+}
+
+/* A line's scales go where it goes. Where 128 columns share theirs, all the distinct ones do. */
+static bool hold_inverses(product_test *self, int operand) {
+    ls_holdings *holdings = &self->holdings;
+    ls_tensor *inverses = &self->tensors[2 + operand];
+    const ls_tensor table = ls_hold(holdings, self->data.tensors[2 + operand]);
+    if (inverses->type.ndim == 0) {
+        *inverses = table;
+        return true;
+    }
+    const bool sums_last = ls_sums_last_axis(&self->call, operand);
+    ls_tensor places[2] = {self->places[operand][0], self->places[operand][1]};
+    places[sums_last].type.shape[0] = inverses->type.shape[sums_last];
+    if (operand == 1 && self->product->form.lines > 1) {
+        ls_op_check *check = &self->test->check;
+        const ls_type list = LS_TYPE(LS_I64, inverses->type.shape[!sums_last]);
+        if (!ls_tensor_new(&places[!sums_last], &list, &check->arena, check->error))
+            return false;
+        places[!sums_last] = ls_hold(holdings, places[!sums_last]);
+    }
+    *inverses = ls_hold(holdings, *inverses);
+    ls_spread(holdings, *inverses, table, places);
+    return true;
 }
 
 static void hold_operands(product_test *self) {
@@ -68,13 +93,13 @@ static void hold_operands(product_test *self) {
         self->tensors[i] = ls_hold(holdings, self->tensors[i]);
         ls_spread(holdings, self->tensors[i], self->lines[i], self->places[i]);
     }
-    self->first_result = self->tensors[2] = ls_hold(holdings, self->tensors[2]);
+    self->first_result = self->tensors[Y] = ls_hold(holdings, self->tensors[Y]);
 }
 
 /* A device that flushes subnormals may give zero wherever a range holds one. */
 static bool find_ranges(product_test *self) {
     ls_op_check *check = &self->test->check;
-    const ls_tensor *sums = &self->data.tensors[2];
+    const ls_tensor *sums = &self->data.tensors[Y];
     const int64_t count = ls_elements(&sums->type);
     if (self->product->exact) {
         self->least = self->greatest = *sums;
@@ -106,12 +131,15 @@ static bool prepare(product_test *self) {
     self->wrong = LS_NEW(&check->arena, int64_t, rows);
     self->digests = LS_NEW(&check->arena, uint64_t, 2 * shape->m);
     const ls_tensor *poison =
-        ls_tensors_like(&self->data.tensors[2], 1, &check->arena, check->error);
+        ls_tensors_like(&self->data.tensors[Y], 1, &check->arena, check->error);
     if (!self->wrong || !self->digests || !poison)
         return ls_out_of_memory(check->error);
     self->first_digests = self->digests + shape->m;
     memset(poison->data, LS_POISON, ls_bytes(&poison->type));
     hold_operands(self);
+    for (int i = 0; i + 2 < self->call.n_inputs; i++)
+        if (!hold_inverses(self, i))
+            return false;
     if (!holdings->ok || !find_ranges(self))
         return false;
     self->range[0] = ls_hold(holdings, self->least);
@@ -150,19 +178,19 @@ static int64_t sum_index(const product_test *self, int64_t row, int64_t column) 
 /* Reads a row of the result as it is, and as it should be: that of the first run if `repeat`. */
 static void read_row(product_test *self, int64_t row, bool repeat, const ls_tensor sides[2]) {
     const int64_t n = self->product->shape.n;
-    ls_read_held(&self->holdings, sides[0].data, self->tensors[2], row * n, n);
+    ls_read_held(&self->holdings, sides[0].data, self->tensors[Y], row * n, n);
     if (repeat)
         ls_read_held(&self->holdings, sides[1].data, self->first_result, row * n, n);
     for (int64_t column = 0; !repeat && column < n; column++)
         ls_tensor_set(&sides[1], column,
-                      ls_tensor_get(&self->data.tensors[2], sum_index(self, row, column)));
+                      ls_tensor_get(&self->data.tensors[Y], sum_index(self, row, column)));
 }
 
 /* Names the first wrong element, maps a choice of the wrong rows, and saves the small product. */
 static bool reject(product_test *self, int64_t row, bool repeat, int run) {
     ls_op_check *check = &self->test->check;
     const int64_t m = self->product->shape.m, n = self->product->shape.n;
-    const ls_tensor line = {LS_TYPE(self->test->dtype, n)};
+    const ls_tensor line = {LS_TYPE(self->tensors[Y].type.dtype, n)};
     const ls_tensor *sides =
         ls_tensors_like((ls_tensor[]){line, line}, 2, &check->arena, check->error);
     if (!sides || !ls_evaluate_call(&self->data.small, &(ls_evaluation){LS_NEAREST}, check->error))
@@ -189,14 +217,16 @@ static bool reject(product_test *self, int64_t row, bool repeat, int run) {
     const double width = ls_tensor_get(&self->greatest, at) - ls_tensor_get(&self->least, at);
     check->judge = repeat ? LS_JUDGE_REPLAY : check->judge;
     ls_blame_call(check, &self->call, problem);
-    ls_failure_at_value(&check->failure, "output/0", &self->tensors[2].type, row * n + column,
+    ls_failure_at_value(&check->failure, "output/0", &self->tensors[Y].type, row * n + column,
                         ls_tensor_get(&sides[0], column), ls_tensor_get(&sides[1], column),
                         repeat ? 0 : width / 2);
-    const ls_tensor *small = self->data.tensors, *picks = self->data.picks;
-    const ls_tensor inputs[] = {small[0], small[1], picks[0], picks[1]};
-    ls_save_call(
-        check, &(ls_op_call){self->call.def, self->call.attrs, LS_LENGTH(inputs), 1, inputs, sides},
-        &sides[1]);
+    const int n_inputs = self->call.n_inputs;
+    ls_tensor inputs[LS_PRODUCT_TENSORS + 1];
+    memcpy(inputs, self->data.tensors, (size_t)n_inputs * sizeof *inputs);
+    memcpy(inputs + n_inputs, self->data.picks, sizeof self->data.picks);
+    ls_save_call(check,
+                 &(ls_op_call){self->call.def, self->call.attrs, n_inputs + 2, 1, inputs, sides},
+                 &sides[1]);
     for (int64_t i = row, seen = 0; i <= last; i++) {
         if (self->wrong[i] == -1 || seen++ % (count / MAPPED_ROWS + 1) != 0)
             continue;
@@ -221,7 +251,7 @@ static void check_operands(product_test *self) {
 static bool audit_one_of_each(product_test *self) {
     ls_op_check *check = &self->test->check;
     ls_holdings *holdings = &self->holdings;
-    const ls_tensor *sums = &self->data.tensors[2],
+    const ls_tensor *sums = &self->data.tensors[Y],
                     table = ls_hold(holdings, (ls_tensor){sums->type});
     const ls_tensor places[] = {ls_hold(holdings, self->data.firsts[0]),
                                 ls_hold(holdings, self->data.firsts[1])};
@@ -244,10 +274,10 @@ static bool run_once(product_test *self, int run) {
     ls_holdings *holdings = &self->holdings;
     const int64_t m = self->product->shape.m;
     if (run == 2)
-        self->tensors[2] = ls_hold(holdings, (ls_tensor){self->tensors[2].type});
-    ls_spread(holdings, self->tensors[2], self->poison, self->picks);
+        self->tensors[Y] = ls_hold(holdings, (ls_tensor){self->tensors[Y].type});
+    ls_spread(holdings, self->tensors[Y], self->poison, self->picks);
     holdings->ok = holdings->ok && ls_run_call(check->device, &self->call, check->error);
-    int64_t row = check_matrix(self, self->tensors[2], self->range, self->picks);
+    int64_t row = check_matrix(self, self->tensors[Y], self->range, self->picks);
     ls_read_held(holdings, run == 1 ? self->first_digests : self->digests, self->found[1], 0, m);
     if (!holdings->ok || row >= 0)
         return holdings->ok && reject(self, row, false, run);
@@ -267,14 +297,14 @@ static bool run_once(product_test *self, int run) {
 static void plant_an_error(product_test *self) {
     const ls_gemm *shape = &self->product->shape;
     const int64_t at = (int64_t)(self->test->seed % (uint64_t)(shape->m * shape->n));
-    const ls_dtype dtype = self->test->dtype;
+    const ls_dtype dtype = self->tensors[Y].type.dtype;
     const double edge =
         ls_tensor_get(&self->greatest, sum_index(self, at / shape->n, at % shape->n));
     uint64_t bits = 0;
     ls_encode(&bits, dtype, &(double){edge + fmax(ls_ulp(dtype, edge), ls_smallest_normal(dtype))},
               1);
-    ls_write_held(&self->holdings, self->tensors[2], at, 1, &bits);
-    const int64_t row = check_matrix(self, self->tensors[2], self->range, self->picks);
+    ls_write_held(&self->holdings, self->tensors[Y], at, 1, &bits);
+    const int64_t row = check_matrix(self, self->tensors[Y], self->range, self->picks);
     if (self->holdings.ok && (row != at / shape->n || self->wrong[row] != at % shape->n))
         blame_op(self, "spread_check",
                  "was checked wrongly: the device misses an error that was planted");
@@ -288,9 +318,9 @@ static void describe(const product_test *self, int runs) {
     if (*verdict->ran) /* a probe has followed the product that was asked for */
         return;
     snprintf(verdict->ran, sizeof verdict->ran,
-             "matmul with m = %" PRId64 ", n = %" PRId64 ", k = %" PRId64
+             "%s with m = %" PRId64 ", n = %" PRId64 ", k = %" PRId64
              "%s%s, on %s numbers up to 2^%d and 2^%d, %d time%s",
-             product->shape.m, product->shape.n, product->shape.k,
+             self->call.def->name, product->shape.m, product->shape.n, product->shape.k,
              product->shape.transpose_a ? ", a transposed" : "",
              product->shape.transpose_b ? ", b transposed" : "",
              product->exact ? "exact" : ls_data_kind_name(product->kind), self->data.exponents[0],
@@ -300,7 +330,7 @@ static void describe(const product_test *self, int runs) {
 static bool try_numbers(ls_kernel_test *test, const ls_product *product, int repeats) {
     ls_op_check *check = &test->check;
     product_test self = {test, product, .holdings = {check, true}};
-    self.call = ls_matmul_call(test->dtype, &product->shape, self.tensors);
+    self.call = ls_product_call(test->dtype, product->form, &product->shape, self.tensors);
     check->judge = product->exact ? LS_JUDGE_PROBE : LS_JUDGE_AUDIT;
     test->seed = ls_hash_word(test->seed, 1);
     for (int i = 0; i < LS_LENGTH(self.tensors); i++)
@@ -328,8 +358,8 @@ static bool try_numbers(ls_kernel_test *test, const ls_product *product, int rep
 bool ls_try_product(ls_kernel_test *test, const ls_product *product, int repeats) {
     ls_product exact = *product;
     exact.exact = true;
-    ls_tensor types[3];
-    const ls_op_call call = ls_matmul_call(test->dtype, &product->shape, types);
+    ls_tensor types[LS_PRODUCT_TENSORS];
+    const ls_op_call call = ls_product_call(test->dtype, product->form, &product->shape, types);
     if (!try_numbers(test, product, repeats))
         return false;
     const bool probes = test->check.n_inconclusive > 0 && !ls_has_failed(test) &&

@@ -10,8 +10,9 @@
 enum {
     DISTINCT_ROWS = 61,
     DISTINCT_COLUMNS = 67,
-    LINE_SCALES = 4, /* successive lines differ by a power of two, where the range allows */
-    DEPTH = 12,      /* binades below the largest in which rounded numbers must be normal */
+    LINE_SCALES = 4,        /* successive lines differ by a power of two, where the range allows */
+    DEPTH = 12,             /* binades below the largest in which rounded numbers must be normal */
+    MOST_FP8_EXPONENT = 40, /* two such, times the longest sum, stay far inside f32's range */
 };
 
 ls_gemm ls_distinct_shape(ls_gemm shape) {
@@ -100,8 +101,9 @@ static void fill_operands(ls_op_check *check, const ls_product *product, uint64_
                           ls_product_data *data, const ls_tensor wide[2]) {
     const ls_dtype dtype = data->tensors[0].type.dtype;
     const int scales = ls_largest(dtype) > 0x1p64 ? LINE_SCALES : 1;
+    const bool is_scaled = ls_is_fp8(dtype);
     if (product->exact)
-        ls_fill_probe(&check->device->liberties, &data->small, wide, seed, (int)(seed & 1));
+        ls_fill_probe(&check->device->liberties, &data->small, wide, seed, !is_scaled && seed & 1);
     extent sizes[2];
     for (int i = 0; i < 2; i++) {
         const ls_lines lines = ls_operand_lines(&data->small, i);
@@ -111,6 +113,14 @@ static void fill_operands(ls_op_check *check, const ls_product *product, uint64_
                          ls_hash_word(seed, (uint64_t)(2 * line + i)));
         sizes[i] = vary_lines(&lines, scales, product->exact, wide[i].data);
     }
+    for (int i = 0; is_scaled && i < 2; i++) {
+        const int top = ilogb(ls_largest(data->tensors[i].type.dtype));
+        store_shifted(&data->tensors[i], wide[i].data, top - sizes[i].greatest);
+        data->exponents[i] = clamp(product->exponents[i], -MOST_FP8_EXPONENT, MOST_FP8_EXPONENT);
+        ls_fill_inverses(&data->tensors[2 + i], data->exponents[i] - top, seed + 3 + (uint64_t)i);
+    }
+    if (is_scaled)
+        return;
     int shifts[2];
     choose_shifts(dtype, sizes, product->exponents, shifts);
     for (int i = 0; i < 2; i++) {
@@ -122,7 +132,7 @@ static void fill_operands(ls_op_check *check, const ls_product *product, uint64_
 bool ls_make_product_data(ls_op_check *check, ls_dtype dtype, const ls_product *product,
                           uint64_t seed, ls_product_data *data) {
     const ls_gemm *shape = &product->shape, distinct = ls_distinct_shape(*shape);
-    data->small = ls_matmul_call(dtype, &distinct, data->tensors);
+    data->small = ls_product_call(dtype, product->form, &distinct, data->tensors);
     int64_t *terms = new_list(check, &data->terms, shape->k);
     for (int64_t i = 0; terms && i < shape->k; i++)
         terms[i] = i;
@@ -130,7 +140,9 @@ bool ls_make_product_data(ls_op_check *check, ls_dtype dtype, const ls_product *
               pick_lines(check, shape->m, distinct.m, seed + 1, data->picks, data->firsts) &&
               pick_lines(check, shape->n, distinct.n, seed + 2, data->picks + 1, data->firsts + 1);
     for (int i = 0; ok && i < LS_LENGTH(data->tensors); i++)
-        ok = ls_tensor_new(&data->tensors[i], &data->tensors[i].type, &check->arena, check->error);
+        if (i < data->small.n_inputs || i == LS_PRODUCT_RESULT)
+            ok = ls_tensor_new(&data->tensors[i], &data->tensors[i].type, &check->arena,
+                               check->error);
 
     ls_arena scratch = {0};
     ls_tensor wide[3];

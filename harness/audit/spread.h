@@ -4,7 +4,7 @@
 
 #include "harness/audit/op_call.h"
 
-enum { LS_MOST_HELD = 20 };
+enum { LS_MOST_HELD = 26 };
 
 /* Tensors on rank 0 of a device. Errors are sticky: after the first, `ok` is false and no call does
  * anything, so check once. Start with the check and `ok`. */

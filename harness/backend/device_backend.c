@@ -24,12 +24,16 @@ static json_t *names_json(const char *const *names) {
 }
 
 json_t *ls_liberties_json(const ls_liberties *liberties) {
-    return json_pack("{s:o, s:b, s:b, s:b, s:b, s:b, s:o}", "ulps", ls_json_number(liberties->ulps),
-                     "half_accumulator", liberties->half_accumulator, "half_split_k",
-                     liberties->half_split_k, "tf32", liberties->tf32, "truncating_matmul",
-                     liberties->truncating_matmul, "flushes_subnormals",
-                     liberties->flushes_subnormals, "unrepeatable",
-                     names_json(liberties->unrepeatable));
+    json_t *json =
+        json_pack("{s:o, s:b, s:b, s:b, s:b, s:b, s:o}", "ulps", ls_json_number(liberties->ulps),
+                  "half_accumulator", liberties->half_accumulator, "half_split_k",
+                  liberties->half_split_k, "tf32", liberties->tf32, "truncating_matmul",
+                  liberties->truncating_matmul, "flushes_subnormals", liberties->flushes_subnormals,
+                  "unrepeatable", names_json(liberties->unrepeatable));
+    if (liberties->fp8_sum_bits == 0)
+        return json;
+    return ls_json_merged(json, json_pack("{s:i, s:i}", "fp8_sum_bits", liberties->fp8_sum_bits,
+                                          "fp8_sum_span", liberties->fp8_sum_span));
 }
 
 static json_t *cards_json(const ls_extension *extension) {

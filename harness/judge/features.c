@@ -80,6 +80,14 @@ USE_OF(amp) {
     return use_if(run->job->amp.level != LS_NO_AMP, ran(run, feature, is_half));
 }
 
+USE_OF(fp8) {
+    const ls_step *step = &run->trace->steps[1];
+    bool traced = false;
+    for (int i = 0; i < step->n_pieces && !traced; i++)
+        traced = ls_after_prefix(step->pieces[i].name, LS_TRACE_FP8);
+    return use_if(run->job->amp.fp8.scaling != LS_NO_FP8, traced);
+}
+
 USE_OF(parallelism) {
     return use_if(ls_axis_size(run->job, feature->axis) > 1,
                   hides_collectives(run) || ran(run, feature, is_collective));
@@ -195,6 +203,7 @@ USE_OF(experts) {
 const ls_feature ls_features[] = {
     {"recompute", LS_FAILS_THE_RUN, recompute, "recompute, but no op was recomputed"},
     {"amp", LS_FAILS_THE_RUN, amp, "AMP, but no op ran in 16 bits"},
+    {"fp8", LS_FAILS_THE_RUN, fp8, "FP8, but has no 16-bit linear layer to run in it"},
     LS_MESH_ROWS(AXIS_ROW) /* one for each axis of ranks */
     {"clip", LS_FAILS_THE_CASE, clip, "a clip, but no gradient reached its limit"},
     {"optimizer", LS_FAILS_THE_CASE, optimizer, "an optimizer, but no weight changed"},

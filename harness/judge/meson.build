@@ -2,6 +2,7 @@ harness_sources += files('features.c', 'footprint.c', 'judge.c', 'need.c',
   'nonempty.c', 'replicas.c', 'trace_check.c',
   'twin.c', 'update/rule.c', 'update/formulas.c', 'update/gradients.c',
   'update/optimizer.c', 'update/update.c')
+harness_sources += files('update/amax.c')
 subdir('envelope')
 
 harness_tests += {'name': 'trace_judges',

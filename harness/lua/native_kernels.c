@@ -10,9 +10,8 @@
 #include <math.h>
 #include <string.h>
 
-/* Appends {name, op, dtype, collective, unary, axes} once for each kernel that the samples are
- * calls of.
- */
+/* Appends {name, op, dtype, collective, unary, axes, fp8} once for each kernel that the samples
+ * are calls of. */
 static void list_forms(lua_State *lua, const ls_op_def *def, ls_dtype dtype,
                        const ls_samples *samples) {
     const bool unary = ls_is_unary(def, samples);
@@ -29,6 +28,10 @@ static void list_forms(lua_State *lua, const ls_op_def *def, ls_dtype dtype,
         ls_set_text(lua, "dtype", ls_dtype_name(dtype));
         ls_set_boolean(lua, "collective", def->flags & LS_OP_COLLECTIVE);
         ls_set_boolean(lua, "unary", unary);
+        ls_set_boolean(lua, "fp8",
+                       ls_is_fp8(dtype) || ls_is_fp8(samples->items[i].outputs.types[0].dtype) ||
+                           ls_is_fp8(samples->items[i].inputs[0].type.dtype) ||
+                           strcmp(def->name, "amax") == 0);
         int axes[LS_SAMPLE_AXES];
         ls_kernel_test test = {def, name.text, dtype, .check.error = &(ls_error){0}};
         ls_set_integer(lua, "axes", ls_find_axes(&test, axes));
@@ -114,21 +117,29 @@ static bool try_product(lua_State *lua, ls_kernel_test *test) {
            strcmp(ls_data_kind_name(product.kind), ls_get_text(lua, "numbers")) != 0)
         product.kind++;
     product.exact = product.kind == LS_DATA_KINDS;
+    product.form.lines = ls_get_integer(lua, "lines");
+    ls_get_dtype(lua, "result", &product.form.result);
     test->seed = ls_hash_word(test->seed, ls_lua_session(lua)->digest); /* fresh for each call */
     return ls_try_product(test, &product, (int)ls_get_integer(lua, "repeats"));
+}
+
+static bool try_adder(lua_State *lua, ls_kernel_test *test) {
+    (void)lua;
+    return ls_try_adder(test);
 }
 
 static const struct {
     const char *name;
     bool (*run)(lua_State *lua, ls_kernel_test *test);
 } tests[] = {
-    {"kernel", try_listed},   {"every_input", try_every_input}, {"patterns", try_patterns},
-    {"sweep", try_sweep},     {"kernel_at", try_lengths},       {"probe", try_probes},
-    {"product", try_product},
+    {"kernel", try_listed},     {"every_input", try_every_input},
+    {"patterns", try_patterns}, {"sweep", try_sweep},
+    {"kernel_at", try_lengths}, {"probe", try_probes},
+    {"product", try_product},   {"adder", try_adder},
 };
 
-/* try_kernel{call, name, op, dtype, source, ...}: true, and a failure or nil. `call` names the
- * method of t, whose arguments are the other fields. */
+/* try_kernel{call, name, op, dtype, source, ...}: true, a failure or nil, and an adder's bits and
+ * span. `call` names the method of t, whose arguments are the other fields. */
 static int try_kernel(lua_State *lua) {
     ls_session *session = ls_lua_session(lua);
     const ls_case_context *context = session->context;
@@ -159,7 +170,9 @@ static int try_kernel(lua_State *lua) {
         return luaL_error(lua, "out of memory");
     lua_pushboolean(lua, true);
     ls_lua_push_failure(lua, &test.verdict.failure);
-    return 2;
+    lua_pushinteger(lua, test.adder.bits);
+    lua_pushinteger(lua, test.adder.span);
+    return 4;
 }
 
 /* kernel_words(): the names of the patterns, and those of the kinds of data. */

@@ -141,13 +141,14 @@ static int axes(lua_State *lua) {
     return 1;
 }
 
-/* dtypes(): a list of {name, floating, half}. */
+/* dtypes(): a list of {name, floating, half, fp8}. FP8 does not count as floating. */
 static int dtypes(lua_State *lua) {
     lua_newtable(lua);
     for (int dtype = 0; dtype < LS_DTYPES; dtype++) {
         lua_newtable(lua);
         ls_set_text(lua, "name", ls_dtype_name(dtype));
-        ls_set_boolean(lua, "floating", ls_is_float(dtype));
+        ls_set_boolean(lua, "floating", ls_is_float(dtype) && !ls_is_fp8(dtype));
+        ls_set_boolean(lua, "fp8", ls_is_fp8(dtype));
         ls_set_boolean(lua, "half", ls_is_half(dtype));
         lua_rawseti(lua, -2, dtype + 1);
     }

@@ -1,6 +1,6 @@
-/* Every conversion to or from 16 bits passes through f32. What f32 cannot hold is rounded to odd on
- * the way, which keeps the second rounding from seeing a false tie. The scalar routines have no
- * branches that a vectoriser could not turn into selects. */
+/* Every conversion to or from 16 or 8 bits passes through f32. What f32 cannot hold is rounded to
+ * odd on the way, which keeps the second rounding from seeing a false tie. The scalar routines have
+ * no branches that a vectoriser could not turn into selects. */
 #include "kernels/cpu/convert.h"
 
 #include "kernels/cpu/kernel.h"
@@ -41,6 +41,40 @@ static inline uint16_t to_bf16(float value) {
     return (uint16_t)(((bits & ~f32_sign) > f32_infinity ? 0x7fc00000U : rounded) >> 16);
 }
 
+/* E5M2 is the top half of an f16. */
+static inline float from_e5m2(uint8_t code) {
+    return from_f16((uint16_t)(code << 8));
+}
+
+/* Moved into an f16, whose bias is 8 more, the fields make 2^-8 of the number. */
+static inline float from_e4m3(uint8_t code) {
+    const float value = from_f16((uint16_t)((code & 0x80U) << 8 | (code & 0x7fU) << 7)) * 256;
+    return (code & 0x7fU) == 0x7fU ? NAN : value;
+}
+
+/* As to_f16, for a type with `bits` fraction bits, in which what is too large gets the code `last`.
+ */
+static inline uint8_t to_fp8(float value, unsigned bits, unsigned bias, uint32_t last) {
+    const uint32_t size = ls_float_bits(value) & ~f32_sign, cut = 23 - bits;
+    const uint32_t normal =
+        (size - ((127U - bias) << 23) + (1U << (cut - 1)) - 1 + (size >> cut & 1U)) >> cut;
+    const float rounder = ls_bits_float((128U - bias + cut) << 23);
+    const uint32_t subnormal =
+        ls_float_bits(ls_bits_float(size) + rounder) - ls_float_bits(rounder);
+    uint32_t code = size < (128U - bias) << 23 ? subnormal : normal;
+    code = code > last ? last : code;
+    code = size > f32_infinity ? 0x7fU : code;
+    return (uint8_t)(code | (ls_float_bits(value) & f32_sign) >> 24);
+}
+
+static inline uint8_t to_e4m3(float value) {
+    return to_fp8(value, 3, 7, 0x7eU);
+}
+
+static inline uint8_t to_e5m2(float value) {
+    return to_fp8(value, 2, 15, 0x7cU);
+}
+
 /* Of the two f32 numbers around an inexact value, the one whose last bit is set. */
 static inline float f64_to_odd(double value) {
     const float nearest = (float)value;
@@ -68,6 +102,10 @@ static void to_floats(void *restrict to, const void *restrict from, ls_dtype dty
         CONVERT(float, uint16_t, from_f16);
     else if (dtype == LS_BF16)
         CONVERT(float, uint16_t, from_bf16);
+    else if (dtype == LS_E4M3)
+        CONVERT(float, uint8_t, from_e4m3);
+    else if (dtype == LS_E5M2)
+        CONVERT(float, uint8_t, from_e5m2);
     else if (dtype == LS_U8)
         CONVERT(float, uint8_t, (float));
     else if (dtype == LS_F64 && to_odd)
@@ -86,6 +124,10 @@ static void from_floats(void *restrict to, ls_dtype dtype, const void *restrict 
         CONVERT(uint16_t, float, to_f16);
     else if (dtype == LS_BF16)
         CONVERT(uint16_t, float, to_bf16);
+    else if (dtype == LS_E4M3)
+        CONVERT(uint8_t, float, to_e4m3);
+    else if (dtype == LS_E5M2)
+        CONVERT(uint8_t, float, to_e5m2);
     else
         CONVERT(double, float, (double));
 }

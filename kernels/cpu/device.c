@@ -7,6 +7,7 @@
 #include "reference/run/host_memory.h"
 
 #include <cblas.h>
+#include <float.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,7 @@
 typedef struct {
     ls_device device;
     const ls_tensor_core *core; /* NULL unless simulated */
+    bool fast_accumulation;     /* its FP8 sums never move to f32 */
     char name[16];
     ls_property properties[4];
 } cpu_device;
@@ -24,10 +26,15 @@ typedef struct {
 static const struct {
     const ls_cpu_op *f32, *f64;
 } families[] = {
-    {ls_cpu_pointwise_f32, ls_cpu_pointwise_f64}, {ls_cpu_matmul_f32, ls_cpu_matmul_f64},
-    {ls_cpu_reduce_f32, ls_cpu_reduce_f64},       {ls_cpu_rows_f32, ls_cpu_rows_f64},
-    {ls_cpu_losses_f32, ls_cpu_losses_f64},       {ls_cpu_update_f32, ls_cpu_update_f64},
-    {ls_cpu_attention_f32, ls_cpu_attention_f64}, {ls_cpu_routing_f32, ls_cpu_routing_f64},
+    {ls_cpu_pointwise_f32, ls_cpu_pointwise_f64},
+    {ls_cpu_matmul_f32, ls_cpu_matmul_f64},
+    {ls_cpu_reduce_f32, ls_cpu_reduce_f64},
+    {ls_cpu_rows_f32, ls_cpu_rows_f64},
+    {ls_cpu_losses_f32, ls_cpu_losses_f64},
+    {ls_cpu_update_f32, ls_cpu_update_f64},
+    {ls_cpu_attention_f32, ls_cpu_attention_f64},
+    {ls_cpu_routing_f32, ls_cpu_routing_f64},
+    {ls_cpu_fp8_f32, ls_cpu_fp8_f64},
 };
 
 static const ls_cpu_op *find_op(const char *name, ls_dtype compute) {
@@ -165,6 +172,13 @@ static bool run(ls_device *device, int rank, const ls_call *call, ls_error *erro
     if (is_optimizer(call->op))
         return run_in_slices(op, call, compute, error);
 
+    if (cpu->core && strcmp(call->op, "scaled_matmul") == 0) {
+        const ls_core_mode fp8 = {cpu->core, call->inputs[0].type.dtype, false,
+                                  call->inputs[1].type.dtype, !cpu->fast_accumulation};
+        return cpu->core->fp8_block
+                   ? run_staged(op, call, compute, &fp8, error)
+                   : ls_fail(error, LS_UNSUPPORTED, "%s has no FP8 products", cpu->name);
+    }
     const ls_core_mode mode = {cpu->core, dtype,
                                dtype == LS_F16 && device->liberties.half_accumulator};
     const bool on_core = cpu->core && (dtype == LS_F16 || dtype == LS_BF16 ||
@@ -196,6 +210,11 @@ static cpu_device *new_device(ls_error *error) {
                                            "counted_mean",
                                            "sin",
                                            "cos",
+                                           "e4m3",
+                                           "e5m2",
+                                           "amax",
+                                           "quantize",
+                                           "scaled_matmul",
                                            NULL};
     static const ls_extension extension = {sizeof extension, .features = features};
     cpu_device *cpu = malloc(sizeof *cpu);
@@ -223,14 +242,17 @@ ls_device *ls_open_cpu_device(const ls_device_config *config, ls_error *error) {
     return (ls_device *)new_device(error);
 }
 
-static bool read_option(const ls_property *option, ls_liberties *liberties, ls_error *error) {
+static bool read_option(const ls_property *option, cpu_device *cpu, ls_error *error) {
     static const char *const words[] = {"0", "1", "off", "on", "false", "true", "no", "yes"};
-    bool *flag = strcmp(option->key, "tf32") == 0               ? &liberties->tf32
-                 : strcmp(option->key, "half_accumulator") == 0 ? &liberties->half_accumulator
-                                                                : NULL;
+    ls_liberties *liberties = &cpu->device.liberties;
+    bool *flag = strcmp(option->key, "tf32") == 0                ? &liberties->tf32
+                 : strcmp(option->key, "half_accumulator") == 0  ? &liberties->half_accumulator
+                 : strcmp(option->key, "fast_accumulation") == 0 ? &cpu->fast_accumulation
+                                                                 : NULL;
     if (!flag)
         return ls_fail(error, LS_INVALID,
-                       "unknown option '%s': a simulated GPU takes tf32 and half_accumulator",
+                       "unknown option '%s': a simulated GPU takes tf32, half_accumulator and "
+                       "fast_accumulation",
                        option->key);
     for (int index = 0; index < LS_LENGTH(words); index++) {
         if (strcmp(words[index], option->value) == 0) {
@@ -242,10 +264,10 @@ static bool read_option(const ls_property *option, ls_liberties *liberties, ls_e
                    option->value);
 }
 
-static bool choose_model(const char *gpu, const ls_device_config *config,
-                         const ls_tensor_core **core, ls_liberties *liberties, ls_error *error) {
-    *core = ls_find_tensor_core(gpu);
-    if (!*core) {
+static bool choose_model(const char *gpu, const ls_device_config *config, cpu_device *cpu,
+                         ls_error *error) {
+    const ls_tensor_core *core = cpu->core = ls_find_tensor_core(gpu);
+    if (!core) {
         ls_error_set(error, LS_INVALID, "there is no model of '%s'; the models are", gpu);
         for (int index = 0; ls_tensor_core_at(index); index++)
             ls_error_set(error, LS_INVALID, "%s%s sim:%s", error->message, index ? "," : "",
@@ -253,26 +275,31 @@ static bool choose_model(const char *gpu, const ls_device_config *config,
         return false;
     }
     for (int index = 0; index < config->n_options; index++)
-        if (!read_option(&config->options[index], liberties, error))
+        if (!read_option(&config->options[index], cpu, error))
             return false;
-    if (liberties->tf32 && (*core)->tf32_block == 0)
+    ls_liberties *liberties = &cpu->device.liberties;
+    if (liberties->tf32 && core->tf32_block == 0)
         return ls_fail(error, LS_INVALID, "option tf32: sim:%s has no TF32", gpu);
+    if (cpu->fast_accumulation && core->fp8_block == 0)
+        return ls_fail(error, LS_INVALID, "option fast_accumulation: sim:%s has no FP8", gpu);
+    liberties->truncating_matmul = true;
+    if (core->fp8_block && core->fp8_bits < FLT_MANT_DIG - 1) {
+        liberties->fp8_sum_bits = (uint8_t)core->fp8_bits;
+        liberties->fp8_sum_span = cpu->fast_accumulation ? 0 : LS_PROMOTED_AFTER;
+    }
     return true;
 }
 
 ls_device *ls_open_simulated_device(const char *gpu, const ls_device_config *config,
                                     ls_error *error) {
-    const ls_tensor_core *core = NULL;
-    ls_liberties liberties = {.ulps = LIBM_ULPS, .truncating_matmul = true};
-    cpu_device *cpu =
-        choose_model(gpu, config, &core, &liberties, error) ? new_device(error) : NULL;
-    if (!cpu)
+    cpu_device *cpu = new_device(error);
+    if (!cpu || !choose_model(gpu, config, cpu, error)) {
+        free(cpu);
         return NULL;
-    cpu->core = core;
+    }
     cpu->device.simulated = true;
-    cpu->device.liberties = liberties;
     cpu->properties[2] = (ls_property){
         "note", "No GPU was tested: matmuls ran on a model of its tensor cores, on the CPU."};
-    snprintf(cpu->name, sizeof cpu->name, "sim:%s", core->name);
+    snprintf(cpu->name, sizeof cpu->name, "sim:%s", cpu->core->name);
     return &cpu->device;
 }

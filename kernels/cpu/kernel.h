@@ -48,6 +48,7 @@ static inline int64_t ls_cpu_local_id(int64_t id, int64_t first, int64_t count) 
 
 extern const ls_cpu_layout_op ls_cpu_layout_ops[], ls_cpu_spread_ops[];
 extern const ls_cpu_op ls_cpu_attention_f32[], ls_cpu_attention_f64[];
+extern const ls_cpu_op ls_cpu_fp8_f32[], ls_cpu_fp8_f64[];
 extern const ls_cpu_op ls_cpu_losses_f32[], ls_cpu_losses_f64[];
 extern const ls_cpu_op ls_cpu_matmul_f32[], ls_cpu_matmul_f64[];
 extern const ls_cpu_op ls_cpu_pointwise_f32[], ls_cpu_pointwise_f64[];

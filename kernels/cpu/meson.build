@@ -16,7 +16,7 @@ foreach bits : ['32', '64']
 endforeach
 
 kernels_objects += static_library('cpu',
-  files('collectives.c', 'convert.c', 'device.c', 'exp.c', 'layout.c',
+  files('collectives.c', 'convert.c', 'device.c', 'exp.c', 'fp8.c', 'layout.c',
     'spread.c', 'tensor_core.c', 'walk.c'),
   c_args: cpu_args, override_options: cpu_options,
   dependencies: reference).extract_all_objects(recursive: false)

@@ -6,7 +6,10 @@
 
 /* Calls `loop` with a constant size, so that each load in it is one move. */
 #define BY_SIZE(size, loop, ...)                                                                   \
-    ((size) == 2 ? loop(2, __VA_ARGS__) : (size) == 4 ? loop(4, __VA_ARGS__) : loop(8, __VA_ARGS__))
+    ((size) == 1   ? loop(1, __VA_ARGS__)                                                          \
+     : (size) == 2 ? loop(2, __VA_ARGS__)                                                          \
+     : (size) == 4 ? loop(4, __VA_ARGS__)                                                          \
+                   : loop(8, __VA_ARGS__))
 
 static inline const char *row_of(const ls_tensor *matrix, int64_t row) {
     return (const char *)matrix->data +

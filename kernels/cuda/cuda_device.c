@@ -162,6 +162,20 @@ static bool try_first_gpu(ls_cuda_device *device, ls_error *error) {
                           properties->name, properties->major, properties->minor);
 }
 
+/* Recorded results show 13 fraction bits on Hopper, and f32's on the B200, of compute
+ * capability 10. NVIDIA does not say how often cuBLASLt moves the sum to f32; CUTLASS does so every
+ * 128 products.
+ */
+static void declare_fp8_adder(ls_cuda_device *device) {
+    for (const ls_cuda_gpu *gpu = device->gpus; gpu < device->gpus + device->n_gpus; gpu++) {
+        const int major = gpu->properties.major;
+        if (10 * major + gpu->properties.minor < 89 || major == 10)
+            continue;
+        device->base.liberties.fp8_sum_bits = 13;
+        device->base.liberties.fp8_sum_span = gpu->math.fast_accumulation ? 0 : 128;
+    }
+}
+
 ls_device *ls_cuda_open(const ls_device_config *config, ls_error *error) {
     ls_cuda_options options;
     if (!ls_cuda_read_options(config, &options, error))
@@ -193,5 +207,6 @@ ls_device *ls_cuda_open(const ls_device_config *config, ls_error *error) {
                                             .half_split_k = math->reduced_precision_reduction,
                                             .tf32 = math->tf32,
                                             .truncating_matmul = true};
+    declare_fp8_adder(device);
     return &device->base;
 }

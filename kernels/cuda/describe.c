@@ -153,6 +153,7 @@ const ls_property *ls_cuda_describe(ls_device *base) {
     add_nccl_use(device);
     add(device, "tf32", "%s", base->liberties.tf32 ? "on" : "off");
     add(device, "reduced_precision_reduction", "%s", base->liberties.half_split_k ? "on" : "off");
+    add(device, "fast_accumulation", "%s", device->gpus[0].math.fast_accumulation ? "on" : "off");
     add_environment(device);
     return device->properties;
 }

@@ -1,6 +1,7 @@
 /* The device's number types, in the order of ls_dtype. A row has the type that kernels use and the
  * names that cuBLAS and NCCL have for it; every table and choice by dtype is made from these rows.
- * `...` is passed on to each row's macro. */
+ * `...` is passed on to each row's macro. FP8 numbers are only moved and converted, as whole ones
+ * are. */
 #ifndef LS_CUDA_DTYPES_H
 #define LS_CUDA_DTYPES_H
 
@@ -13,7 +14,9 @@
     FLOATING(LS_F16, __half, CUDA_R_16F, ncclFloat16, ##__VA_ARGS__)                               \
     FLOATING(LS_BF16, __nv_bfloat16, CUDA_R_16BF, ncclBfloat16, ##__VA_ARGS__)                     \
     WHOLE(LS_I64, int64_t, CUDA_R_64I, ncclInt64, ##__VA_ARGS__)                                   \
-    WHOLE(LS_U8, uint8_t, CUDA_R_8U, ncclUint8, ##__VA_ARGS__)
+    WHOLE(LS_U8, uint8_t, CUDA_R_8U, ncclUint8, ##__VA_ARGS__)                                     \
+    WHOLE(LS_E4M3, ls::E4M3, CUDA_R_8F_E4M3, ncclUint8, ##__VA_ARGS__)                             \
+    WHOLE(LS_E5M2, ls::E5M2, CUDA_R_8F_E5M2, ncclUint8, ##__VA_ARGS__)
 
 /* Macros for a row: no text at all, and an empty place in a table. */
 #define LS_CUDA_OMIT(...)

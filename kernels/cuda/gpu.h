@@ -23,7 +23,7 @@ typedef struct {
 } ls_cuda_pool;
 
 typedef struct {
-    bool tf32, reduced_precision_reduction;
+    bool tf32, reduced_precision_reduction, fast_accumulation;
 } ls_cuda_math;
 
 typedef struct {

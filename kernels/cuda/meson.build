@@ -18,19 +18,21 @@ cuda_headers = declare_dependency(compile_args: cuda_include_args, include_direc
 # The runtime is linked in, so that a GPU host needs only the driver and cuBLAS.
 cudart = cc.find_library('cudart_static', dirs: cuda_library_dirs, required: get_option('cuda'))
 cublas = cc.find_library('cublas', dirs: cuda_library_dirs, required: get_option('cuda'))
+cublas_lt = cc.find_library('cublasLt', dirs: cuda_library_dirs, required: get_option('cuda'))
 cuda_is_recent = cc.compiles(
   '#include <cuda_runtime_api.h>\n_Static_assert(CUDART_VERSION >= 12020, "");',
   dependencies: cuda_headers, name: 'CUDA 12.2 or later')
 get_option('cuda').require(cuda_is_recent, error_message: 'CUDA 12.2 or later is needed')
-if not (cudart.found() and cublas.found() and cuda_is_recent)
+if not (cudart.found() and cublas.found() and cublas_lt.found() and cuda_is_recent)
   subdir_done()
 endif
 has_nccl = cc.has_header('nccl.h', dependencies: cuda_headers, required: get_option('nccl'))
 
 cuda_families = ['elementwise', 'broadcast', 'reduction', 'softmax', 'layer_norm', 'dropout',
-  'embedding', 'movement', 'update', 'optimizer', 'spread', 'routing']
+  'embedding', 'movement', 'update', 'optimizer', 'spread', 'routing', 'fp8']
 cuda_host_sources = files('copy_collective.c', 'cuda_device.c', 'describe.c', 'discovery.c',
   'gpu.c', 'options.c', 'pool.c', 'routes.c', 'staging.c', 'ops/matmul.c', 'ops/table.c',
+  'ops/fp8_product.c',
   has_nccl ? 'nccl_library.c' : 'nccl_absent.c', '../../reference/base/error.c')
 
 # Without fused multiply-adds, the kernels round where their source says.
@@ -59,7 +61,7 @@ if get_option('b_sanitize') == 'none'
 endif
 cuda_module = shared_module('lockstep-cuda', 'module.c', 'cards.c', cuda_host_sources,
   cuda_objects,
-  dependencies: [cuda_headers, cudart, cublas, libm, libdl, threads,
+  dependencies: [cuda_headers, cudart, cublas, cublas_lt, libm, libdl, threads,
     cc.find_library('rt', required: false)],
   link_args: cuda_link_args,
   link_depends: 'exports.map',

@@ -47,6 +47,8 @@ static bool read_option(const ls_property *option, ls_cuda_options *options, ls_
         return read_switch(option->value, &options->math.tf32, error);
     if (strcmp(option->key, "reduced_precision_reduction") == 0)
         return read_switch(option->value, &options->math.reduced_precision_reduction, error);
+    if (strcmp(option->key, "fast_accumulation") == 0)
+        return read_switch(option->value, &options->math.fast_accumulation, error);
     if (strcmp(option->key, "nccl") == 0)
         return read_nccl_mode(option->value, &options->nccl, error);
     if (strcmp(option->key, "nccl_library") == 0) {
@@ -54,8 +56,8 @@ static bool read_option(const ls_property *option, ls_cuda_options *options, ls_
         return *option->value || ls_fail(error, LS_INVALID, "expected the path of libnccl.so.2");
     }
     return ls_fail(error, LS_INVALID,
-                   "unknown; the cuda device has devices, tf32, reduced_precision_reduction, nccl "
-                   "and nccl_library");
+                   "unknown; the cuda device has devices, tf32, reduced_precision_reduction, "
+                   "fast_accumulation, nccl and nccl_library");
 }
 
 bool ls_cuda_read_options(const ls_device_config *config, ls_cuda_options *options,

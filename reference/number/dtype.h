@@ -30,6 +30,11 @@ static inline bool ls_is_half(ls_dtype dtype) {
     return ls_is_float(dtype) && ls_dtype_size(dtype) == 2;
 }
 
+/* These only store numbers: no op but scaled_matmul computes on them. */
+static inline bool ls_is_fp8(ls_dtype dtype) {
+    return ls_is_float(dtype) && ls_dtype_size(dtype) == 1;
+}
+
 /* The type in which devices do the arithmetic for `dtype`. */
 static inline ls_dtype ls_compute_dtype(ls_dtype dtype) {
     return dtype == LS_F64 ? LS_F64 : LS_F32;
@@ -41,7 +46,7 @@ static inline ls_dtype ls_promote(ls_dtype a, ls_dtype b) {
 }
 
 /* These take floating types. */
-int ls_precision(ls_dtype dtype);        /* significand bits: 53, 24, 11, 8 */
+int ls_precision(ls_dtype dtype);        /* significand bits: 53, 24, 11, 8, 4, 3 */
 double ls_unit_roundoff(ls_dtype dtype); /* 2^-precision */
 double ls_largest(ls_dtype dtype);
 double ls_smallest_normal(ls_dtype dtype);

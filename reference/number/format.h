@@ -59,11 +59,12 @@ LS_INLINE int64_t ls_rounded_size_bits(ls_format format, double x) {
     return ls_bits((__builtin_fabs(x) + rounder) - rounder) & INT64_MAX;
 }
 
-/* What passes the largest number becomes infinity, or NaN in a format that has none. */
+/* What passes the largest number becomes infinity, or that number in a format that has none. */
 LS_INLINE double ls_round_to(ls_format format, double x) {
     const int64_t size = ls_rounded_size_bits(format, x);
     const int64_t overflows = (size > ls_largest_bits(format)) & (size <= LS_EXPONENT_MASK);
-    const int64_t beyond = ls_select(format.has_infinity, LS_EXPONENT_MASK, LS_NAN_BITS);
+    const int64_t beyond =
+        ls_select(format.has_infinity, LS_EXPONENT_MASK, ls_largest_bits(format));
     return ls_from_bits(ls_select(overflows, beyond, size) | (ls_bits(x) & INT64_MIN));
 }
 

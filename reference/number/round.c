@@ -82,8 +82,8 @@ LS_INLINE int64_t narrow_code(ls_format format, int width, double x) {
     const uint64_t binade = ls_binade_bits(format, x) - ls_power_bits(format.min_exponent);
     const int64_t size = (int64_t)(binade >> (52 - fraction_bits)) + steps;
     const int64_t sign = (int64_t)((uint64_t)ls_bits(x) >> 63 << (width - 1));
-    const int64_t bounded = size > beyond ? beyond : size;
-    return ls_select(is_nan(x) | (bounded == quiet_nan), quiet_nan, bounded | sign);
+    const int64_t last = beyond - 1 + format.has_infinity;
+    return ls_select(is_nan(x), quiet_nan, (size > last ? last : size) | sign);
 }
 
 LS_INLINE double with_one_nan(double x) {

@@ -5,7 +5,7 @@
 
 #include "reference/number/dtype.h"
 
-/* To nearest, ties to even. A type that has no infinity gives NaN in its place. */
+/* To nearest, ties to even. A type that has no infinity gives its largest number in its place. */
 double ls_round(ls_dtype dtype, double x);
 /* floor(x / ulp + h) * ulp, for h in [0, 1). Overflows to infinity; f64 returns x. */
 double ls_round_stochastic(ls_dtype dtype, double x, double h);

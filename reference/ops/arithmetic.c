@@ -46,7 +46,8 @@ static void sample_fill(ls_sampler *sampler) {
 
 static bool infer_cast(const ls_signature *signature, ls_outputs *outputs, ls_error *error) {
     ls_type result = ls_with_dtype(signature->inputs[0], signature->args->result.dtype);
-    return ls_expect_float(&result, "the result", error) && ls_yield(outputs, result);
+    return (ls_is_fp8(result.dtype) || ls_expect_float(&result, "the result", error)) &&
+           ls_yield(outputs, result);
 }
 
 LS_GRADIENT_RULE(cast_gradient) {
@@ -180,7 +181,8 @@ static const ls_op_def ops[] = {
     {.name = "cast",
      .signature = "x -> y",
      .meaning = "x, of any dtype, rounded once to y's, which is floating. Going from f64 or i64 to "
-                "16 bits by way of f32 rounds twice, and is wrong.",
+                "16 or 8 bits by way of f32 rounds twice, and is wrong. e4m3 saturates at 448, "
+                "infinities too; e5m2 overflows to infinity.",
      LS_INPUTS(1),
      .flags = LS_OP_PUBLIC | LS_OP_EXACT | LS_OP_ANY_DTYPE,
      .infer = infer_cast,

@@ -16,8 +16,8 @@ typedef struct {
 extern const ls_family ls_arithmetic_ops, ls_unary_ops, ls_activation_ops, ls_matmul_ops,
     ls_reduction_ops, ls_softmax_ops, ls_cross_entropy_ops, ls_slice_ops, ls_layer_norm_ops,
     ls_dropout_ops, ls_embedding_ops, ls_loss_ops, ls_layout_ops, ls_update_ops, ls_optimizer_ops,
-    ls_collective_ops, ls_transfer_ops, ls_routing_ops, ls_spread_ops, ls_attention_ops,
-    ls_marker_ops;
+    ls_collective_ops, ls_transfer_ops, ls_routing_ops, ls_quantize_ops, ls_scaled_matmul_ops,
+    ls_spread_ops, ls_attention_ops, ls_marker_ops;
 
 /* In an ls_op_def: a fixed number of inputs. */
 #define LS_INPUTS(count) .min_inputs = (count), .max_inputs = (count)

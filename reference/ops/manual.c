@@ -46,6 +46,8 @@ static const char *const preface[] = {
     "| `truncating_matmul` | A matmul may round its sums toward zero; a subnormal operand counts "
     "as "
     "the smallest normal one. |\n"
+    "| `fp8_sum_bits`, `fp8_sum_span` | To FP8 matmuls, `9/8 * span * 2^-bits * sum(abs(a * b))`. "
+    "The span is at most k, or a block. |\n"
     "| `flushes_subnormals` | A subnormal result may be 0. A call may read all of its subnormal "
     "inputs as 0, or all but the f16 ones. |",
 };
@@ -97,7 +99,7 @@ static void print_traits(FILE *out, const ls_op_def *def) {
     else if (def->flags & LS_OP_EXACT)
         traits[count++] = "exact";
     if (def->flags & LS_OP_ANY_DTYPE)
-        traits[count++] = "also i64 and u8";
+        traits[count++] = "also i64, u8 and FP8";
     if (def->flags & LS_OP_PUBLIC)
         traits[count++] = "may appear in a model";
     print_names(out, "notes", traits, LS_LENGTH(traits));

@@ -5,14 +5,7 @@
 
 #include <inttypes.h>
 
-enum {
-    TRANSPOSE_A,
-    TRANSPOSE_B,
-    MOST_ROWS = 512, /* of a tile */
-    MOST_COLUMNS = 2048,
-    MOST_FACTORS = 1 << 23, /* of each operand in a tile, unless a single line has more */
-    CACHED_ELEMENTS = 1 << 15,
-};
+enum { TRANSPOSE_A, TRANSPOSE_B };
 
 static ls_type batch_of(const ls_type *matrices) {
     ls_type batch = *matrices;
@@ -120,21 +113,6 @@ static void multiply_tile(ls_task *task, int64_t item) {
     ls_store_tile(task, &tile, y, slack);
 }
 
-/* A tile holds whole lines of both operands, since an exact sum needs them. It should stay in the
- * cache, but also have enough rows to repay the loading of its columns. */
-static bool multiply(ls_kernel *kernel, ls_tiled_product *product, ls_error *error) {
-    const int64_t k = product->shape.k, lines = ls_blocks(MOST_FACTORS, k > 0 ? k : 1);
-    const int64_t n =
-        ls_block_length(product->shape.n, 0, lines < MOST_COLUMNS ? lines : MOST_COLUMNS);
-    int64_t m = 64;
-    while (m < MOST_ROWS && 2 * m * (k + n) <= CACHED_ELEMENTS + 2 * k * n)
-        m *= 2;
-    ls_cut_product(product, m < lines ? m : lines, n);
-    const int64_t rows = product->tile_rows, columns = product->tile_columns;
-    const int64_t scratch = (rows + columns) * k + rows * columns * (kernel->wants_slack ? 3 : 1);
-    return ls_run_product(kernel, product, multiply_tile, scratch, error);
-}
-
 static bool matmul_kernel(ls_kernel *kernel, ls_error *error) {
     const ls_type *a = &kernel->inputs[0].type, *b = &kernel->inputs[1].type;
     const ls_type *y = &kernel->outputs[0].type;
@@ -152,7 +130,7 @@ static bool matmul_kernel(ls_kernel *kernel, ls_error *error) {
         product.batch.ndim = product.batch_a.ndim = product.batch_b.ndim = 0;
     }
     return kernel->mode == LS_AUDIT ? ls_audit_product(kernel, &product, error)
-                                    : multiply(kernel, &product, error);
+                                    : ls_run_whole_lines(kernel, &product, multiply_tile, error);
 }
 
 static void offer_product(ls_sampler *sampler, int transposes, const int64_t sizes[3],

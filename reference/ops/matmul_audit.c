@@ -11,7 +11,11 @@
  * rounding, and k u times the largest sum of neighbouring blocks, since rounding to nearest errs by
  * u of a partial sum. A truncating adder errs by 2 u, and gets 2 k u times the mean partial sum,
  * forwards or backwards, where that is more. No term shrinks with the number of elements, so the
- * allowance also holds when equal data make all their errors alike. */
+ * allowance also holds when equal data make all their errors alike.
+ *
+ * A scaled product is audited on its factors times their scales. Its narrow adder, if the device
+ * declares one, loses under a unit of the largest term or running sum with each term, and two more
+ * with each 16 terms. Within one span, neither passes the sum of that span's sizes. */
 #include "reference/ops/matmul_error.h"
 
 #include <string.h>
@@ -74,13 +78,15 @@ static void add_terms(const tile_sums *sums, ls_term_range terms, double *sum, b
     for (int64_t done = 0; done == 0 || done < terms.count; done += PANEL) {
         shape.k = ls_block_length(terms.count, done, PANEL);
         const ls_term_range panel = {terms.first + done * terms.step, terms.step, shape.k};
-        const int64_t in_a = shape.m * shape.k, in_b = shape.k * shape.n;
         ls_load_factors(&sums->tile, panel, sums->a, sums->b);
+        ls_scale_factors(&sums->tile, panel, sums->a, sums->b);
         ls_dgemm(&shape, sums->a, sums->b, done > 0, sum);
         if (!measure)
             continue;
-        ls_take_sizes(&sums->tile, sums->a, in_a);
-        ls_take_sizes(&sums->tile, sums->b, in_b);
+        if (ls_is_scaled(sums->tile.kernel))
+            ls_load_factors(&sums->tile, panel, sums->a, sums->b);
+        ls_take_sizes(&sums->tile, &sums->taken, shape.k, sums->a, sums->b);
+        ls_scale_factors(&sums->tile, panel, sums->a, sums->b);
         if (sums->squares)
             ls_add_sizes_and_squares(&shape, sums->a, sums->b, sums->room, sums->sizes,
                                      sums->squares);
@@ -159,19 +165,22 @@ static int64_t set_slack(const tile_sums *sums) {
     const ls_kernel *kernel = sums->tile.kernel;
     const ls_matmul_liberties *taken = &sums->taken;
     const ls_dtype dtype = kernel->outputs[0].type.dtype;
-    const double k = (double)sums->tile.shape.k, of_sums = k * kernel->unit;
+    const double k = (double)sums->tile.shape.k, of_sums = (k + taken->scalings) * kernel->unit;
+    const double of_adder = 1.125 * taken->adder_span * taken->adder_unit;
     const double half_unit = ls_unit_roundoff(dtype) * (taken->truncates ? 2 : 1);
     const double of_half_sums = ls_roundings_of(kernel, taken->half_roundings, half_unit);
     const double of_terms = taken->tf32 ? 0x1p-9 + 0x1p-20 : 0, least_norm = 1 / sqrt(k);
     const double half_underflow =
         kernel->liberties.flushes_subnormals ? ls_smallest_normal(dtype) : ls_ulp(dtype, 0);
-    const double absolute = 2 * k * kernel->underflow + taken->half_roundings * half_underflow;
+    const double absolute =
+        (2 * k + taken->magnified) * kernel->underflow + taken->half_roundings * half_underflow;
     int64_t n_inconclusive = 0;
     for (int64_t i = 0; i < sums->count; i++) {
         const double y = sums->y[i], sizes = sums->sizes[i];
         const double norm = sums->squares ? sqrt(sums->squares[i]) : sizes * least_norm;
         const double reach = sums->squares ? fmin(sizes, sums->in_blocks[i] + 4 * norm) : sizes;
-        const double of_liberties = of_half_sums * reach + of_terms * sizes;
+        const double of_liberties = of_half_sums * reach + of_terms * sizes +
+                                    of_adder * (taken->adder_span < k ? sizes : reach);
         const double slack = 2 * of_sums * reach + of_liberties;
         sums->slack[i] = ls_unless_product_overflows(kernel, taken, slack + absolute, y, sizes);
         n_inconclusive += ls_rivals(slack, y, norm);

@@ -1,14 +1,39 @@
 /* What a device's liberties do to a matrix product, and the error that it usually makes. */
 #include "reference/ops/matmul_error.h"
 
+#include "reference/ops/fp8.h"
 #include "reference/ops/terms.h"
 
 enum { MAX_SPLITS = 32 }; /* roundings that half_split_k is allowed in the worst case */
 
+static double reach_of_scales(const ls_tensor *inverses) {
+    const float *x = inverses->data;
+    double reach = 1;
+    for (int64_t i = 0, count = ls_elements(&inverses->type); i < count; i++)
+        reach = fmax(reach, x[i]);
+    return reach;
+}
+
+/* A device may multiply the two scales first, or the sum by each in turn. */
+static void allow_for_scales(const ls_kernel *kernel, double k, ls_matmul_liberties *taken) {
+    const ls_liberties *liberties = &kernel->liberties;
+    const ls_tensor *inputs = kernel->inputs;
+    const double of_scales = reach_of_scales(&inputs[2]) * reach_of_scales(&inputs[3]);
+    const double of_sums = k * ls_largest(inputs[0].type.dtype) * ls_largest(inputs[1].type.dtype);
+    taken->scalings = 3;
+    taken->magnified = of_sums + k * of_scales;
+    taken->scales_overflow = ls_overflows(kernel, of_sums * of_scales);
+    if (liberties->fp8_sum_bits == 0)
+        return;
+    taken->adder_unit = ldexp(1, -liberties->fp8_sum_bits);
+    taken->adder_span = fmin(kernel->attrs->ints[LS_SCALED_LINES] ? fmin(k, LS_FP8_BLOCK) : k,
+                             liberties->fp8_sum_span ? liberties->fp8_sum_span : k);
+}
+
 ls_matmul_liberties ls_liberties_of_tile(const ls_product_tile *tile) {
     const ls_kernel *kernel = tile->kernel;
     const ls_liberties *liberties = &kernel->liberties;
-    const ls_dtype dtype = kernel->outputs[0].type.dtype;
+    const ls_dtype dtype = kernel->inputs[0].type.dtype;
     const double k = (double)tile->shape.k;
     ls_matmul_liberties taken = {liberties->tf32 && dtype == LS_F32,
                                  liberties->truncating_matmul && dtype != LS_F64};
@@ -17,6 +42,8 @@ ls_matmul_liberties ls_liberties_of_tile(const ls_product_tile *tile) {
     else if (ls_is_half(dtype) && liberties->half_split_k)
         taken.half_roundings = fmin(k, MAX_SPLITS);
     taken.headroom = taken.half_roundings > 0 ? kernel->largest / ls_largest(dtype) : 1;
+    if (ls_is_scaled(kernel))
+        allow_for_scales(kernel, k, &taken);
     return taken;
 }
 
@@ -34,12 +61,16 @@ LS_VECTORISED static void clamp_sizes(double *x, int64_t count, int64_t raised_f
 
 /* Tensor cores align a subnormal, and TF32 cuts it, as if it were the smallest normal number. A
  * factor that TF32 rounds to infinity gets a size that overflows in any product. */
-void ls_take_sizes(const ls_product_tile *tile, double *x, int64_t count) {
-    const ls_dtype dtype = tile->kernel->outputs[0].type.dtype;
-    const ls_matmul_liberties taken = ls_liberties_of_tile(tile);
-    const double least = taken.tf32 || taken.truncates ? ls_smallest_normal(dtype) : 0;
-    const double most = taken.tf32 ? ls_largest(dtype) * (1 - 0x1p-11) : INFINITY;
-    clamp_sizes(x, count, !taken.tf32, ls_bits(least), ls_bits(most));
+void ls_take_sizes(const ls_product_tile *tile, const ls_matmul_liberties *taken, int64_t k,
+                   double *a, double *b) {
+    const bool aligns = taken->tf32 || taken->truncates || taken->adder_unit > 0;
+    for (int operand = 0; operand < 2; operand++) {
+        const ls_dtype dtype = tile->kernel->inputs[operand].type.dtype;
+        const double least = aligns ? ls_smallest_normal(dtype) : 0;
+        const double most = taken->tf32 ? ls_largest(dtype) * (1 - 0x1p-11) : INFINITY;
+        clamp_sizes(operand ? b : a, k * (operand ? tile->shape.n : tile->shape.m), !taken->tf32,
+                    ls_bits(least), ls_bits(most));
+    }
 }
 
 LS_VECTORISED static void square_each(double *x, int64_t count) {
@@ -58,6 +89,8 @@ double ls_unless_product_overflows(const ls_kernel *kernel, const ls_matmul_libe
     const double reach = (sizes + fmax(slack, 0)) * taken->headroom;
     if (taken->truncates && ls_overflows(kernel, reach))
         return LS_UNBOUNDED; /* toward zero, an overflow may stop at a number */
+    if (taken->scales_overflow)
+        return ls_may_overflow(slack);
     if (taken->tf32 && isinf(y))
         return ls_may_overflow(0); /* inf times an operand that was cut to 0 */
     return ls_unless_overflow(kernel, slack, reach);
@@ -72,15 +105,15 @@ static bool may_overflow(const ls_product_tile *tile, const ls_matmul_liberties 
     const double reach = 2 * (double)shape->k * ls_reach(in_a) * ls_reach(in_b) * taken->headroom;
     if (!ls_overflows(tile->kernel, reach))
         return false;
-    ls_take_sizes(tile, a, shape->m * shape->k);
-    ls_take_sizes(tile, b, shape->k * shape->n);
+    ls_take_sizes(tile, taken, shape->k, a, b);
     ls_dgemm(shape, a, b, 0, sizes);
     return true;
 }
 
 /* Rounding errors walk at random, or drift where terms are alike (see ls_drift). A tensor core also
  * drops up to half a unit of the running sum with each term, and cutting both operands to TF32
- * loses up to 2^-10 on average. */
+ * loses up to 2^-10 on average. A narrow adder does the same in its own unit, over its span, in
+ * which the running sum is on average half of the last. */
 void ls_usual_product_error(const ls_product_tile *tile, double *a, double *b, double *y,
                             double *slack) {
     const ls_kernel *kernel = tile->kernel;
@@ -91,15 +124,19 @@ void ls_usual_product_error(const ls_product_tile *tile, double *a, double *b, d
     double *sizes = slack + shape->m * shape->n;
     const bool has_sizes = may_overflow(tile, &taken, a, b, sizes);
     /* Beside a 16-bit result's rounding, the terms' own f32 errors are not worth a product. */
-    const bool counts_terms = !ls_is_half(dtype) || taken.half_roundings > 0;
+    const bool counts_terms =
+        !ls_is_half(dtype) || taken.half_roundings > 0 || taken.adder_unit > 0;
     if (counts_terms) {
         ls_take_squares(a, shape->m * shape->k);
         ls_take_squares(b, shape->k * shape->n);
         ls_dgemm(shape, a, b, 0, slack);
     }
-    const double relative = ls_roundings(kernel, k) + (taken.tf32 ? 0x1p-10 : 0) +
+    const double relative = ls_roundings(kernel, k + taken.scalings) +
+                            ls_roundings_of(kernel, taken.adder_span, taken.adder_unit) +
+                            (taken.tf32 ? 0x1p-10 : 0) +
                             ls_roundings_of(kernel, taken.half_roundings, ls_unit_roundoff(dtype));
-    const double drift = (taken.truncates ? k * kernel->unit / 2 : 0) + (taken.tf32 ? 0x1p-10 : 0);
+    const double drift = (taken.truncates ? k * kernel->unit / 2 : 0) + (taken.tf32 ? 0x1p-10 : 0) +
+                         taken.adder_span * taken.adder_unit / 4;
     const double of_like_term =
         (kernel->unit + taken.half_roundings / fmax(k, 1) * ls_unit_roundoff(dtype)) / 6;
     const double kept = 1 - fmin(drift, 1) * ((double)(kernel->salt >> 11) * 0x1p-53);
@@ -113,7 +150,7 @@ void ls_usual_product_error(const ls_product_tile *tile, double *a, double *b, d
         slack[i] = of_likeness > walk ? of_likeness : walk;
         y[i] = value * kept;
         if ((has_sizes && ls_overflows(kernel, sizes[i] * taken.headroom)) ||
-            (taken.tf32 && isinf(value)))
+            (taken.tf32 && isinf(value)) || taken.scales_overflow)
             slack[i] = ls_may_overflow(slack[i]);
     }
 }

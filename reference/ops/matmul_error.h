@@ -9,12 +9,20 @@ typedef struct {
     bool tf32, truncates;
     double half_roundings; /* of partial sums, to the operands' own type */
     double headroom;       /* the compute type's largest number over that of the partial sums */
+
+    /* The rest is 0 but for a scaled product. */
+    double adder_unit;    /* the last place that a narrow adder keeps of a sum of 1 */
+    double adder_span;    /* the terms that it adds before its sum moves to f32 */
+    double scalings;      /* the roundings that the scales add */
+    double magnified;     /* what an underflow in scaling may then be multiplied by */
+    bool scales_overflow; /* a scaled sum, or the product of two scales, may */
 } ls_matmul_liberties;
 
 ls_matmul_liberties ls_liberties_of_tile(const ls_product_tile *tile);
 
-/* Replaces factors by the sizes that bound their part in the error. */
-void ls_take_sizes(const ls_product_tile *tile, double *x, int64_t count);
+/* Replaces the unscaled factors of k terms by the sizes that bound their part in the error. */
+void ls_take_sizes(const ls_product_tile *tile, const ls_matmul_liberties *taken, int64_t k,
+                   double *a, double *b);
 void ls_take_squares(double *x, int64_t count);
 /* Adds a * b to `sizes`, and the product of their squares to `squares`. a and b hold sizes, and are
  * overwritten; k is in [1, 1024]. `room` is for the elements of both and of a result. */

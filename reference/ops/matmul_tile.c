@@ -1,6 +1,14 @@
 #include "reference/ops/matmul_tile.h"
 
+#include "reference/ops/fp8.h"
 #include "reference/ops/rules.h"
+
+enum {
+    MOST_ROWS = 512, /* of a tile of whole lines */
+    MOST_COLUMNS = 2048,
+    MOST_FACTORS = 1 << 23, /* of each operand in such a tile, unless a single line has more */
+    CACHED_ELEMENTS = 1 << 15,
+};
 
 void ls_cut_product(ls_tiled_product *product, int64_t most_rows, int64_t most_columns) {
     const int64_t m = product->shape.m, n = product->shape.n;
@@ -15,6 +23,23 @@ bool ls_run_product(ls_kernel *kernel, ls_tiled_product *product,
                           ls_blocks(product->shape.n, columns);
     const int64_t cost = (rows + columns) * product->shape.k + rows * columns;
     return ls_run_loop(kernel, &(ls_loop){body, tiles, cost, scratch, product}, error);
+}
+
+/* A tile should stay in the cache, but also have enough rows to repay the loading of its columns.
+ */
+bool ls_run_whole_lines(ls_kernel *kernel, ls_tiled_product *product,
+                        void (*body)(ls_task *task, int64_t item), ls_error *error) {
+    const int64_t k = product->shape.k, lines = ls_blocks(MOST_FACTORS, k > 0 ? k : 1);
+    const int64_t n =
+        ls_block_length(product->shape.n, 0, lines < MOST_COLUMNS ? lines : MOST_COLUMNS);
+    int64_t m = 64;
+    while (m < MOST_ROWS && 2 * m * (k + n) <= CACHED_ELEMENTS + 2 * k * n)
+        m *= 2;
+    ls_cut_product(product, m < lines ? m : lines, n);
+    const int64_t rows = product->tile_rows, columns = product->tile_columns;
+    const int results = kernel->wants_slack ? 3 : 1 + ls_is_scaled(kernel);
+    return ls_run_product(kernel, product, body, (rows + columns) * k + rows * columns * results,
+                          error);
 }
 
 ls_product_tile ls_tile_at(const ls_task *task, int64_t item) {
@@ -57,6 +82,34 @@ void ls_load_factors(const ls_product_tile *tile, ls_term_range terms, double *a
         load_part(tile->kernel, 1, tile->in_b * k * n, k, columns, terms, b);
     else
         load_part(tile->kernel, 1, tile->in_b * k * n, n, terms, columns, b);
+}
+
+static void scale_part(const ls_kernel *kernel, int operand, ls_term_range rows,
+                       ls_term_range columns, double *x) {
+    const ls_attrs blocks = ls_blocks_of_operand(kernel->attrs, operand);
+    const ls_tensor *inverses = &kernel->inputs[2 + operand];
+    const int64_t height = blocks.ints[LS_BLOCK_ROWS];
+    const int64_t width = height ? blocks.ints[LS_BLOCK_COLUMNS] : INT64_MAX;
+    for (int64_t i = 0; i < rows.count; i++, x += columns.count) {
+        const int64_t down = height ? (rows.first + i * rows.step) / height : 0;
+        const float *of_row = (const float *)inverses->data + down * inverses->type.shape[1];
+        for (int64_t j = 0; j < columns.count;) {
+            const int64_t block = (columns.first + j * columns.step) / width;
+            for (; j < columns.count && columns.first + j * columns.step - block * width < width;
+                 j++)
+                x[j] *= of_row[block];
+        }
+    }
+}
+
+void ls_scale_factors(const ls_product_tile *tile, ls_term_range terms, double *a, double *b) {
+    const ls_term_range rows = {tile->row, 1, tile->shape.m};
+    const ls_term_range columns = {tile->column, 1, tile->shape.n};
+    const bool transpose_a = tile->shape.transpose_a, transpose_b = tile->shape.transpose_b;
+    if (!ls_is_scaled(tile->kernel))
+        return;
+    scale_part(tile->kernel, 0, transpose_a ? terms : rows, transpose_a ? rows : terms, a);
+    scale_part(tile->kernel, 1, transpose_b ? columns : terms, transpose_b ? terms : columns, b);
 }
 
 void ls_store_tile(ls_task *task, const ls_product_tile *tile, const double *y,

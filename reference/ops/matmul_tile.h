@@ -30,12 +30,24 @@ void ls_cut_product(ls_tiled_product *product, int64_t most_rows, int64_t most_c
 /* Runs `body` on each tile, which it finds with ls_tile_at. */
 bool ls_run_product(ls_kernel *kernel, ls_tiled_product *product,
                     void (*body)(ls_task *task, int64_t item), int64_t scratch, ls_error *error);
+/* Cuts and runs a product whose tiles hold whole lines of both operands, as an exact sum needs. The
+ * scratch holds those, the tile's result, and room for two more if the kernel wants slack, or else
+ * for one more if it is scaled. */
+bool ls_run_whole_lines(ls_kernel *kernel, ls_tiled_product *product,
+                        void (*body)(ls_task *task, int64_t item), ls_error *error);
 ls_product_tile ls_tile_at(const ls_task *task, int64_t item);
 
 /* Loads the factors of these terms, as the operands of a product with k = terms.count. */
 void ls_load_factors(const ls_product_tile *tile, ls_term_range terms, double *a, double *b);
+/* Multiplies such factors by their inverse scales, if the product has any. */
+void ls_scale_factors(const ls_product_tile *tile, ls_term_range terms, double *a, double *b);
 void ls_store_tile(ls_task *task, const ls_product_tile *tile, const double *y,
                    const double *slack);
+
+/* Whether it is a scaled_matmul. */
+static inline bool ls_is_scaled(const ls_kernel *kernel) {
+    return kernel->n_inputs > 2;
+}
 
 /* Where a row of the tile starts in the result. */
 static inline int64_t ls_tile_row_start(const ls_product_tile *tile, int64_t row) {

@@ -9,7 +9,7 @@ reference_sources += files(
   'activation.c', 'arithmetic.c', 'collective.c', 'cross_entropy.c', 'dropout.c', 'embedding.c',
   'layer_norm.c', 'layout.c', 'loss.c', 'marker.c', 'matmul.c', 'optimizer.c', 'reduction.c',
   'slice.c', 'softmax.c', 'spread.c', 'unary.c', 'update.c')
-reference_sources += files('routing.c', 'transfer.c')
+reference_sources += files('quantize.c', 'routing.c', 'scaled_matmul.c', 'transfer.c')
 op_trials = files('tests/trial.c')
 foreach name : ['audit', 'gradients', 'modes', 'rules', 'values']
   reference_tests += {'name': 'op_' + name, 'sources': files('tests/test_' + name + '.c') + op_trials,

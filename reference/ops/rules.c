@@ -12,6 +12,10 @@ bool ls_yield(ls_outputs *outputs, ls_type type) {
 }
 
 bool ls_expect_float(const ls_type *type, const char *what, ls_error *error) {
+    if (ls_is_fp8(type->dtype))
+        return ls_fail(error, LS_INVALID,
+                       "%s is %s, which only stores numbers: cast it to a wider type first", what,
+                       ls_type_text(type).text);
     return ls_is_float(type->dtype) ||
            ls_fail(error, LS_INVALID, "%s must be floating, not %s", what, ls_type_text(type).text);
 }

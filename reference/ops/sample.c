@@ -45,7 +45,7 @@ bool ls_list_samples_at(const ls_op_def *def, ls_dtype dtype, const int64_t leng
                         ls_samples *samples, ls_arena *arena, ls_error *error) {
     ls_sampler sampler = {def, dtype, samples, arena, error, lengths};
     *samples = (ls_samples){0};
-    if (def->sample && (ls_is_float(dtype) || def->flags & LS_OP_ANY_DTYPE))
+    if (def->sample && ((ls_is_float(dtype) && !ls_is_fp8(dtype)) || def->flags & LS_OP_ANY_DTYPE))
         def->sample(&sampler);
     return !sampler.failed;
 }

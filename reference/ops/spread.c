@@ -6,7 +6,7 @@
 
 /* `places` are the two lists that say which row and column of the table each element takes. */
 static bool spread_type(const ls_type *table, const ls_type *places, ls_type *y, ls_error *error) {
-    if (!ls_expect_float(table, "the table", error))
+    if (!ls_is_fp8(table->dtype) && !ls_expect_float(table, "the table", error))
         return false;
     if (table->ndim != 2 || ls_elements(table) == 0)
         return ls_fail(error, LS_INVALID, "the table must be a matrix with elements, but is %s",

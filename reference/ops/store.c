@@ -12,8 +12,8 @@
 #include <string.h>
 
 void ls_note_peak(ls_evaluation *tally, ls_dtype dtype, double size) {
-    /* An infinity that is exact, as in an attention mask, is no overflow. */
-    double peak = isfinite(size) ? size / ls_largest(dtype) : 0;
+    /* An infinity that is exact, as in an attention mask, is no overflow. Nor is saturation. */
+    double peak = isfinite(size) && dtype != LS_E4M3 ? size / ls_largest(dtype) : 0;
     if (peak > tally->peak)
         tally->peak = peak;
 }

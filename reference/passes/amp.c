@@ -51,11 +51,14 @@ static ls_dtype last_computed_input(const ls_op *op, ls_dtype otherwise) {
     return otherwise;
 }
 
+/* An op that Lua calls by another's name answers to that too. */
 static bool covers_op(const ls_names *list, const ls_op *op) {
     for (int i = 0; i < list->count; i++)
         if (ls_glob_covers(list->items[i], op->site.scope))
             return true;
-    return ls_names_contain(list, op->def->name);
+    return ls_names_contain(list, op->def->name) ||
+           (ls_op_is(op, "token_cross_entropy") && ls_names_contain(list, "cross_entropy")) ||
+           (ls_op_is(op, "counted_mean") && ls_names_contain(list, "mean"));
 }
 
 /* Where a name in one custom list meets a scope in the other, the safer black wins. */

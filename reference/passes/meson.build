@@ -3,6 +3,8 @@ reference_sources += files('accumulate.c', 'amp.c', 'backward.c', 'clip.c', 'com
   'unscale.c')
 # For ZeRO-3 and pipelines.
 reference_sources += files('cut.c', 'gather.c', 'schedule.c', 'stages.c')
+# For FP8.
+reference_sources += files('amax.c', 'fp8.c')
 
 test_model = files('tests/model.c')
 foreach name : ['passes', 'random_graphs']

@@ -111,6 +111,8 @@ static bool make_global(ls_feeder *feeder, const char *name, const ls_type *type
         *tensor = (ls_tensor){{LS_F64, 1, {optimizer.n_rates}}, (void *)optimizer.rates};
         return true;
     }
+    if (feeder->execution->masks && ls_after_prefix(name, LS_TRACE_FP8))
+        return ls_step_gather(feeder->execution->masks, name, tensor, &feeder->arena, error);
     if (feeder->execution->masks)
         return recorded_mask(feeder, name, tensor, error);
     return ls_fail(error, LS_FAILED, "nothing feeds '%s'", name);

@@ -15,17 +15,19 @@ static const struct {
 } recordings[] = {
     {"v100", "f16"},  {"a100", "f16"},  {"a100", "bf16"}, {"a100", "tf32"}, {"h100", "f16"},
     {"h100", "bf16"}, {"h100", "tf32"}, {"b200", "f16"},  {"b200", "bf16"}, {"b200", "tf32"},
+    {"h100", "e4m3"}, {"h100", "e5m2"}, {"b200", "e4m3"}, {"b200", "e5m2"},
 };
 
 static void match_recording(const ls_archive *archive, const char *gpu, const char *result) {
     const ls_tensor *a = ls_archive_find(archive, "a"), *b = ls_archive_find(archive, "b");
     const ls_tensor *c = ls_archive_find(archive, "c"), *d = ls_archive_find(archive, result);
     ck_assert(a && b && c && d);
-    const ls_core_mode mode = {ls_find_tensor_core(gpu), a->type.dtype, d->type.dtype == LS_F16};
+    const ls_core_mode mode = {ls_find_tensor_core(gpu), a->type.dtype, d->type.dtype == LS_F16,
+                               b->type.dtype};
     const int64_t k = a->type.shape[1];
-    ck_assert(a->type.shape[0] == 5000 && k <= 16);
+    ck_assert(a->type.shape[0] == 5000 && k <= 32);
     for (int64_t row = 0; row < a->type.shape[0]; row++) {
-        float x[16], y[16];
+        float x[32], y[32];
         for (int64_t i = 0; i < k; i++) {
             x[i] = (float)ls_tensor_get(a, row * k + i);
             y[i] = (float)ls_tensor_get(b, row * k + i);

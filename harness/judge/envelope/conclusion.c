@@ -7,6 +7,7 @@
  * inconclusive. To tell the two apart, the step is taken again with the job's precision and f64's
  * range. */
 #include "harness/judge/envelope/tensor_error.h"
+#include "reference/base/glob.h"
 
 #include <math.h>
 #include <string.h>
@@ -76,6 +77,8 @@ static ls_step_record sum_up(const ls_trace_check *check, const ls_step_errors *
             ls_is_within_bound(item) || (!item->distance.mismatched && !item->has_no_bound);
         if (measured && item->distance.error > 0)
             record.share = fmax(record.share, item->distance.error / item->bound);
+        /* What follows an FP8 operand was worked out from the run's, and proves nothing of it. */
+        record.conclusive &= measured || !ls_after_prefix(item->name, LS_TRACE_FP8);
         if (check->job->forward_only ? strcmp(item->name, LS_TRACE_OUT) != 0 : !item->is_gradient)
             continue;
         record.conclusive &= measured && item->distance.finite;

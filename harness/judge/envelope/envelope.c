@@ -21,6 +21,7 @@
  * truth. Otherwise the step is inconclusive. */
 #include "harness/judge/envelope/dropout.h"
 #include "harness/judge/envelope/flips.h"
+#include "harness/judge/envelope/fp8.h"
 #include "harness/judge/envelope/narrowness.h"
 #include "reference/base/glob.h"
 
@@ -38,7 +39,9 @@ static const char *judged_name(ls_trace_check *check, const char *name) {
     if (leaf)
         return ls_find_leaf(check->job, leaf)->role == LS_INPUT ? name : NULL;
     const bool result = strcmp(name, LS_TRACE_LOSS) == 0 || strcmp(name, LS_TRACE_OUT) == 0;
-    return result || ls_after_prefix(name, LS_TRACE_VALUE) ? name : NULL;
+    return result || ls_after_prefix(name, LS_TRACE_VALUE) || ls_after_prefix(name, LS_TRACE_FP8)
+               ? name
+               : NULL;
 }
 
 static void reject_by_name(ls_trace_check *check, const char *name, int rank, ls_failure failure) {
@@ -79,7 +82,8 @@ static bool list_errors(ls_trace_check *check, const ls_step *f64_step, const ls
                             &item.got))
             continue;
         item.center = item.want;
-        item.is_gradient = ls_after_prefix(item.name, LS_TRACE_RAW_GRAD);
+        item.is_gradient =
+            ls_after_prefix(item.name, LS_TRACE_RAW_GRAD) || ls_is_fp8_gradient(item.name);
         item.distance = ls_distance_between(&item.got, &item.want);
         item.floor = LS_F64_AGREEMENT * item.distance.norm + underflow_of(&item.got.type);
         item.bound = item.floor;

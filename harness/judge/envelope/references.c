@@ -7,6 +7,7 @@
 #include "harness/judge/envelope/references.h"
 
 #include "harness/judge/envelope/distance.h"
+#include "harness/judge/envelope/fp8.h"
 #include "reference/number/random.h"
 #include "reference/number/round.h"
 #include "reference/run/executor.h"
@@ -125,6 +126,19 @@ static bool widen_values(ls_references *references, ls_error *error) {
     return true;
 }
 
+/* What the f64 step is fed from the run's step. NULL on failure. */
+static const ls_step *follow(ls_references *references, int step) {
+    const ls_trace_check *check = references->check;
+    if (check->job->amp.fp8.scaling == LS_NO_FP8)
+        return &check->trace->steps[step];
+    if (!references->followed || references->followed_step != step) {
+        ls_trace_free(references->followed);
+        references->followed = ls_round_operands(check, step);
+        references->followed_step = step;
+    }
+    return references->followed ? &references->followed->steps[0] : NULL;
+}
+
 bool ls_open_references(ls_references *references, const ls_trace_check *check) {
     /* The references split their sums as the job does. */
     *references = (ls_references){check, ls_plain_job(check->job), *check->job};
@@ -136,11 +150,17 @@ bool ls_open_references(ls_references *references, const ls_trace_check *check) 
     const ls_compile_options options = {.policy = &check->backend->policy,
                                         .last_pass = "sync",
                                         .recorded = &check->trace->steps[1].firsts};
+    const ls_step *followed = follow(references, 1);
+    if (!followed)
+        return false;
+    ls_compile_options in_f64 = options;
+    in_f64.recorded = &followed->firsts;
     references->device =
         ls_open_reference_device(&(ls_device_config){.only_rank = -1}, check->error);
     return references->device &&
-           ls_compile(&references->plain, &options, &references->f64_plan, &references->arena,
+           ls_compile(&references->plain, &in_f64, &references->f64_plan, &references->arena,
                       check->error) &&
+           ls_scale_fetched_gradients(check->job, references->f64_plan.programs[0], check->error) &&
            ls_compile(&references->rounded, &options, &references->rounded_plan, &references->arena,
                       check->error) &&
            widen_values(references, check->error);
@@ -149,12 +169,17 @@ bool ls_open_references(ls_references *references, const ls_trace_check *check) 
 void ls_close_references(ls_references *references) {
     if (references->device)
         references->device->close(references->device);
+    ls_trace_free(references->followed);
     ls_arena_free(&references->arena);
 }
 
 static ls_trace *run_step(ls_references *references, const ls_job *job, const ls_plan *plan,
                           step_watcher *watching) {
     const ls_trace_check *check = references->check;
+    const ls_step *masks =
+        watching->meant ? follow(references, check->step) : &check->trace->steps[check->step];
+    if (!masks)
+        return NULL;
     watching->watcher = (ls_watcher){run_op};
     watching->check = check;
     *ls_reference_evaluation(references->device) = (ls_evaluation){
@@ -165,7 +190,7 @@ static ls_trace *run_step(ls_references *references, const ls_job *job, const ls
                                     .watcher = &watching->watcher,
                                     .step = check->step,
                                     .from = &check->trace->steps[check->step - 1],
-                                    .masks = &check->trace->steps[check->step]};
+                                    .masks = masks};
     return ls_execute(&execution, check->error);
 }
 

@@ -14,7 +14,9 @@ typedef struct {
     const ls_trace_check *check;
     ls_job plain, rounded;
     ls_plan f64_plan, rounded_plan;
-    ls_dtype *meant; /* by value of the f64 plan: the type that the job gives it */
+    ls_dtype *meant;    /* by value of the f64 plan: the type that the job gives it */
+    ls_trace *followed; /* with FP8: what the f64 step takes from the run's step `followed_step` */
+    int followed_step;
     ls_device *device;
     ls_arena arena;
 } ls_references;

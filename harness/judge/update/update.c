@@ -85,6 +85,7 @@ bool ls_judge_update(ls_trace_check *check) {
                 check_initial_state(&updating, plan.starts[0]);
                 continue;
             }
+            ls_check_histories(&updating);
             ls_check_unscale(&updating);
             ls_check_clip(&updating);
             ls_check_optimizer(&updating);

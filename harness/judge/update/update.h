@@ -7,5 +7,6 @@
 void ls_check_unscale(ls_updating *updating); /* sets `skipped` */
 void ls_check_clip(ls_updating *updating);
 void ls_check_optimizer(ls_updating *updating);
+void ls_check_histories(ls_updating *updating);
 
 #endif

@@ -9,7 +9,7 @@
 ---@field timeout? number Seconds, in place of `--timeout`.
 
 ---@class lockstep.InputOptions
----@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64" Default: i64 for a source of integers, else the job's `dtype`.
+---@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"e4m3"|"e5m2" Default: i64 for a source of integers, else the job's `dtype`.
 ---@field fixed? boolean Draw once, not at each step. Default: false.
 ---@field grad? boolean Trace its gradient, as `grad/NAME`. Default: false.
 
@@ -20,7 +20,7 @@
 ---@field experts? boolean Axis 0 counts experts, and `ep` splits it. Default: false.
 
 ---@class lockstep.ConstantOptions
----@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64" Default: i64 for a source of integers, else the job's `dtype`.
+---@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"e4m3"|"e5m2" Default: i64 for a source of integers, else the job's `dtype`.
 ---@field tp? integer The axis that tensor parallelism splits.
 
 ---@class lockstep.ReduceOptions
@@ -151,7 +151,7 @@
 
 ---@class lockstep.Filter
 ---@field op? string An op's name, as docs/reference/ops.md lists them.
----@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"u8" As in Paddle's op statistics: an optimizer has its parameter's type, any other op that of its first floating input.
+---@field dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2" As in Paddle's op statistics: an optimizer has its parameter's type, any other op that of its first floating input.
 ---@field phase? "forward"|"recompute"|"backward"|"update" The part of the step.
 ---@field scope? string A glob for a block. Blocks inside it count too.
 ---@field multi_precision? boolean Whether an optimizer op updates a master weight.
@@ -165,10 +165,13 @@
 ---@field rtol? number Relative to b. Default: 0.
 ---@field atol? number Absolute. Default: 0.
 
+---@class lockstep.KernelsOptions
+---@field fp8? boolean List the kernels and types of FP8, and not the others. Default: false.
+
 ---@class lockstep.Kernel
 ---@field name? string An op, or a form of one: `cast to f16`, `all_reduce on 3 ranks`.
 ---@field op? string As docs/reference/ops.md lists them.
----@field dtypes? ("f64"|"f32"|"f16"|"bf16"|"i64"|"u8")[] The types that it takes.
+---@field dtypes? ("f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2")[] The types that it takes.
 ---@field collective? boolean Whether it runs on a group of ranks.
 ---@field axes? integer How many lengths `t:kernel_at` can set; 0 for an op on scalars.
 ---@field unary? boolean Whether it applies a function of one number to each element.
@@ -193,7 +196,7 @@
 ---@field transpose_b? boolean The right operand is stored as [n, k]. Default: false.
 
 ---@class lockstep.Product
----@field dtype "f64"|"f32"|"f16"|"bf16" Of the operands and the result.
+---@field dtype "f64"|"f32"|"f16"|"bf16"|"e4m3"|"e5m2" Of the operands and the result; in FP8, of the left operand, beside a right one of e4m3.
 ---@field m integer Rows of the result.
 ---@field n integer Columns of the result.
 ---@field k integer Terms in each sum.
@@ -202,6 +205,12 @@
 ---@field numbers? "exact"|"normal"|"heavy-tailed"|"positive"|"equal"|"one-large"|"halves"|"alternating" `exact` sums have one right result; the others are held to the audit's bound. Default: "exact".
 ---@field exponents? integer[] The largest numbers of the two operands are near 2 to these powers, as far as the type allows without overflow or underflow. Default: {0,0}.
 ---@field repeats? integer Runs on the same operands, which must give the same bits. Default: 2.
+---@field result? "f32"|"bf16" The type of an FP8 product's result. Default: bf16.
+---@field scales? "tensors"|"lines"|"squares" In FP8, what has a scale: each operand; each 128 terms of a line; or in the right operand, of 128 lines. Default: tensors.
+
+---@class lockstep.Adder
+---@field bits? integer Fraction bits kept below the largest term, up to 27.
+---@field span? integer With fewer than 23, the products after which the sum moves to a wider one, if up to 1,024 do.
 
 ---@class lockstep.Device
 ---@field gpu? boolean Whether it is a GPU. A framework never counts as one.
@@ -298,9 +307,9 @@ function Library.settings(given, defaults) end
 ---@return lockstep.Tensor
 function Library.matmul(a, b) end
 
---- x, rounded to a floating type.
+--- x, rounded to a floating type. An FP8 tensor can only be moved, or cast again.
 ---@param x lockstep.Tensor
----@param dtype "f64"|"f32"|"f16"|"bf16"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"e4m3"|"e5m2"
 ---@return lockstep.Tensor
 function Library.cast(x, dtype) end
 
@@ -505,8 +514,9 @@ function Library.adam(settings) end
 function Library.adamw(settings) end
 
 --- Every kernel in the op table, for making a case of each.
+---@param options? lockstep.KernelsOptions
 ---@return lockstep.Kernel[]
-function Library.kernels() end
+function Library.kernels(options) end
 
 --- Declares the [fault](../faults.md) of a fault's file. Unstable.
 ---@param fault lockstep.Fault
@@ -657,29 +667,29 @@ function Test:raises(text, fn) end
 
 --- Audits a kernel on every call that the op table offers for it, and probes it if it is a matmul or a collective.
 ---@param name string
----@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2"
 ---@param options? lockstep.KernelOptions
 function Test:kernel(name, dtype, options) end
 
---- Audits a unary kernel on every f16 or bf16 value; a cast from a wider type to 16 bits, on every tie and its two neighbours.
+--- Audits a unary kernel on every value of 16 or 8 bits; a cast from a wider type to those, on every tie and its two neighbours.
 ---@param name string
----@param dtype "f64"|"f32"|"f16"|"bf16"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"e4m3"|"e5m2"
 function Test:every_input(name, dtype) end
 
 --- Audits a kernel on special values as training lays them out: prefixes, blocks and whole rows of infinities, zeros and extremes, NaN payloads, and rows that share a large offset.
 ---@param name string
----@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2"
 function Test:patterns(name, dtype) end
 
 --- Audits a kernel with each of its axes, by itself, at an aligned, a just-past-aligned and an odd length from every octave; then at shapes with several long axes.
 ---@param name string
----@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2"
 ---@param options? lockstep.SweepOptions
 function Test:sweep(name, dtype, options) end
 
 --- Audits every element of a kernel at one shape. The lengths are rows and columns for most ops; m, n, k and batches for a matmul; and the table's rows, its width and the number of ids for an embedding.
 ---@param name string
----@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2"
 ---@param lengths integer[]
 ---@param options? lockstep.KernelAtOptions
 function Test:kernel_at(name, dtype, lengths, options) end
@@ -691,6 +701,11 @@ function Test:probe(shape) end
 --- Checks every element of a matmul of any size, on the device.
 ---@param shape lockstep.Product
 function Test:product(shape) end
+
+--- Measures the adder that sums a type's products. The device's liberties must allow for one that is narrower than f32's.
+---@param dtype "f32"|"f16"|"bf16"|"e4m3"|"e5m2"
+---@return lockstep.Adder
+function Test:adder(dtype) end
 
 --- What the case runs on, for choosing sizes.
 ---@return lockstep.Device
@@ -826,7 +841,7 @@ function FaultCall:give(output, data) end
 
 --- A tensor of a call, or one made from it with the exact kernels. `+ - * /` work. Unstable.
 ---@class lockstep.FaultTensor
----@field dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8" Its element type.
+---@field dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2" Its element type.
 ---@field shape integer[] Its lengths on this rank.
 ---@operator add(lockstep.FaultTensor|number): lockstep.FaultTensor
 ---@operator sub(lockstep.FaultTensor|number): lockstep.FaultTensor
@@ -842,8 +857,8 @@ local FaultTensor = {}
 function FaultTensor:apply(op, others, attrs) end
 
 --- Rounded to each of the types in turn.
----@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
----@param then_dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2"
+---@param then_dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2"
 ---@return lockstep.FaultTensor
 function FaultTensor:cast(dtype, then_dtype) end
 
@@ -950,7 +965,7 @@ function FaultOp:bypass(input) end
 
 --- A value of that program. `+ - * /` and the calls that make a value add ops. Unstable.
 ---@class lockstep.FaultValue
----@field dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8" Its element type.
+---@field dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2" Its element type.
 ---@field shape integer[] Its lengths on this rank.
 ---@field producer lockstep.FaultOp The op that writes it.
 ---@field split_dp boolean Whether each dp rank has only a part.
@@ -971,8 +986,8 @@ local FaultValue = {}
 function FaultValue:apply(op, others, attrs) end
 
 --- Rounded to each of the types in turn.
----@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
----@param then_dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"
+---@param dtype "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2"
+---@param then_dtype? "f64"|"f32"|"f16"|"bf16"|"i64"|"u8"|"e4m3"|"e5m2"
 ---@return lockstep.FaultValue
 function FaultValue:cast(dtype, then_dtype) end
 

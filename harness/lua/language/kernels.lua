@@ -18,6 +18,10 @@ local function all_forms()
 end
 
 api.ls.define{"kernels", "Every kernel in the op table, for making a case of each.",
+  takes = {{"options", default = {}, schema.record("KernelsOptions", {
+    {"fp8", schema.boolean, "List the kernels and types of FP8, and not the others.",
+      default = false},
+  })}},
   returns = schema.list(schema.record("Kernel", {
     {"name", schema.name, "An op, or a form of one: `cast to f16`, `all_reduce on 3 ranks`."},
     {"op", schema.name, "As docs/reference/ops.md lists them."},
@@ -26,17 +30,17 @@ api.ls.define{"kernels", "Every kernel in the op table, for making a case of eac
     {"axes", schema.integer(), "How many lengths `t:kernel_at` can set; 0 for an op on scalars."},
     {"unary", schema.boolean, "Whether it applies a function of one number to each element."},
   })),
-  run = function()
+  run = function(options)
     local list, by_name = {}, {}
     for _, form in ipairs(all_forms()) do
-      if not by_name[form.name] then
+      if form.fp8 == options.fp8 and not by_name[form.name] then
         list[#list + 1] = {
           name = form.name, op = form.op, dtypes = {}, collective = form.collective,
           unary = form.unary, axes = form.axes,
         }
         by_name[form.name] = list[#list]
       end
-      table.insert(by_name[form.name].dtypes, form.dtype)
+      if form.fp8 == options.fp8 then table.insert(by_name[form.name].dtypes, form.dtype) end
     end
     return list
   end}
@@ -52,10 +56,24 @@ local function find(call, name, dtype)
     text.suggest(name, text.sorted_keys(names)))
 end
 
-local function try(call, name, dtype, request)
+local function try_op(call, name, op, dtype, request)
   request.call, request.name, request.dtype = call, name, dtype
-  request.op, request.source = find(call, name, dtype).op, native.where()
-  outcome.asserted(select(2, outcome.need(native.try_kernel(request))))
+  request.op, request.source = op, native.where()
+  local _, failure, bits, span = outcome.need(native.try_kernel(request))
+  outcome.asserted(failure)
+  return bits, span
+end
+
+local function try(call, name, dtype, request)
+  try_op(call, name, find(call, name, dtype).op, dtype, request)
+end
+
+local IS_FP8 = {}
+for _, dtype in ipairs(native.dtypes()) do IS_FP8[dtype.name] = dtype.fp8 end
+
+local function try_matmul(call, dtype, request)
+  local op = IS_FP8[dtype] and "scaled_matmul" or "matmul"
+  return try_op(call, op, op, dtype, request)
 end
 
 Test.define{"kernel", "Audits a kernel on every call that the op table offers for it, and probes "
@@ -67,9 +85,9 @@ Test.define{"kernel", "Audits a kernel on every call that the op table offers fo
     })}},
   run = function(_, name, dtype, options) try("kernel", name, dtype, options) end}
 
-Test.define{"every_input", "Audits a unary kernel on every f16 or bf16 value; a cast from a wider "
-    .. "type to 16 bits, on every tie and its two neighbours.",
-  takes = {{"name", schema.name}, {"dtype", schema.float_dtype}},
+Test.define{"every_input", "Audits a unary kernel on every value of 16 or 8 bits; a cast from a "
+    .. "wider type to those, on every tie and its two neighbours.",
+  takes = {{"name", schema.name}, {"dtype", schema.float_or_fp8}},
   run = function(_, name, dtype)
     local form = find("every_input", name, dtype)
     if not form.unary then outcome.mistake("t:every_input: %s is not unary", name) end
@@ -107,9 +125,9 @@ Test.define{"kernel_at", "Audits every element of a kernel at one shape. The len
     try("kernel_at", name, dtype, options)
   end}
 
-local function matmul_record(name, k, ...)
+local function matmul_record(name, dtype, k, ...)
   return schema.record(name, {
-    {"dtype", schema.float_dtype, "Of the operands and the result.", required = true},
+    dtype,
     {"m", length, "Rows of the result.", required = true},
     {"n", length, "Columns of the result.", required = true},
     k,
@@ -121,15 +139,20 @@ end
 
 Test.define{"probe", "A matmul is exact on numbers whose sums are exact in any order.",
   takes = {{"shape", matmul_record("Probe",
+    {"dtype", schema.float_dtype, "Of the operands and the result.", required = true},
     {"k", schema.either(schema.list(length, "a list of one or more lengths", 1), length),
       "Terms in each sum; a list tries each.", required = true})}},
   run = function(_, shape)
     shape.k = type(shape.k) == "table" and shape.k or {shape.k}
-    try("probe", "matmul", shape.dtype, shape)
+    try_matmul("probe", shape.dtype, shape)
   end}
+
+local RESULTS, LINES = {bf16 = true, f32 = true}, {tensors = 0, lines = 1, squares = 128}
 
 Test.define{"product", "Checks every element of a matmul of any size, on the device.",
   takes = {{"shape", matmul_record("Product",
+    {"dtype", schema.float_or_fp8, "Of the operands and the result; in FP8, of the left operand, "
+      .. "beside a right one of e4m3.", required = true},
     {"k", length, "Terms in each sum.", required = true},
     {"numbers", schema.word{"exact", table.unpack(data_kinds)},
       "`exact` sums have one right result; the others are held to the audit's bound.",
@@ -138,8 +161,34 @@ Test.define{"product", "Checks every element of a matmul of any size, on the dev
       "The largest numbers of the two operands are near 2 to these powers, as far as the type "
         .. "allows without overflow or underflow.", default = {0, 0}},
     {"repeats", schema.integer(1, 1000000), "Runs on the same operands, which must give the same "
-      .. "bits.", default = 2})}},
-  run = function(_, shape) try("product", "matmul", shape.dtype, shape) end}
+      .. "bits.", default = 2},
+    {"result", schema.dtype_that(function(dtype) return RESULTS[dtype.name] end),
+      "The type of an FP8 product's result. Default: bf16."},
+    {"scales", schema.word{"tensors", "lines", "squares"}, "In FP8, what has a scale: each "
+      .. "operand; each 128 terms of a line; or in the right operand, of 128 lines. Default: "
+      .. "tensors."})}},
+  run = function(_, shape)
+    if (shape.result or shape.scales) and not IS_FP8[shape.dtype] then
+      outcome.mistake("t:product: `result` and `scales` are for FP8, not for %s", shape.dtype)
+    end
+    shape.result, shape.lines = shape.result or "bf16", LINES[shape.scales or "tensors"]
+    try_matmul("product", shape.dtype, shape)
+  end}
+
+Test.define{"adder", "Measures the adder that sums a type's products. The device's liberties must "
+    .. "allow for one that is narrower than f32's.",
+  takes = {{"dtype", schema.dtype_that(function(dtype)
+    return dtype.fp8 or dtype.floating and dtype.name ~= "f64"
+  end)}},
+  returns = schema.record("Adder", {
+    {"bits", schema.integer(), "Fraction bits kept below the largest term, up to 27."},
+    {"span", schema.integer(), "With fewer than 23, the products after which the sum moves to a "
+      .. "wider one, if up to 1,024 do."},
+  }),
+  run = function(_, dtype)
+    local bits, span = try_matmul("adder", dtype, {})
+    return {bits = bits, span = span > 0 and span or nil}
+  end}
 
 Test.define{"device", "What the case runs on, for choosing sizes.",
   returns = schema.record("Device", {

@@ -35,7 +35,8 @@ define("matmul", "The matrix product. Leading axes broadcast; a vector counts as
     return reshape(y, shape)
   end)
 
-define("cast", "x, rounded to a floating type.", {x_argument, {"dtype", schema.float_dtype}},
+define("cast", "x, rounded to a floating type. An FP8 tensor can only be moved, or cast again.",
+  {x_argument, {"dtype", schema.float_or_fp8}},
   function(x, dtype) return apply("cast", {x}, {dtype = dtype, shape = x.shape}) end)
 
 local function reduce(op, x, axis, keepdim)

@@ -184,6 +184,7 @@ schema.name = schema.kind("string", "string", "a name: not empty, and with no NU
 schema.names = schema.list(schema.name, "a list of names")
 schema.any_dtype = schema.dtype_that(function() return true end)
 schema.float_dtype = schema.dtype_that(function(dtype) return dtype.floating end)
+schema.float_or_fp8 = schema.dtype_that(function(dtype) return dtype.floating or dtype.fp8 end)
 schema.shape = schema.list(schema.integer(0),
   ("a list of at most %d lengths"):format(native.limits.axes), 0, native.limits.axes)
 

@@ -33,7 +33,7 @@ START_TEST(explain_prints_each_pass_and_rank) {
     assert_contains(output, "f32[2, 8] = tanh_grad(");
     assert_contains(output, "all_reduce(");
     output = shell(0, "lockstep explain a.lua --summary --job 1 | tr -s ' '");
-    assert_contains(output, "\n matmul 0 2 0 0 0 0 2\n");
+    assert_contains(output, "\n matmul 0 2 0 0 0 0 0 0 2\n");
     assert_lacks(output, "matmul(");
 }
 END_TEST

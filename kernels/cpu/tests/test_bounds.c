@@ -100,6 +100,17 @@ START_TEST(every_matmul_passes_on_the_tensor_core_models) {
 }
 END_TEST
 
+START_TEST(every_fp8_product_passes_on_the_models_that_have_them) {
+    const ls_property fast = {"fast_accumulation", _i == 1 ? "on" : "off"};
+    const ls_device_config config = {&fast, 1, .only_rank = -1};
+    ls_error error;
+    ls_device *device = ls_open_simulated_device(_i < 2 ? "h100" : "b200", &config, &error);
+    ck_assert_ok(device, error);
+    each_trial(ls_find_op("scaled_matmul"), seed_count(), run_and_audit, device);
+    device->close(device);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_sample_passes_on_the_cpu_device, 0, ls_op_count());
     tcase_add_loop_test(tests, every_half_precision_number_passes, 0, 2);
@@ -107,4 +118,5 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_sample_passes_with_subnormals_flushed, 0, ls_op_count());
 #endif
     tcase_add_loop_test(tests, every_matmul_passes_on_the_tensor_core_models, 0, LS_LENGTH(models));
+    tcase_add_loop_test(tests, every_fp8_product_passes_on_the_models_that_have_them, 0, 3);
 }

@@ -1,9 +1,12 @@
 /* The device's conversions against the reference's, with which they share no code. */
 #include "kernels/cpu/convert.h"
+#include "reference/base/error.h"
 #include "reference/base/tests/suite.h"
 #include "reference/number/round.h"
 
 #include <math.h>
+
+static const ls_dtype narrow_dtypes[] = {LS_F16, LS_BF16, LS_E4M3, LS_E5M2};
 
 static void check(double got, double want, double x) {
     if (isnan(want) ? !isnan(got) : got != want || signbit(got) != signbit(want))
@@ -18,13 +21,14 @@ static double through(ls_dtype dtype, const void *x, ls_dtype from) {
 }
 
 START_TEST(every_value_and_midpoint) {
-    const ls_dtype dtype = _i ? LS_BF16 : LS_F16;
-    for (uint32_t bits = 0; bits <= UINT16_MAX; bits++) {
+    const ls_dtype dtype = narrow_dtypes[_i];
+    for (uint32_t bits = 0; bits >> 8 * ls_dtype_size(dtype) == 0; bits++) {
         const uint16_t half = (uint16_t)bits;
         double x = 0;
         ls_decode(&x, &half, dtype, 1);
-        for (ls_dtype to = LS_F64; to <= LS_BF16; to++)
-            check(through(to, &half, dtype), ls_round(to, x), x);
+        for (ls_dtype to = LS_F64; (int)to < LS_DTYPES; to++)
+            if (ls_is_float(to))
+                check(through(to, &half, dtype), ls_round(to, x), x);
 
         const double middle = isfinite(x) ? x + copysign(ls_ulp(dtype, x) / 2, x) : x;
         const double wide[] = {middle, nextafter(middle, 0), nextafter(middle, 2 * middle),
@@ -54,6 +58,6 @@ START_TEST(large_integers_are_rounded_once) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, every_value_and_midpoint, 0, 2);
+    tcase_add_loop_test(tests, every_value_and_midpoint, 0, LS_LENGTH(narrow_dtypes));
     tcase_add_test(tests, large_integers_are_rounded_once);
 }

@@ -153,6 +153,8 @@ template <class Y, class X> static bool convert(Task task) {
 template <class X> static bool cast(Task task) {
     bool (*const to[])(Task) = LS_FLOATING(convert, X);
     const ls_dtype dtype = output_type(task)->dtype;
+    if (dtype == LS_E4M3 || dtype == LS_E5M2)
+        return dtype == LS_E4M3 ? convert<E4M3, X>(task) : convert<E5M2, X>(task);
     if (static_cast<int>(dtype) >= LS_CUDA_N_DTYPES || !to[dtype])
         return ls_fail(task->error, LS_UNSUPPORTED, "the cuda device has no cast to this dtype");
     return to[dtype](task);

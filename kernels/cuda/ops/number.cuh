@@ -3,6 +3,7 @@
 #define LS_CUDA_OPS_NUMBER_CUH
 
 #include "kernels/cuda/dtypes.h"
+#include "kernels/cuda/ops/fp8.cuh"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

@@ -98,7 +98,7 @@ template <class T> static bool spread_check(Task task) {
 } // namespace ls
 
 const ls_cuda_op ls_cuda_spread_ops[] = {
-    {"spread", LS_FLOATING(spread)},
-    {"spread_check", LS_FLOATING(spread_check)},
+    {"spread", LS_ANY_DTYPE(spread)},
+    {"spread_check", LS_ANY_DTYPE(spread_check)},
     {},
 };

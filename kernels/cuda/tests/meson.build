@@ -28,7 +28,7 @@ device_on_host = static_library('device-on-host', cuda_host_sources, kernel_sour
 # Nothing refers to lockstep_extend, so it is linked with the stand-ins, which are taken whole.
 stand_ins = static_library('stand-ins', 'stand_in/cublas.cpp', 'stand_in/memory.cpp',
   'stand_in/module.cpp', 'stand_in/nccl.cpp', 'stand_in/runtime.cpp', 'stand_in/threads.cpp',
-  '../cards.c', pic: true, kwargs: stand_in)
+  'stand_in/cublas_lt.cpp', '../cards.c', pic: true, kwargs: stand_in)
 stand_in_module = shared_module('cuda-stand-in',
   link_whole: stand_ins, link_with: device_on_host, kwargs: stand_in)
 

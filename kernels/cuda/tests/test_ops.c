@@ -160,7 +160,7 @@ START_TEST(a_collective_goes_in_slabs) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, samples_are_within_their_bounds, LS_F64, LS_U8 + 1);
+    tcase_add_loop_test(tests, samples_are_within_their_bounds, LS_F64, LS_DTYPES);
     tcase_add_loop_test(tests, shapes_past_each_threshold, LS_F64, LS_BF16 + 1);
     tcase_add_loop_test(tests, one_long_axis, 0, LS_LENGTH(row_ops));
     tcase_add_test(tests, a_collective_goes_in_slabs);

@@ -19,14 +19,17 @@ enum { LS_MAX_DIMS = 8, LS_MAX_RANKS = 8, LS_INT_ATTRS = 12, LS_REAL_ATTRS = 6 }
 
 /* The element types. A row gives the enumerator, the bytes in an element, its fraction bits (0 for
  * an integer), whether it has infinities, its name in safetensors, its name in lockstep, and any
- * other spellings. Rows are only ever added at the end. LS_U8 holds masks: 0 or 1. */
+ * other spellings. Rows are only ever added at the end. LS_U8 holds masks: 0 or 1. LS_E4M3 has no
+ * infinity: what would round past its largest number, 448, becomes that, and so does infinity. */
 #define LS_DTYPE_ROWS(ROW)                                                                         \
     ROW(LS_F64, 8, 52, true, "F64", "f64", "float64", "fp64", "double")                            \
     ROW(LS_F32, 4, 23, true, "F32", "f32", "float32", "fp32", "float")                             \
     ROW(LS_F16, 2, 10, true, "F16", "f16", "float16", "fp16", "half")                              \
     ROW(LS_BF16, 2, 7, true, "BF16", "bf16", "bfloat16")                                           \
     ROW(LS_I64, 8, 0, false, "I64", "i64", "int64", "long")                                        \
-    ROW(LS_U8, 1, 0, false, "BOOL", "u8", "uint8", "bool")
+    ROW(LS_U8, 1, 0, false, "BOOL", "u8", "uint8", "bool")                                         \
+    ROW(LS_E4M3, 1, 3, false, "F8_E4M3", "e4m3", "float8_e4m3fn", "fp8_e4m3")                      \
+    ROW(LS_E5M2, 1, 2, true, "F8_E5M2", "e5m2", "float8_e5m2", "fp8_e5m2")
 
 #define LS_ENUMERATOR(enumerator, ...) enumerator,
 typedef enum { LS_DTYPE_ROWS(LS_ENUMERATOR) } ls_dtype;
@@ -74,7 +77,8 @@ typedef struct {
 /* One collective. Member i is rank ranks[i]; the members' tensors all have the same types.
  * Members that live in another process have NULL data. */
 typedef struct {
-    const char *op; /* all_reduce, all_gather or reduce_scatter */
+    /* all_reduce, all_gather or reduce_scatter; or send or all_to_all, if named in `features` */
+    const char *op;
     int size;
     int ranks[LS_MAX_RANKS];
     ls_tensor inputs[LS_MAX_RANKS], outputs[LS_MAX_RANKS];
@@ -83,12 +87,17 @@ typedef struct {
 /* How a device may depart from f32 arithmetic that rounds to nearest. The judges allow what is
  * declared here and nothing more. */
 typedef struct {
-    double ulps;             /* worst error of exp, log, tanh, erf and rsqrt, in f32 or f64 ULPs */
+    double ulps; /* worst error of exp, log, sin, cos, tanh, erf and rsqrt, in f32 or f64 ULPs */
     bool half_accumulator;   /* 16-bit matmuls may accumulate in their own type */
     bool half_split_k;       /* 16-bit matmuls may round partial sums to their own type */
     bool tf32;               /* f32 matmuls may cut their inputs to 10 fraction bits */
     bool truncating_matmul;  /* matmuls may accumulate toward zero, as tensor cores do */
     bool flushes_subnormals; /* subnormal inputs and results may become zero */
+    /* FP8 products may be added, 16 or more at once, by an adder that keeps only so many fraction
+     * bits below its largest term; 0 for f32's. Its sum moves to f32 after at most `fp8_sum_span`
+     * products; 0 for never. Read only if `features` names scaled_matmul: they were padding. */
+    uint8_t fp8_sum_bits;
+    uint16_t fp8_sum_span;
     const char *const *unrepeatable; /* NULL-terminated names of ops whose bits vary; or NULL */
 } ls_liberties;
 

@@ -120,11 +120,12 @@ START_TEST(nans_keep_their_sign_and_payload_when_copied) {
 END_TEST
 
 /* E4M3, as the Open Compute Project defines it: 448 is the largest number, and 480 would follow. */
-START_TEST(a_format_without_infinity_overflows_to_nan) {
+START_TEST(a_format_without_infinity_saturates) {
     const ls_format e4m3 = {.precision = 4, .min_exponent = -6, .max_exponent = 8};
-    const double pairs[][2] = {{448, 448},  {464, 448},      {464.001, NAN},    {-300, -288},
-                               {1e9, NAN},  {INFINITY, NAN}, {0x1p-10, 0},      {0x1.1p-10, 0x1p-9},
-                               {1.0625, 1}, {1.1875, 1.25},  {0x3p-10, 0x1p-8}, {-0.0, -0.0}};
+    const double pairs[][2] = {
+        {448, 448},        {464, 448},        {464.001, 448}, {-300, -288},        {1e9, 448},
+        {-INFINITY, -448}, {NAN, NAN},        {0x1p-10, 0},   {0x1.1p-10, 0x1p-9}, {1.0625, 1},
+        {1.1875, 1.25},    {0x3p-10, 0x1p-8}, {-0.0, -0.0}};
     for (int i = 0; i < LS_LENGTH(pairs); i++)
         require_same(ls_round_to(e4m3, pairs[i][0]), pairs[i][1], "%a", pairs[i][0]);
 }
@@ -209,7 +210,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, doubles_of_every_exponent_round_as_in_mpfr, 0, N_NARROW_DTYPES);
     tcase_add_test(tests, every_nan_gets_the_same_bits);
     tcase_add_test(tests, nans_keep_their_sign_and_payload_when_copied);
-    tcase_add_test(tests, a_format_without_infinity_overflows_to_nan);
+    tcase_add_test(tests, a_format_without_infinity_saturates);
     tcase_add_loop_test(tests, integers_round_and_saturate, 0, 2);
     tcase_add_loop_test(tests, stochastic_rounding_picks_a_neighbour_without_bias, 0,
                         N_NARROW_DTYPES);

@@ -48,7 +48,7 @@ static bool rounds_weights(const trial *call) {
 }
 
 /* Spoils each output's largest element, by 3% (10% if its weights were rounded) and with NaN; an
- * integer's by its lowest bit. */
+ * integer's or an FP8 number's by its lowest bit. */
 static void spoil_outputs(trial *call, void *context) {
     evaluate(call, LS_NEAREST, NULL, 0);
     for (int output = 0; output < call->n_outputs; output++) {
@@ -61,7 +61,7 @@ static void spoil_outputs(trial *call, void *context) {
         size_t size = ls_dtype_size(y->type.dtype);
         unsigned char saved[8], *element = (unsigned char *)y->data + (size_t)index * size;
         memcpy(saved, element, size);
-        if (ls_is_float(y->type.dtype)) {
+        if (ls_is_float(y->type.dtype) && !ls_is_fp8(y->type.dtype)) {
             double right = ls_tensor_get(y, index);
             double wrong = fabs(right) < 1e-4 || fabs(right) > 1e38
                                ? 1

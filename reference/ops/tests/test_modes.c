@@ -22,10 +22,11 @@ static void compare_with_nearest(trial *call, void *context LS_UNUSED) {
         for (int64_t i = 0; i < ls_elements(&got->type); i++) {
             double y = ls_tensor_get(want, i), other = ls_tensor_get(got, i);
             size = fmax(size, isfinite(y) ? fabs(y) : 0);
-            if (isfinite(y))
+            if (isfinite(y) && fabs(y) < ls_largest(dtype)) /* which may round up to infinity */
                 error = isnan(other) ? INFINITY : fmax(error, fabs(other - y));
         }
         double allowed = !ls_is_float(dtype) ? 0
+                         : ls_is_fp8(dtype)  ? ls_ulp(dtype, size)
                          : ls_is_half(dtype) ? 8 * ls_ulp(dtype, size)
                                              : 4096 * ls_ulp(dtype, size);
         if (error > allowed)

@@ -151,6 +151,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int gpu) {
     *properties = {};
     snprintf(properties->name, sizeof properties->name, "CPU stand-in (not a GPU)%s",
              powered.mig ? " MIG 1g.10gb" : "");
+    properties->major = 9; /* whose FP8 products the stand-in has */
     properties->totalGlobalMem = powered.gpu_bytes;
     properties->uuid.bytes[15] = static_cast<char>(gpu);
     properties->pciBusID = gpu;
