@@ -55,44 +55,68 @@ static bool has_type(const json_t *value, const json_t *types) {
 
 static bool check(const checker *in, const json_t *value, const json_t *schema, const place *at);
 
-static bool check_members(const checker *in, const json_t *object, const json_t *schema,
-                          const place *at) {
-    LS_EACH_AT(name, schema, "required")
+typedef struct {
+    const json_t *reference, *types, *choices, *minimum, *pattern, *items;
+    const json_t *required, *properties, *others;
+} rule;
+
+/* A rule has two or three keywords, so to walk them is much faster than to look each one up. */
+static rule read_rule(const checker *in, const json_t *schema) {
+    rule found = {0};
+    const struct {
+        const char *keyword;
+        const json_t **value;
+    } keywords[] = {{"type", &found.types},
+                    {"$ref", &found.reference},
+                    {"enum", &found.choices},
+                    {"minimum", &found.minimum},
+                    {"pattern", &found.pattern},
+                    {"items", &found.items},
+                    {"required", &found.required},
+                    {"properties", &found.properties},
+                    {"additionalProperties", &found.others}};
+    json_t *object = (json_t *)schema;
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        const char *key = json_object_iter_key(at);
+        for (int i = 0; i < LS_LENGTH(keywords); i++)
+            if (*key == *keywords[i].keyword && strcmp(key, keywords[i].keyword) == 0)
+                *keywords[i].value = json_object_iter_value(at);
+    }
+    const char *name = found.reference ? strrchr(json_string_value(found.reference), '/') : NULL;
+    return name ? read_rule(in, json_object_get(in->definitions, name + 1)) : found;
+}
+
+static bool check_members(const checker *in, json_t *object, const rule *own, const place *at) {
+    LS_EACH_ITEM(name, own->required)
         if (!json_object_get(object, json_string_value(name)))
             return refuse(in, at, "lacks the key ", name);
-    LS_EACH_MEMBER(key, member, object) {
-        const json_t *rule = json_object_get(json_object_get(schema, "properties"), key);
-        if (!rule)
-            rule = json_object_get(schema, "additionalProperties");
-        if (rule && !check(in, member, rule, &(place){at, key, 0}))
+    for (void *next = json_object_iter(object); next; next = json_object_iter_next(object, next)) {
+        const char *key = json_object_iter_key(next);
+        const json_t *schema = json_object_get(own->properties, key);
+        schema = schema ? schema : own->others;
+        if (schema && !check(in, json_object_iter_value(next), schema, &(place){at, key, 0}))
             return false;
     }
     return true;
 }
 
 static bool check(const checker *in, const json_t *value, const json_t *schema, const place *at) {
-    const char *name = strrchr(ls_text_at(schema, "$ref"), '/');
-    if (name)
-        schema = json_object_get(in->definitions, name + 1);
-    const json_t *types = json_object_get(schema, "type");
-    const json_t *choices = json_object_get(schema, "enum");
-    const json_t *minimum = json_object_get(schema, "minimum");
-    const json_t *items = json_object_get(schema, "items");
+    const rule own = read_rule(in, schema);
     double number = 0;
-    if (types && !has_type(value, types))
-        return refuse(in, at, "should have the type ", types);
-    if (choices && !ls_array_holds(choices, value))
-        return refuse(in, at, "should be one of ", choices);
-    if (minimum && json_is_number(value) && json_number_value(value) < json_number_value(minimum))
-        return refuse(in, at, "should be at least ", minimum);
+    if (own.types && !has_type(value, own.types))
+        return refuse(in, at, "should have the type ", own.types);
+    if (own.choices && !ls_array_holds(own.choices, value))
+        return refuse(in, at, "should be one of ", own.choices);
+    if (own.minimum && json_is_number(value) &&
+        json_number_value(value) < json_number_value(own.minimum))
+        return refuse(in, at, "should be at least ", own.minimum);
     /* The schema's only pattern spells the numbers that JSON lacks. */
-    if (json_object_get(schema, "pattern") && json_is_string(value) &&
-        !ls_json_to_number(value, &number))
+    if (own.pattern && json_is_string(value) && !ls_json_to_number(value, &number))
         return refuse(in, at, "should be a number, \"nan\", \"inf\" or \"-inf\"", NULL);
-    for (size_t i = 0; items && i < json_array_size(value); i++)
-        if (!check(in, json_array_get(value, i), items, &(place){at, NULL, i}))
+    for (size_t i = 0; own.items && i < json_array_size(value); i++)
+        if (!check(in, json_array_get(value, i), own.items, &(place){at, NULL, i}))
             return false;
-    return !json_is_object(value) || check_members(in, value, schema, at);
+    return !json_is_object(value) || check_members(in, (json_t *)value, &own, at);
 }
 
 bool ls_check_definition(const json_t *json, const char *definition, ls_error *error) {
