@@ -27,6 +27,8 @@ static const ls_command commands[] = {
     {"report", ls_report_command, "REPORT", 1, 1, "Write a report's files again from its JSON"},
     {"diff", ls_diff_command, "OLD NEW", 2, 2, "Show what changed between two reports"},
     {"merge", ls_merge_command, "REPORT...", 1, -1, "Join shards, or set runs side by side"},
+    {"vote", ls_vote_command, "REPORT...", 1, -1, "Name the cards that disagree with their equals"},
+    {"history", ls_history_command, "REPORT...", 1, -1, "Write a site of runs over commits"},
     {"doctor", ls_doctor_command, "", 0, 0, "Say which backends work here, and why others do not"},
     {"judge", ls_judge_command, "CALLS FORMULA", 2, 2, NULL},
     {LS_RANK_COMMAND, ls_rank_command, "", 0, 0, NULL},

@@ -26,6 +26,12 @@ bool ls_make_folder(const char *folder, ls_error *error) {
     return true;
 }
 
+bool ls_is_same_folder(const char *a, const char *b) {
+    struct stat left, right;
+    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
+           left.st_ino == right.st_ino;
+}
+
 int ls_lock_folder(const char *folder, bool wait) {
     const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (descriptor < 0 ||

@@ -5,6 +5,8 @@
 
 /* Makes a folder and those above it, as far as they are missing. */
 bool ls_make_folder(const char *folder, ls_error *error);
+/* False too if either does not exist. */
+bool ls_is_same_folder(const char *a, const char *b);
 
 /* Copies a folder, to a place that does not exist yet, without links and special files. */
 bool ls_copy_tree(const char *from, const char *to, ls_error *error);

@@ -13,13 +13,13 @@ json_t *ls_new_findings(const ls_finding_kind *kinds, int count) {
                      "findings", sections);
 }
 
-static json_t *entries_of(const json_t *document, const char *kind) {
+json_t *ls_findings_of(const json_t *document, const char *kind) {
     return json_object_get(json_object_get(json_object_get(document, "findings"), kind), "entries");
 }
 
 json_t *ls_add_finding(json_t *document, const char *kind, json_t *name, json_t *text) {
     json_t *entry = json_pack("{so so s[]}", "name", name, "text", text, "details");
-    return json_array_append_new(entries_of(document, kind), entry) == 0 ? entry : NULL;
+    return json_array_append_new(ls_findings_of(document, kind), entry) == 0 ? entry : NULL;
 }
 
 bool ls_add_detail(json_t *entry, json_t *detail) {
@@ -27,7 +27,7 @@ bool ls_add_detail(json_t *entry, json_t *detail) {
 }
 
 size_t ls_count_findings(const json_t *document, const char *kind) {
-    return json_array_size(entries_of(document, kind));
+    return json_array_size(ls_findings_of(document, kind));
 }
 
 bool ls_conclude(json_t *document, const char *tone, json_t *title, json_t *counts) {
@@ -81,7 +81,7 @@ static void print_sections(FILE *out, const form *as, const json_t *document) {
                 as->heading[1]);
         size_t shown = 0;
         for (size_t room = as->bytes / filled; shown < count && shown < as->entries && room;)
-            print_entry(out, as, json_array_get(entries_of(document, kind), shown++), &room);
+            print_entry(out, as, json_array_get(ls_findings_of(document, kind), shown++), &room);
         if (shown < count)
             fprintf(out, "%sand %zu more%s", as->entry[0], count - shown, as->entry[1]);
         fputs(as->section_end, out);

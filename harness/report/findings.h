@@ -17,6 +17,7 @@ json_t *ls_new_findings(const ls_finding_kind *kinds, int count);
 json_t *ls_add_finding(json_t *document, const char *kind, json_t *name, json_t *text);
 /* Takes over `detail`. False if either is NULL, or when out of memory. */
 bool ls_add_detail(json_t *entry, json_t *detail);
+json_t *ls_findings_of(const json_t *document, const char *kind); /* its entries */
 size_t ls_count_findings(const json_t *document, const char *kind);
 /* Takes over `title` and `counts`. */
 bool ls_conclude(json_t *document, const char *tone, json_t *title, json_t *counts);

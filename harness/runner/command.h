@@ -69,6 +69,8 @@ int ls_new_command(ls_invocation *invocation);
 int ls_report_command(ls_invocation *invocation);
 int ls_diff_command(ls_invocation *invocation);
 int ls_merge_command(ls_invocation *invocation);
+int ls_vote_command(ls_invocation *invocation);
+int ls_history_command(ls_invocation *invocation);
 int ls_doctor_command(ls_invocation *invocation);
 int ls_rank_command(ls_invocation *invocation);
 int ls_case_worker_command(ls_invocation *invocation);

@@ -1,7 +1,8 @@
 harness_sources += files('agenda.c', 'ask.c', 'burn.c', 'cards.c', 'case_worker.c', 'child.c',
   'command.c', 'description.c', 'diff_command.c', 'discover.c', 'doctor.c', 'expectation_file.c',
   'expectation_names.c', 'expectations.c', 'explain.c', 'fault_hunt.c', 'fault_list.c',
-  'faults_command.c', 'list_command.c', 'machine.c', 'monitor.c', 'names.c', 'new_command.c',
+  'faults_command.c', 'fleet_commands.c',
+  'list_command.c', 'machine.c', 'monitor.c', 'names.c', 'new_command.c',
   'nvml.c', 'out_folder.c', 'pool.c', 'progress.c', 'query.c', 'quote.c', 'rank_command.c',
   'report_commands.c', 'rerun_failed.c', 'result.c', 'run_command.c', 'run_record.c', 'schedule.c',
   'settings.c', 'signals.c', 'suite.c', 'timeline.c', 'watch_commands.c', 'compare_command.c')

@@ -33,12 +33,6 @@ static void print_each(const char *start, const json_t *texts) {
         ls_say(start, json_string_value(text), "\n");
 }
 
-static bool is_same_folder(const char *a, const char *b) {
-    struct stat left, right;
-    return stat(a, &left) == 0 && stat(b, &right) == 0 && left.st_dev == right.st_dev &&
-           left.st_ino == right.st_ino;
-}
-
 /* Its evidence and faults.json stay as they are. */
 static bool rewrite(const json_t *record, const char *folder, ls_error *error) {
     ls_auto_descriptor lock = ls_lock_folder(folder, true);
@@ -107,8 +101,8 @@ int ls_report_command(ls_invocation *invocation) {
     json_auto_t *reports = json_pack("[O]", record);
     const bool ok =
         record && ((out && source && reports) || ls_out_of_memory(&error)) &&
-        (is_same_folder(source, out) ? rewrite(record, out, &error)
-                                     : publish(invocation, record, reports, out, &error)) &&
+        (ls_is_same_folder(source, out) ? rewrite(record, out, &error)
+                                        : publish(invocation, record, reports, out, &error)) &&
         announce(record, out, &error);
     return ok ? LS_EXIT_PASSED : ls_command_error(invocation, &error);
 }
@@ -123,7 +117,7 @@ int ls_merge_command(ls_invocation *invocation) {
     invocation->stale = out;
     for (int i = 0; i < invocation->operands.count; i++) {
         const char *source = folder_of(&invocation->arena, invocation->operands.items[i]);
-        if (!source || is_same_folder(source, out))
+        if (!source || ls_is_same_folder(source, out))
             invocation->stale = NULL; /* it is an input, and must stay */
     }
     if (!parsed)

@@ -3,10 +3,11 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import unittest
 
-from samples import PROGRAM, SOURCE, Json, ReportTest
+from samples import PROGRAM, SOURCE, Json, ReportTest, case, record
 
 EXAMPLES = SOURCE / "docs/examples"
 
@@ -55,10 +56,31 @@ class Examples(ReportTest):
     def test_slurm_notices_a_lost_shard(self) -> None:
         self.assertEqual(self.submit("lost", lost_task="2")["missing"], ["shard 2 of 2 of cpu"])
 
+    @unittest.skipUnless(shutil.which("git"), "git is not installed")
+    def test_the_pages_recipe_keeps_every_run(self) -> None:
+        recipe = (EXAMPLES / "github-history.yml").read_text()
+        step = recipe.split("run: |\n")[1].split("      - uses:")[0]
+        subprocess.run(["git", "init", "-q", "--bare", self.folder / "origin"], check=True)
+        for number, status in enumerate(["pass", "fail", "fail"]):
+            report = self.render(record(case("a", status), commit=f"commit{number}"))
+            clone = self.folder / f"clone{number}"
+            start = f'git clone -q origin "$0"; cd "$0"; mv "$1" report; ln -s "$2" build\n{step}'
+            done = subprocess.run(
+                ["bash", "-ec", start, clone, report, PROGRAM.parent],
+                cwd=self.folder,
+                env=os.environ | {"GITHUB_STEP_SUMMARY": "summary", "GITHUB_SHA": "0"},
+                capture_output=True,
+                check=False,
+            )
+            self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn("3 runs", (clone / "summary").read_text())
+        self.assertIn("- `commit1 (", (clone / "summary").read_text())
+
     def test_every_flag_in_a_command_exists(self) -> None:
-        pattern = r"(?:tools/|lockstep )(run|merge|diff|report) ([^`|'\n]*)"
+        pattern = r"(?:tools/|lockstep )(run|merge|diff|report|vote|history) ([^`|'\n]*)"
         guides = ["running.md", "reports.md", "gpu.md", "clusters.md", "devices.md"]
-        for page in *guides, "examples/github.yml", "examples/gitlab.yml":
+        recipes = ["github", "gitlab", "github-history", "kubernetes"]
+        for page in *guides, "fleet.md", *(f"examples/{name}.yml" for name in recipes):
             commands = re.findall(pattern, (SOURCE / "docs" / page).read_text("utf-8"))
             self.assertTrue(commands, page)
             for command, arguments in commands:

@@ -6,7 +6,7 @@ import sys
 import unittest
 from xml.etree import ElementTree
 
-from samples import HOSTILE, SKIPPED, Json, ReportTest, hostile_record
+from samples import HOSTILE, SKIPPED, Json, ReportTest, case, hostile_record, record
 
 EXTENSIONS = ["table", "strikethrough", "autolink", "tasklist"]
 
@@ -36,6 +36,19 @@ class Markdown(ReportTest):
         for text in [*HOSTILE, *edges]:
             with self.subTest(text[:80]):
                 self.assertEqual(outline(self.parse(hostile_record(text))), plain)
+
+    def test_foreign_text_stays_code_in_a_diff(self) -> None:
+        old = self.save(record(case("a")))
+        for text, shown in HOSTILE.items():
+            new = self.save(hostile_record(text))
+            comment = self.lockstep("diff", "--markdown", old, new, status=1)
+            tree = subprocess.check_output(["cmark-gfm", "--to", "xml"], input=comment.encode())
+            nodes = [
+                (node.tag.split("}")[1], node.text or "")
+                for node in ElementTree.fromstring(tree).iter()
+            ]
+            self.assertIn(("code", shown), nodes)
+            self.assertEqual({kind for kind, words in nodes if shown in words}, {"code"})
 
     def test_names_and_rerun_commands_read_as_written(self) -> None:
         for text, shown in HOSTILE.items():

@@ -56,6 +56,14 @@ class Page(ReportTest):
         mark, hottest = self.browser.evaluate(f"{place}.map((box) => [box.x, box.y])")
         self.assertEqual(mark, hottest)
 
+    def test_one_cause_is_one_entry(self) -> None:
+        wrong = [case(f"m{n}", "fail", failure=failure(shape=[9 - n, 3])) for n in range(5)]
+        self.open(record(case("other", "fail", failure=failure(op="exp")), case("fine"), *wrong))
+        self.assertEqual(self.browser.texts(".cause summary"), ["matmul · 5 cases", "exp · 1 case"])
+        self.assertEqual(self.browser.texts(".cause a"), ["amp/a.lua::m4"])
+        self.browser.click(".cause .toned")
+        self.assertEqual(self.browser.texts("#rows .title"), [one["id"] for one in wrong])
+
     def test_only_a_pass_on_a_gpu_is_green(self) -> None:
         self.open(
             self.merge(record(*every_status()), record(*every_status(), backend=GPU), status=1)
