@@ -57,7 +57,7 @@ static bool run_node(const ls_node *node, const ls_ball *const *operands, const 
                          .typical = how->manner != LS_WITH_RADII};
     if (how->narrow && !node->wide && at.own.unit > 0 &&
         ls_rounding_of(*how->narrow).unit > at.own.unit)
-        at.narrow = ls_rounding_of(*how->narrow);
+        at.narrow = (at.typical ? ls_drawn_narrowing : ls_rounding_of)(*how->narrow);
     if (!(node->primitive->run ? node->primitive->run : run_pointwise)(&at, y, error))
         return false;
     if (y->radius && how->manner == LS_WITH_NOISE)

@@ -1,6 +1,6 @@
-/* A drawn error is GAIN times as large as a real one. That leaves room for a kernel that rounds
- * more often than its formula. It also makes a comparison that real rounding could turn go either
- * way in many draws, so that what follows from it counts as noise.
+/* A drawn error is two or three times as large as a real one. That leaves room for a kernel that
+ * rounds more often than its formula. It also makes a comparison that real rounding could turn go
+ * either way in many draws, so that what follows from it counts as noise.
  *
  * A draw depends on the value and not on its place, since equal numbers round alike. The moved
  * value is one that its format holds, so a copy of it is not moved again and stays equal to it. */
@@ -11,11 +11,19 @@
 
 #include <string.h>
 
-enum { GAIN = 3 };
-
-/* Nothing rounds to 8 bits but a cast that the formula states. */
+/* The coarser the format, the less room there is between rounding and a bug. Nothing rounds to
+ * 8 bits but a cast that the formula states. */
 static double gain_of(const ls_rounding *rounding) {
-    return rounding->unit >= 0x1p-4 ? 1 : GAIN;
+    return rounding->unit >= 0x1p-4 ? 1 : rounding->unit >= 0x1p-11 ? 2 : 3;
+}
+
+/* No kernel narrows every step, so doing that is itself most of the gain. A step that underflows
+ * loses its result, which is more than imprecision. */
+ls_rounding ls_drawn_narrowing(ls_format narrow) {
+    ls_rounding rounding = ls_rounding_of(narrow);
+    rounding.unit /= 3;
+    rounding.tiny = 0;
+    return rounding;
 }
 
 static inline double moved(double x, double reach, uint64_t salt) {
@@ -32,7 +40,7 @@ static inline double settled(const ls_rounding *rounding, double x, double to) {
 }
 
 void ls_draw_roundings(const ls_application *at, ls_ball *y, uint64_t salt) {
-    const double gain = gain_of(&at->own), underflow = 2 * (at->own.tiny + at->narrow.tiny);
+    const double gain = gain_of(&at->own), underflow = 2 * at->own.tiny;
     for (int64_t i = 0; i < y->count; i++) {
         const double x = y->value[i], radius = y->radius[i];
         if (radius == 0 || !isfinite(x))

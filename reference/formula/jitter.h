@@ -4,6 +4,9 @@
 
 #include "reference/formula/primitive.h"
 
+/* The narrow rounding that a node is given when its radius is to be drawn from. */
+ls_rounding ls_drawn_narrowing(ls_format narrow);
+
 /* Moves each of a node's values at random, as far as its radius suggests, and then onto its format.
  * One that nothing bounds becomes NaN. */
 void ls_draw_roundings(const ls_application *at, ls_ball *y, uint64_t salt);

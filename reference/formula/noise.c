@@ -7,11 +7,14 @@
  * - the part of the error that is a common factor, which independent roundings hardly have;
  * - each element, against its own draws, which shows a large error in a few.
  *
+ * Nor may a wide result hold only 16-bit numbers, unless the draws do (grid.c).
+ *
  * The allowances only grow with more draws, so drawing stops once every claim holds. A claim is
  * wrong only after all the draws, when even a lone number's largest draw is many times its real
  * noise: that the largest of 32 normal draws is under 0.6 deviations has a chance of 1e-11. */
 #include "reference/formula/noise.h"
 
+#include "reference/formula/grid.h"
 #include "reference/formula/jitter.h"
 #include "reference/number/random.h"
 #include "reference/number/round.h"
@@ -39,14 +42,15 @@ typedef struct {
     uint8_t *infinite; /* the number of draws in which it was not finite */
     int draws;
     bool made_nan;
+    bool ends_wide;
+    const char *narrowed_to; /* the type on whose grid it lies, or NULL */
     /* Comparisons that turn make later draws ever larger, so this is the first that sufficed. */
     double sufficient;
     bool holds;
 } noise;
 
-static bool start_noise(noise *of, const ls_claim *claim, const ls_sides *exact, bool made_nan) {
-    const ls_ball *want = &exact->want;
-    *of = (noise){claim->format, exact, .made_nan = made_nan, .sufficient = INFINITY};
+static bool start_noise(noise *of) {
+    const ls_ball *want = &of->exact->want;
     for (int64_t i = 0; i < want->count; i++)
         of->scale = isfinite(want->value[i]) ? fmax(of->scale, fabs(want->value[i])) : of->scale;
     of->scale = of->scale > 0 ? of->scale : 1;
@@ -74,6 +78,11 @@ static void add_draw(noise *of, const ls_sides *drawn, uint64_t salt) {
     }
     of->norm = fmax(of->norm, sqrt(squares));
     of->along = fmax(of->along, of->size > 0 ? fabs(along) / of->size : 0);
+    static const ls_dtype narrow[] = {LS_BF16, LS_F16};
+    for (int i = 0; of->draws == 0 && of->ends_wide && !of->narrowed_to && i < LS_LENGTH(narrow);
+         i++)
+        if (ls_lies_on_grid(&of->exact->got, &drawn->want, narrow[i]))
+            of->narrowed_to = ls_dtype_name(narrow[i]);
     of->draws++;
 }
 
@@ -185,6 +194,10 @@ static void rule(noise *of, ls_ruling *ruling) {
             WHY(ruling, "it is too %s by %.2g of its size, and rounding explains up to %.2g",
                 found.along > 0 ? "large" : "small", fabs(found.along) / of->size,
                 along / of->size);
+    } else if (of->narrowed_to) {
+        ruling->bound = NAN;
+        WHY(ruling, "it holds only %s numbers, though the code works it out in %s", of->narrowed_to,
+            ls_dtype_name(of->format.dtype));
     } else if (found.open * OPEN_ONE_IN > count) {
         ruling->grade = LS_INCONCLUSIVE;
         ruling->index = found.first_open;
@@ -235,8 +248,13 @@ ls_ruling *ls_judge_by_noise(const ls_lowering *lowering, const ls_format *narro
     ls_auto_free noise *all = calloc((size_t)count, sizeof *all);
     ls_ruling *rulings = calloc((size_t)count, sizeof *rulings);
     bool ok = all && rulings;
-    for (int i = 0; ok && i < count; i++)
-        ok = start_noise(&all[i], &lowering->claims[i], &exact[i], made_nan);
+    for (int i = 0; ok && i < count; i++) {
+        const ls_claim *claim = &lowering->claims[i];
+        all[i] = (noise){claim->format, &exact[i], .made_nan = made_nan, .sufficient = INFINITY};
+        all[i].ends_wide = (claim->format.dtype == LS_F32 || claim->format.dtype == LS_F64) &&
+                           (!narrow || ls_ends_wide(lowering, claim));
+        ok = start_noise(&all[i]);
+    }
     ok = ok ? draw_until_all_hold(lowering, narrow, all, rulings, error) : ls_out_of_memory(error);
     for (int i = 0; all && i < count; i++) {
         free(all[i].reach);
