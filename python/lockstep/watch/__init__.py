@@ -5,13 +5,10 @@ from __future__ import annotations
 
 def start() -> None:
     """Records this process's calls from now on. Called once, when torch has been imported."""
-    import importlib.util
-
-    from . import mode, unseen
+    from . import compiled, mode, unseen
     from .recorder import Recorder
 
     recorder = Recorder()
     mode.install(recorder)
     unseen.install(recorder)
-    if importlib.util.find_spec(".compiled", __name__):
-        importlib.import_module(".compiled", __name__).install(recorder)
+    compiled.install(recorder)
