@@ -61,7 +61,7 @@ for _, op in ipairs{"adam", "adamw"} do
   end)
 end
 
-for _, op in ipairs{"all_reduce", "all_gather", "reduce_scatter"} do
+for _, op in ipairs{"all_reduce", "all_gather", "reduce_scatter", "all_to_all"} do
   ls.case(op .. " of a whole gradient", {
     tags = {"large", "kernels", "parallel"}, matrix = {ranks = {2, 8}, dtype = dtypes},
   }, function(t, p)

@@ -39,6 +39,17 @@ ls.case("split experts train as on one card", {
   t:equivalent(t:train(job, {parallel = p.plan}), t:train(job))
 end)
 
+-- Only the second stage has experts, so the stages split their gradients differently.
+ls.case("an overflow in the router or in one expert skips the update everywhere", {
+  tags = {"parallel", "experts", "amp"}, matrix = {param = {"router.weight", "experts.weight"}},
+}, function(t, p)
+  local run = t:train{
+    model = layer, steps = 2, optimizer = ls.sgd{lr = 0.1}, parallel = {ep = 2, pp = 2},
+    amp = {dtype = "f16", loss_scale = 256}, overflow = {step = 2, rank = 1, param = p.param},
+  }
+  t:identical(run:at{step = 2}, run:at{step = 1}, {"weight/*"})
+end)
+
 ls.case("tokens travel by all-to-all, and experts stay where they are", {tags = tags}, function(t)
   local program = t:compile{model = layer, parallel = {ep = 2}}
   t:equal(program:count{op = "all_to_all", phase = "forward"}, 2)

@@ -30,7 +30,7 @@ void ls_unscale_gradients(ls_compilation *compilation) {
     ls_value *scale = scaled ? ls_emit_feed(builder, LS_TRACE_SCALE, &(ls_type){LS_F32}) : NULL;
     ls_value *found = scaled ? ls_emit_scalar(builder, LS_F32, 0) : NULL;
 
-    unsigned split = 1U << LS_MESH_PP;
+    unsigned split = 0;
     for (int i = 0; i < compilation->n_gradients; i++) {
         ls_gradient *gradient = &compilation->gradients[i];
         ls_emit_at_end(compilation, LS_UPDATE, gradient->fetch);
@@ -49,7 +49,9 @@ void ls_unscale_gradients(ls_compilation *compilation) {
     if (!scaled)
         return;
     ls_emit_at_end(compilation, LS_UPDATE, NULL);
-    compilation->overflowed = ls_emit_all_reduce(compilation, found, split);
+    /* Stages split their gradients along different axes, so each first agrees with itself. */
+    found = ls_emit_all_reduce(compilation, found, split);
+    compilation->overflowed = ls_emit_all_reduce(compilation, found, 1U << LS_MESH_PP);
     ls_emit_fetch(builder, LS_TRACE_SKIPPED, compilation->overflowed);
     update_scale(compilation, scale);
 }

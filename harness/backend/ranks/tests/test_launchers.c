@@ -62,14 +62,20 @@ static const char *backend_text(const json_t *record, const char *key) {
 }
 
 static void write_plans(void) {
-    write_cases("plans.lua",
-                "local job = require 'model'\n"
-                "ls.case('plans', {matrix = {plan = {{dp = 2, tp = 2}, {dp = 3, zero = 2}, {}},\n"
-                "  dtype = {'f16', 'bf16'}}}, function(t, p)\n"
-                "  local run = t:train(job(ls.gelu, {parallel = p.plan, restart_after = 1,\n"
-                "    amp = {level = 'O2', dtype = p.dtype}}))\n"
-                "  t:check(run:peak_bytes() > 0 and run:count{op = 'adam'} > 0, 'the census')\n"
-                "end)");
+    write_cases(
+        "plans.lua",
+        "local job = require 'model'\n"
+        "ls.case('plans', {matrix = {plan = {{dp = 2, tp = 2}, {dp = 3, zero = 2}, {}},\n"
+        "  dtype = {'f16', 'bf16'}}}, function(t, p)\n"
+        "  local run = t:train(job(ls.gelu, {parallel = p.plan, restart_after = 1,\n"
+        "    amp = {level = 'O2', dtype = p.dtype}}))\n"
+        "  t:check(run:peak_bytes() > 0 and run:count{op = 'adam'} > 0, 'the census')\n"
+        "end)\n"
+        "ls.case('stages and experts', function(t)\n"
+        "  local run = t:train{model = require 'models.moe'{length = 2}, accumulate = 2,\n"
+        "    parallel = {pp = 2, ep = 2}}\n"
+        "  t:check(run:count{op = 'send'} * run:count{op = 'all_to_all'} > 0, 'the census')\n"
+        "end)");
 }
 
 START_TEST(jobs_pass_on_one_process_per_rank) {
@@ -77,7 +83,7 @@ START_TEST(jobs_pass_on_one_process_per_rank) {
     setenv("LAUNCHER", launchers[_i], 1);
     shell(0, "lockstep run plans.lua --backend cpu --launcher \"$LAUNCHER\" --out ranks");
     const json_t *record = report_in("ranks");
-    ck_assert_str_eq(column(record, "status"), "pass pass pass pass pass pass");
+    ck_assert_str_eq(column(record, "status"), "pass pass pass pass pass pass pass");
     ck_assert_str_eq(backend_text(record, "launcher"), launchers[_i]);
     ck_assert_int_eq(strcmp(backend_text(record, "launcher_collectives"), "MPI") == 0, _i == 1);
     assert_none_left();

@@ -9,6 +9,8 @@ runs = {
   'one_gpu': ['not exercised: ranks shared a GPU', '--option', 'gpus=1', parallel_cases],
   'two_processes': ['exercised, between processes', '--option', 'gpus=1', '--launcher', 'local',
     '--option', 'nccl=loopback', suite_folder / 'paddle/custom_backward.lua'],
+  'stages_and_experts': ['exercised"', '--filter', 'ep=2,pp=2', '--filter', 'dp=2,ep=2,zero=3',
+    suite_folder / 'parallel/experts.lua'],
 }
 run_cases = find_program('run')
 foreach name, arguments : runs
