@@ -40,7 +40,7 @@ for _, kernel in ipairs(ls.kernels{fp8 = true}) do
     ls.case(kernel.name .. " of a layer's activations", {tags = tags}, function(t)
       local columns = sizes.llama3_8b.inner
       local rows = math.floor(sizes.most_elements(t, "bf16", 4, 2 ^ 28) // columns)
-      t:kernel_at(kernel.name, "bf16", {rows, columns}, {pattern = "loud-end"})
+      t:kernel_at(kernel.name, "bf16", {rows, columns}, {pattern = "loud_end"})
     end)
   end
   if kernel.op == "amax" or kernel.op == "quantize" or kernel.op == "scaled_matmul" then

@@ -37,6 +37,16 @@ local function op_list(d, ops)
   return d:chance(0.2) and entry ~= d.listed and ('{"%s"}'):format(entry), entry
 end
 
+-- Where rows are mixed, ranks may hold copies of them, which an FP8 layer refuses.
+local function fp8(d)
+  if d:chance(0.7) or d.mixes_rows and d.shares > 1 or d.framework and d.tp > 1 then return end
+  local scaling = d:pick{'"current"', '"delayed"', '"delayed"', '"block"'}
+  return d:fields{
+    {"scaling", scaling}, {"history", scaling == '"delayed"' and d:pick{false, 1, 2}},
+    {"powers_of_two", d:pick{false, false, "true", "false"}},
+    {"exclude", d:chance(0.2) and ('{"%s"}'):format(d:pick(d.blocks))}}
+end
+
 local function amp(d)
   if d.dtype or d:chance(0.35) then return end
   local dtype, paddle = d:pick{"f16", "bf16"}, not d.framework
@@ -49,7 +59,7 @@ local function amp(d)
     {"black", black},
     {"white", paddle and (op_list(d, {"softmax", "layer_norm", "gelu", "add", "sum", "exp"}))},
     {"cast_params", sometimes("true", "false")}, {"master_weights", sometimes("true", "false")},
-    {"master_grad", sometimes("true")}}
+    {"master_grad", sometimes("true")}, {"fp8", fp8(d)}}
 end
 
 local function stages(d)
