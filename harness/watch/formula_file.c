@@ -106,7 +106,8 @@ bool ls_read_lowering(const json_t *json, const ls_archive *tensors, ls_lowering
         claims[claim_at] =
             (ls_claim){ls_text_at(claim, "name"), node_number(json_object_get(claim, "got")),
                        node_number(json_object_get(claim, "want")),
-                       node_number(json_object_get(claim, "where"))};
+                       node_number(json_object_get(claim, "where")),
+                       .is_statistic = ls_flag_at(claim, "statistic")};
         if (!read_format(claim, "type", &claims[claim_at].format, error))
             return ls_fail_within(error, "claim %zu", claim_at);
     }

@@ -41,6 +41,7 @@ typedef struct {
     int got, want;
     int where; /* elements at which this node is 0 are left out; or -1 */
     ls_format format;
+    bool is_statistic; /* its margin is all that can be asked of a random draw, however wide */
 } ls_claim;
 
 typedef struct {

@@ -54,7 +54,8 @@ static void hold_element(ls_dtype dtype, int64_t i, double radius, ls_ruling *ru
     }
 }
 
-static void hold(ls_dtype dtype, ls_ruling *ruling) {
+static void hold(const ls_claim *claim, ls_ruling *ruling) {
+    const ls_dtype dtype = claim->format.dtype;
     const int64_t count = ruling->got.count;
     const double typical = typical_size(&ruling->want);
     int64_t blunt = 0, first_blunt = 0;
@@ -71,7 +72,7 @@ static void hold(ls_dtype dtype, ls_ruling *ruling) {
     }
     if (ruling->outside) {
         ruling->grade = LS_WRONG;
-    } else if (blunt * BLUNT_ONE_IN > count) {
+    } else if (blunt * BLUNT_ONE_IN > count && !claim->is_statistic) {
         ruling->grade = LS_INCONCLUSIVE;
         ruling->index = first_blunt;
         ruling->bound = ls_radius_at(&ruling->want, first_blunt);
@@ -86,7 +87,7 @@ static ls_ruling *judge_by_radii(const ls_lowering *lowering, const ls_format *n
     ls_sides *sides = ls_evaluate_claims(lowering, &(ls_evaluation){LS_WITH_RADII, narrow}, error);
     ls_ruling *rulings = sides ? ls_start_rulings(sides, lowering->n_claims, error) : NULL;
     for (int i = 0; rulings && i < lowering->n_claims; i++)
-        hold(lowering->claims[i].format.dtype, &rulings[i]);
+        hold(&lowering->claims[i], &rulings[i]);
     return rulings;
 }
 

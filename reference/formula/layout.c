@@ -9,9 +9,12 @@ static bool input(const ls_application *at, ls_ball *y, ls_error *error) {
         return ls_fail(error, LS_INVALID, "it names no tensor");
     ls_shape shape = {tensor->type.ndim};
     memcpy(shape.lengths, tensor->type.shape, sizeof tensor->type.shape);
-    if (!ls_new_ball(y, &shape, false, error))
+    if (!ls_new_ball(y, &shape, tensor->type.dtype == LS_I64, error))
         return false;
     ls_tensor_read(tensor, 0, y->count, y->value);
+    for (int64_t i = 0; y->radius && i < y->count; i++)
+        if (fabs(y->value[i]) >= 0x1p53) /* a double has lost its last bits */
+            y->radius[i] = fabs(y->value[i]) * 0x1p-53;
     return true;
 }
 

@@ -15,14 +15,7 @@ from .rules import FLOATS, RULES, Call, Partly, convert, leaves, run, settle_cal
 from .values import Unknown, Value, rounded, settle
 
 # Arguments that do not bear on a result's values, or that its recorded type and shape already give.
-IGNORED = {
-    "layout",
-    "device",
-    "pin_memory",
-    "memory_format",
-    "non_blocking",
-    "generator",
-}
+IGNORED = {"layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"}
 
 
 def find(op: str) -> Callable[..., Any] | None:
@@ -42,15 +35,11 @@ def apply(op: str, call: Call, args: list[Any], kwargs: dict[str, Any]) -> Any:
                 decompose,  # It imports PyTorch, which most runs never need.
             )
         except ImportError as error:
-            raise Unknown(
-                "it has no rule, and there is no PyTorch to decompose it"
-            ) from error
+            raise Unknown("it has no rule, and there is no PyTorch to decompose it") from error
         return decompose(op, call, args, kwargs, apply)
     kwargs = {name: x for name, x in kwargs.items() if name not in IGNORED}
     results = run(function, call, *args, **kwargs)
-    settle_call(
-        [results, call.writes, call.claims], list(leaves([args, kwargs])), call.results
-    )
+    settle_call([results, call.writes, call.claims], list(leaves([args, kwargs])), call.results)
     return results
 
 
@@ -58,9 +47,7 @@ def fit(x: Value, like: Value) -> Value:
     """x as the contents of a tensor with the shape and type of `like`, before it is rounded."""
     if x.shape != like.shape:
         if x.size != like.size and x.rank:
-            raise Unknown(
-                f"a result has shape {list(like.shape)}, and should have {list(x.shape)}"
-            )
+            raise Unknown(f"a result has shape {list(like.shape)}, and should have {list(x.shape)}")
         x = x.reshape(*like.shape) if x.rank else x.expand(*like.shape)
     x = convert(x, like.dtype)
     settle([x], "f32", True)

@@ -10,9 +10,7 @@ from .values import Operand, Value, broadcast, dense_strides, exact, node, value
 
 INF, NAN = math.inf, math.nan
 
-sqrt, rsqrt, exp, expm1 = (
-    partial(node, op) for op in ("sqrt", "rsqrt", "exp", "expm1")
-)
+sqrt, rsqrt, exp, expm1 = (partial(node, op) for op in ("sqrt", "rsqrt", "exp", "expm1"))
 log, log1p, tanh, erf = (partial(node, op) for op in ("log", "log1p", "tanh", "erf"))
 floor, isnan, shift = (partial(node, op) for op in ("floor", "isnan", "shift"))
 where, either = partial(node, "where"), partial(node, "either")
@@ -67,10 +65,7 @@ def stack(parts: Sequence[Value], dim: int = 0) -> Value:
 def pad(x: Value, dim: int, before: int, after: int, fill: Operand = 0) -> Value:
     """A negative amount cuts."""
     dim = x.axis(dim)
-    ends = [
-        full([*x.shape[:dim], max(n, 0), *x.shape[dim + 1 :]], fill)
-        for n in (before, after)
-    ]
+    ends = [full([*x.shape[:dim], max(n, 0), *x.shape[dim + 1 :]], fill) for n in (before, after)]
     padded = cat([ends[0], x, ends[1]], dim)
     return padded.narrow(dim, max(-before, 0), x.shape[dim] + before + after)
 
@@ -92,11 +87,7 @@ def slab_positions(shape: Sequence[int], dim: int, index: Value) -> Value:
     """The positions of whole slabs along `dim`, whose axis gives way to the index's axes."""
     before, after = shape[:dim], shape[dim + 1 :]
     joined = (math.prod(before), shape[dim], math.prod(after))
-    place = [
-        along(iota(joined[0]), 0, 3),
-        along(index, 1, 3),
-        along(iota(joined[2]), 2, 3),
-    ]
+    place = [along(iota(joined[0]), 0, 3), along(index, 1, 3), along(iota(joined[2]), 2, 3)]
     return flat(joined, place).reshape(*before, *index.shape, *after)
 
 
@@ -136,9 +127,7 @@ def cast(x: Operand, to: str) -> Value:
     return result
 
 
-def widen(
-    x: Value, roundings: Operand, to: str | None = None, wide: bool = False
-) -> Value:
+def widen(x: Value, roundings: Operand, to: str | None = None, wide: bool = False) -> Value:
     """x, with the error of so many roundings of 1; or with that very error, if `to` is "int"."""
     result = node("widen", x, roundings)
     if to:

@@ -67,24 +67,16 @@ class Tracer(TorchDispatchMode):
 
     def keep(self, tensor: torch.Tensor, x: Value) -> None:
         like = blank(tensor)
-        x = convert(
-            x.reshape(*like.shape) if x.rank else x.expand(*like.shape), like.dtype
-        )
+        x = convert(x.reshape(*like.shape) if x.rank else x.expand(*like.shape), like.dtype)
         # A narrower type than the call's own is one that the decomposition chose.
-        if (
-            like.dtype in FLOATS
-            and x.dtype != like.dtype
-            and like.dtype != self.outer.dtype
-        ):
+        if like.dtype in FLOATS and x.dtype != like.dtype and like.dtype != self.outer.dtype:
             x = rounded(x, FLOATS[like.dtype])
         x = same(x)
         x.whole, x.dtype, x.stride = like.whole, like.dtype, like.stride
         settle([x], "f64" if like.dtype == "float64" else "f32", False)
         self.values[id(tensor)] = (tensor, x)
 
-    def __torch_dispatch__(
-        self, op: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         given, named = tree_map(self.from_torch, (list(args), kwargs))
         if op._schema.is_mutable and (id(args[0]) in self.aliased or "out" in kwargs):
@@ -98,36 +90,23 @@ class Tracer(TorchDispatchMode):
         made = [made] if isinstance(made, (Value, Partly)) else made
         for i, tensor in enumerate(tensors):
             if made[i] is not None:
-                self.keep(
-                    tensor, made[i].value if isinstance(made[i], Partly) else made[i]
-                )
+                self.keep(tensor, made[i].value if isinstance(made[i], Partly) else made[i])
         return result
 
 
-def decompose(
-    op: str, call: Call, args: list[Any], kwargs: dict[str, Any], apply: Apply
-) -> Any:
+def decompose(op: str, call: Call, args: list[Any], kwargs: dict[str, Any], apply: Apply) -> Any:
     space, packet, name = [*op.split("."), "", ""][:3]
     in_place = packet.endswith("_") and not packet.endswith("__")
-    found = getattr(
-        getattr(torch.ops, space), packet[:-1] if in_place else packet, None
-    )
-    name = (
-        name.removesuffix("_out").replace("out", "default") if "out" in name else name
-    )
-    overload = (
-        getattr(found, name, None) if space in ("aten", "prims") and name else None
-    )
+    found = getattr(getattr(torch.ops, space), packet[:-1] if in_place else packet, None)
+    name = name.removesuffix("_out").replace("out", "default") if "out" in name else name
+    overload = getattr(found, name, None) if space in ("aten", "prims") and name else None
     if overload is None or not call.results:
         raise Unknown("it has no lowering")
     if torch.Tag.nondeterministic_seeded in overload.tags:
         raise Unknown("it draws random numbers that it does not return")
     function = torch._decomp.decomposition_table.get(overload, overload.decompose)
     tracer = Tracer(call, apply)
-    given, named = (
-        tracer.to_torch(args),
-        {k: tracer.to_torch(x) for k, x in kwargs.items()},
-    )
+    given, named = (tracer.to_torch(args), {k: tracer.to_torch(x) for k, x in kwargs.items()})
     try:
         with tracer:
             result = function(*given, **named)

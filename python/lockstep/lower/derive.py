@@ -23,9 +23,7 @@ def of_view(y: Value, _: int, g: Value) -> Value:
     shape = [1 if strides[d] == 0 else n for d, n in enumerate(y.shape)]
     g = g.sum_to(shape)
     order = sorted(range(y.rank), key=lambda d: -strides[d])
-    if g.size == x.size and is_dense(
-        [shape[d] for d in order], [strides[d] for d in order]
-    ):
+    if g.size == x.size and is_dense([shape[d] for d in order], [strides[d] for d in order]):
         return g.permute(*order).reshape(*x.shape)
     return scatter(g, positions(x.shape).strided(shape, strides, offset), x.shape)
 
@@ -92,9 +90,7 @@ def sources(y: Value) -> Sequence[Value]:
     return y.derivative[:1] if y.derivative else y.of
 
 
-def in_order(
-    roots: Sequence[Value], below: Callable[[Value], Sequence[Value]]
-) -> list[Value]:
+def in_order(roots: Sequence[Value], below: Callable[[Value], Sequence[Value]]) -> list[Value]:
     """Every value under the roots, each after all those below it."""
     order, seen = [], set()
     pending = [(x, False) for x in reversed(roots)]
@@ -110,9 +106,7 @@ def in_order(
 
 
 def gradients(
-    forward: Callable[..., Sequence[Value]],
-    inputs: Sequence[Value],
-    given: Sequence[Value | None],
+    forward: Callable[..., Sequence[Value]], inputs: Sequence[Value], given: Sequence[Value | None]
 ) -> list[Value]:
     """The gradients of `forward`'s inputs, given those of its results. None stands for zero."""
     variables = [same(x) for x in inputs]
@@ -151,8 +145,6 @@ def gradient(forward: Callable[[Value], Value], x: Value, given: Value) -> Value
     return gradients(lambda variable: [forward(variable)], [x], [given])[0]
 
 
-def transpose(
-    linear: Callable[[Value], Value], shape: Sequence[int], given: Value
-) -> Value:
+def transpose(linear: Callable[[Value], Value], shape: Sequence[int], given: Value) -> Value:
     """The gradient of a linear map's input, which depends on that input's shape alone."""
     return gradient(linear, full(shape, 0.0), given)

@@ -19,50 +19,11 @@ from .values import Unknown, Value, settle, value
 Json = dict[str, Any]
 
 TYPED = frozenset(
-    [
-        "const",
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "pow",
-        "atan2",
-        "fmod",
-        "sqrt",
-        "rsqrt",
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asinh",
-        "acosh",
-        "atanh",
-        "erf",
-        "erfc",
-        "erfinv",
-        "lgamma",
-        "digamma",
-        "sum",
-        "prod",
-        "cumsum",
-        "cumprod",
-        "matmul",
-        "scatter",
-        "round",
-        "widen",
-    ]
+    (
+        "const add sub mul div pow atan2 fmod sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin"
+        " cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma digamma sum"
+        " prod cumsum cumprod matmul scatter round widen"
+    ).split()
 )
 
 
@@ -84,10 +45,7 @@ class Reader:
             stored = self.file.blobs[key].dtype
             dtype = BY_STORED[stored].torch if stored in BY_STORED else stored
         elif "value" in x and defining:
-            tensor, dtype = (
-                Value("blank", (), x["shape"], number=x["value"]),
-                x["dtype"],
-            )
+            tensor, dtype = (Value("blank", (), x["shape"], number=x["value"]), x["dtype"])
         elif "value" in x:
             if x["value"] not in self.defined:
                 raise Unknown("it uses a result that has no stated meaning")
@@ -96,11 +54,7 @@ class Reader:
             return float(x["float"]) if "float" in x else x
         if dtype not in FLOATS and dtype not in WHOLES:
             raise Unknown(f"it has a tensor of {dtype}")
-        tensor.dtype, tensor.stride, tensor.whole = (
-            dtype,
-            x.get("stride"),
-            dtype in WHOLES,
-        )
+        tensor.dtype, tensor.stride, tensor.whole = (dtype, x.get("stride"), dtype in WHOLES)
         tensor.type = FLOATS.get(dtype, "int")
         self.tensors.append(tensor)
         self.devices.add(x.get("device", "cpu"))
@@ -119,15 +73,11 @@ class Reader:
             result = after["self"] if not outs else outs[0] if len(outs) == 1 else outs
         device = min(self.devices - {"cpu"}, default="cpu")
         context = Call(
-            {**about, **call.get("about", {})},
-            device,
-            list(leaves(result)),
-            after,
-            in_graph,
+            {**about, **call.get("about", {})}, device, list(leaves(result)), after, in_graph
         )
         made = apply(call["op"], context, args, kwargs)
         if isinstance(made, tuple) and not isinstance(made, Partly) and len(outs) > 1:
-            context.writes.update(zip([name for name in given if name in after], made))
+            context.writes.update(zip([name for name in given if name in after], made, strict=False))
         name = "self" if "self" in after else "result"
         found = list(pair(name, result, context.writes.get(name, made)))
         for name, tensor in after.items():
@@ -164,9 +114,7 @@ def claim(name: str, got: Any, made: Value | Partly) -> Claim:
 
 def claims_of_call(reader: Reader, call: Json) -> list[Claim]:
     outputs, more = reader.meaning(call, reader.file.about)
-    results = [
-        got for _, got, _ in outputs
-    ]  # One that means itself was drawn, or chosen.
+    results = [got for _, got, _ in outputs]  # One that means itself was drawn, or chosen.
     claims: dict[tuple[Any, int], Claim] = {}
     for name, got, made in outputs:  # What an op writes, it often returns as well.
         key = (got.members["tensor"] if isinstance(got, Value) else name, id(made))
@@ -186,9 +134,7 @@ def claims_of_graph(reader: Reader, call: Json) -> list[Claim]:
             if isinstance(like, Value) and like.op == "blank":
                 reader.defined[like.members["number"]] = as_tensor(made, like)
     listed = call["graph"]["claims"]
-    return [
-        claim(x["name"], reader.read(x["got"]), reader.read(x["want"])) for x in listed
-    ]
+    return [claim(x["name"], reader.read(x["got"]), reader.read(x["want"])) for x in listed]
 
 
 def write(claims: list[Claim]) -> Json:
@@ -227,25 +173,13 @@ def lower(call: Json, file: File) -> Json:
     """The formula of one recorded call. Raises Unknown, with the reason, if it has none."""
     reader, graph = Reader(file), "graph" in call
     try:
-        claims = (
-            claims_of_graph(reader, call) if graph else claims_of_call(reader, call)
-        )
-    except (
-        TypeError,
-        ValueError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-    ) as error:
-        raise Unknown(
-            f"its lowering does not take these arguments ({error})"
-        ) from error
+        claims = claims_of_graph(reader, call) if graph else claims_of_call(reader, call)
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        raise Unknown(f"its lowering does not take these arguments ({error})") from error
     if not claims:
         raise Unknown("it has no result to judge")
     formula, narrow = write(claims), narrowest(reader.tensors)
-    if graph and call["graph"].get(
-        "precision"
-    ):  # A kernel that may compute everything in it.
+    if graph and call["graph"].get("precision"):  # A kernel that may compute everything in it.
         narrow = FLOATS.get(call["graph"]["precision"], narrow)
         for node in formula["nodes"]:
             node.pop("wide", None)

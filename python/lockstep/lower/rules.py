@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from .arrays import wide
+from .arrays import INF, where, wide, widen
 from .values import Unknown, Value, node, rounded, settle, value, whole
 
 FLOATS = {
@@ -32,6 +32,7 @@ RANGES = {
     "int32": (-(2**31), 2**32),
     "uint32": (0, 2**32),
 }
+OVERFLOWS = {"add", "sub", "mul", "trunc", "matmul"}
 WHOLES = {"bool", "int64", "uint64", *RANGES}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -86,9 +87,7 @@ class Call:
             raise Unknown("its random draw was not recorded")
         return result
 
-    def claim(
-        self, name: str, got: Value, want: Value | float, dtype: str = "int64"
-    ) -> None:
+    def claim(self, name: str, got: Value, want: Value | float, dtype: str = "int64") -> None:
         self.claims.append(Claim(name, got, value(want), FLOATS.get(dtype, "int")))
 
 
@@ -124,15 +123,14 @@ def convert(x: Value, dtype: str) -> Value:
         return x
     if dtype in FLOATS:
         # PyTorch narrows a double or an integer by way of f32.
-        by_way = x.dtype in ("float64", "int64", "int32") and dtype not in (
-            "float64",
-            "float32",
-        )
+        by_way = x.dtype in ("float64", "int64", "int32") and dtype not in ("float64", "float32")
         return wide(rounded(x, "f32")) if by_way else x
     if dtype == "bool":
         return x if x.op in ("lt", "le", "eq", "ne", "isnan") else x.ne(0)
     if not x.whole:
         x = whole(node("trunc", x))
+    if x.op in OVERFLOWS:  # The reference holds whole numbers only up to 2^53.
+        x = whole(widen(x, where(abs(x) < 2**53, 0, INF), "int"))
     if dtype in RANGES and x.dtype != "bool":
         least, count = RANGES[dtype]
         return (x - least) % count + least
@@ -142,22 +140,12 @@ def convert(x: Value, dtype: str) -> Value:
 def narrowest(tensors: list[Value]) -> str | None:
     """The narrowest type that a kernel may compute in. None computes in 8 bits."""
     dtypes = {x.dtype for x in tensors}
-    found = [
-        dtype
-        for dtype in ("bfloat16", "float16", "float32", "float64")
-        if dtype in dtypes
-    ]
-    return (
-        FLOATS[found[0]]
-        if found and (found[0] != "float32" or "float64" in dtypes)
-        else None
-    )
+    found = [dtype for dtype in ("bfloat16", "float16", "float32", "float64") if dtype in dtypes]
+    return FLOATS[found[0]] if found and (found[0] != "float32" or "float64" in dtypes) else None
 
 
 def settle_call(made: Any, inputs: list[Value], results: list[Value]) -> None:
     """Arithmetic is in f32, or in f64 for a call on doubles."""
     floats = [x for x in results if not x.whole] or [x for x in inputs if not x.whole]
     double = bool(floats) and all(x.dtype == "float64" for x in floats)
-    settle(
-        leaves(made), "f64" if double else "f32", narrowest(inputs + results) is None
-    )
+    settle(leaves(made), "f64" if double else "f32", narrowest(inputs + results) is None)

@@ -9,45 +9,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Union
+from typing import Any
 
 Shape = tuple[int, ...]
-Operand = Union["Value", float]
-Axes = Union[int, Sequence[int], None]
+Axes = int | Sequence[int] | None
 
-WHOLE_RESULT = frozenset(
-    ["lt", "le", "eq", "ne", "and", "or", "xor", "isnan", "argsort"]
-)
+WHOLE_RESULT = frozenset(("lt le eq ne and or xor isnan argsort").split())
 KEEPS_WHOLE = frozenset(
-    [
-        "add",
-        "sub",
-        "mul",
-        "max",
-        "min",
-        "neg",
-        "abs",
-        "fmod",
-        "floor",
-        "ceil",
-        "trunc",
-        "rint",
-        "shift",
-        "either",
-        "same",
-        "view",
-        "cat",
-        "scatter",
-        "sum",
-        "prod",
-        "amax",
-        "amin",
-        "cumsum",
-        "cumprod",
-        "cummax",
-        "sort",
-        "matmul",
-    ]
+    (
+        "add sub mul max min neg abs fmod floor ceil trunc rint shift either same view cat scatter"
+        " sum prod amax amin cumsum cumprod cummax sort matmul"
+    ).split()
 )
 
 
@@ -56,25 +28,11 @@ class Unknown(Exception):
 
 
 class Value:
-    __slots__ = (
-        "derivative",
-        "dtype",
-        "members",
-        "of",
-        "op",
-        "shape",
-        "stride",
-        "type",
-        "whole",
-    )
+    __slots__ = ("derivative", "dtype", "members", "of", "op", "shape", "stride", "type", "whole")
 
-    def __init__(
-        self, op: str, of: Sequence[Value], shape: Iterable[int], /, **members: Any
-    ):
+    def __init__(self, op: str, of: Sequence[Value], shape: Iterable[int], /, **members: Any):
         self.op, self.of, self.shape, self.members = op, of, tuple(shape), members
-        self.whole: bool = op in WHOLE_RESULT or (
-            op in KEEPS_WHOLE and all(x.whole for x in of)
-        )
+        self.whole: bool = op in WHOLE_RESULT or (op in KEEPS_WHOLE and all(x.whole for x in of))
         self.type: str | None = None
         # Only a call's own tensors have these two: PyTorch's name for the type, and the layout.
         self.dtype = ""
@@ -95,11 +53,7 @@ class Value:
     def axes(self, dims: Axes) -> list[int]:
         """The axes that a reduction names. To name none is to name all."""
         dims = [dims] if isinstance(dims, int) else dims
-        return (
-            sorted({d % self.rank for d in dims})
-            if dims and self.rank
-            else [*range(self.rank)]
-        )
+        return sorted({d % self.rank for d in dims}) if dims and self.rank else [*range(self.rank)]
 
     def __bool__(self) -> bool:
         raise Unknown("its meaning depends on a tensor's value")
@@ -166,10 +120,7 @@ class Value:
 
     def __matmul__(self, other: Value) -> Value:
         batch = broadcast(self.shape[:-2], other.shape[:-2])
-        a, b = (
-            self.expand(*batch, *self.shape[-2:]),
-            other.expand(*batch, *other.shape[-2:]),
-        )
+        a, b = (self.expand(*batch, *self.shape[-2:]), other.expand(*batch, *other.shape[-2:]))
         return Value("matmul", (a, b), (*batch, a.shape[-2], b.shape[-1]))
 
     def layout(self) -> tuple[Value, list[int], int]:
@@ -178,9 +129,7 @@ class Value:
             return self.of[0], list(self.members["strides"]), self.members["offset"]
         return self.of[0] if self.op == "view" else self, dense_strides(self.shape), 0
 
-    def strided(
-        self, shape: Sequence[int], strides: Sequence[int], offset: int = 0
-    ) -> Value:
+    def strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Value:
         if offset == 0 and math.prod(shape) == self.size and is_dense(shape, strides):
             return self if self.shape == tuple(shape) else Value("view", (self,), shape)
         return Value("view", (self,), shape, strides=list(strides), offset=offset)
@@ -190,35 +139,25 @@ class Value:
             rest = -math.prod(shape)
             shape = tuple(self.size // max(rest, 1) if n == -1 else n for n in shape)
         if math.prod(shape) != self.size:
-            raise Unknown(
-                f"a tensor of shape {list(self.shape)} stands for one of {list(shape)}"
-            )
+            raise Unknown(f"a tensor of shape {list(self.shape)} stands for one of {list(shape)}")
         base, strides, offset = self.layout()
         if [n for n in shape if n != 1] == [n for n in self.shape if n != 1]:
             kept = iter(strides[d] for d, n in enumerate(self.shape) if n != 1)
-            return base.strided(
-                shape, [0 if n == 1 else next(kept) for n in shape], offset
-            )
-        return (self if "strides" in self.members else base).strided(
-            shape, dense_strides(shape)
-        )
+            return base.strided(shape, [0 if n == 1 else next(kept) for n in shape], offset)
+        return (self if "strides" in self.members else base).strided(shape, dense_strides(shape))
 
     def expand(self, *shape: int) -> Value:
         if shape == self.shape:
             return self
         if broadcast(self.shape, shape) != shape:
-            raise Unknown(
-                f"a tensor of shape {list(self.shape)} stands for one of {list(shape)}"
-            )
+            raise Unknown(f"a tensor of shape {list(self.shape)} stands for one of {list(shape)}")
         base, strides, offset = self.layout()
         own = [0 if n == 1 else strides[d] for d, n in enumerate(self.shape)]
         return base.strided(shape, [0] * (len(shape) - self.rank) + own, offset)
 
     def permute(self, *order: int) -> Value:
         base, strides, offset = self.layout()
-        return base.strided(
-            [self.shape[d] for d in order], [strides[d] for d in order], offset
-        )
+        return base.strided([self.shape[d] for d in order], [strides[d] for d in order], offset)
 
     def move(self, source: int, to: int) -> Value:
         order = [d for d in range(self.rank) if d != self.axis(source)]
@@ -259,9 +198,7 @@ class Value:
     def reduced_shape(self, dims: Axes, keep: bool) -> Shape:
         axes = self.axes(dims)
         return tuple(
-            1 if d in axes else n
-            for d, n in enumerate(self.shape)
-            if keep or d not in axes
+            1 if d in axes else n for d, n in enumerate(self.shape) if keep or d not in axes
         )
 
     def reduce(self, op: str, dims: Axes = None, keep: bool = False) -> Value:
@@ -289,6 +226,10 @@ class Value:
         return Value(op, (rows,), rows.shape).move(-1, dim).reshape(*self.shape)
 
 
+Operand = Value | float
+Maybe = Value | None
+
+
 def is_integer(x: Operand, number: int) -> bool:
     return isinstance(x, int) and x == number
 
@@ -298,9 +239,7 @@ def dense_strides(shape: Sequence[int]) -> list[int]:
 
 
 def is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    return all(
-        shape[d] == 1 or strides[d] == s for d, s in enumerate(dense_strides(shape))
-    )
+    return all(shape[d] == 1 or strides[d] == s for d, s in enumerate(dense_strides(shape)))
 
 
 def broadcast(*shapes: Sequence[int]) -> Shape:
@@ -309,9 +248,7 @@ def broadcast(*shapes: Sequence[int]) -> Shape:
         for d, n in enumerate(shape, len(result) - len(shape)):
             if n != 1:
                 if result[d] not in (1, n):
-                    raise Unknown(
-                        f"the shapes {[list(s) for s in shapes]} do not broadcast"
-                    )
+                    raise Unknown(f"the shapes {[list(s) for s in shapes]} do not broadcast")
                 result[d] = n
     return tuple(result)
 
@@ -325,9 +262,7 @@ def value(x: Operand) -> Value:
     if isinstance(x, Value):
         return x
     if not isinstance(x, (int, float)):
-        raise Unknown(
-            f"it has an argument of type {type(x).__name__} where a number belongs"
-        )
+        raise Unknown(f"it has an argument of type {type(x).__name__} where a number belongs")
     result = Value("const", (), (), value=plain(x))
     result.whole = isinstance(x, int)
     return result

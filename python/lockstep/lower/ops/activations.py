@@ -73,9 +73,7 @@ def celu(x: Value, alpha: float = 1.0) -> Value:
 @rule("gelu")
 def gelu(x: Value, *, approximate: str = "none") -> Value:
     if approximate == "tanh":
-        return (
-            0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
-        )
+        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 
@@ -85,9 +83,7 @@ def silu(x: Value) -> Value:
 
 
 def log1p_exp(x: Value) -> Value:
-    return with_derivative(
-        maximum(x, 0) + log1p(exp(-abs(x))), x, lambda g: g * sigmoid(x)
-    )
+    return with_derivative(maximum(x, 0) + log1p(exp(-abs(x))), x, lambda g: g * sigmoid(x))
 
 
 @rule("softplus")
@@ -107,15 +103,14 @@ def log_sigmoid(x: Value) -> tuple[Value, None]:
 
 @rule("hardsigmoid")
 def hardsigmoid(x: Value) -> Value:
-    near = widen(
-        x, magnitude(x), wide=True
-    )  # Releases differ on which slope holds at -3 and 3.
+    near = widen(x, magnitude(x), wide=True)  # Releases differ on which slope holds at -3 and 3.
     return where(near <= -3, 0, where(near >= 3, 1, (x + 3) / 6))
 
 
 @rule("hardswish")
 def hardswish(x: Value) -> Value:
-    return x * hardsigmoid(x)
+    y = x * hardsigmoid(x)
+    return widen(y, magnitude(y, 2), wide=True)  # A kernel may find x itself as x * 6 / 6.
 
 
 @rule("hardshrink")
@@ -134,26 +129,12 @@ def glu(x: Value, dim: int = -1) -> Value:
     return signal * sigmoid(gate)
 
 
-for function in (
-    hardtanh,
-    gelu,
-    silu,
-    softplus,
-    mish,
-    hardsigmoid,
-    hardswish,
-    hardshrink,
-    glu,
-):
+for function in (hardtanh, gelu, silu, softplus, mish, hardsigmoid, hardswish, hardshrink, glu):
     rule(f"{function.__name__}_backward")(derived(function))
 rule("softshrink_backward")(derived(softshrink))
 rule("threshold_backward")(lambda g, x, limit: derived(threshold)(g, x, limit, 0))
-rule("leaky_relu_backward")(
-    lambda g, x, slope, is_result: derived(leaky_relu)(g, x, slope)
-)
-rule("log_sigmoid_backward")(
-    lambda g, x, buffer: gradient(lambda v: log_sigmoid(v)[0], x, g)
-)
+rule("leaky_relu_backward")(lambda g, x, slope, is_result: derived(leaky_relu)(g, x, slope))
+rule("log_sigmoid_backward")(lambda g, x, buffer: gradient(lambda v: log_sigmoid(v)[0], x, g))
 rule("_prelu_kernel_backward")(
     lambda g, x, w: gradients(lambda *v: [leaky_relu(*v)], [x, w.expand(*x.shape)], [g])
 )
@@ -187,9 +168,7 @@ def softmax(x: Value, dim: int, half_to_float: bool = False) -> Value:
 
 @rule("_safe_softmax")
 def safe_softmax(x: Value, dim: int, dtype: Any = None) -> Value:
-    return (
-        where(x.reduce("amax", dim, True).eq(-INF), 0, softmax(x, dim)) if x.size else x
-    )
+    return where(x.reduce("amax", dim, True).eq(-INF), 0, softmax(x, dim)) if x.size else x
 
 
 @rule("_log_softmax")
@@ -203,9 +182,7 @@ def log_softmax(x: Value, dim: int, half_to_float: bool = False) -> Value:
 @rule("logsumexp")
 def logsumexp(x: Value, dims: Axes, keep: bool = False) -> Value:
     largest = peak(x, dims) if x.size else 0
-    return (log(exp(x - largest).sum(dims, True)) + largest).reshape(
-        *x.reduced_shape(dims, keep)
-    )
+    return (log(exp(x - largest).sum(dims, True)) + largest).reshape(*x.reduced_shape(dims, keep))
 
 
 @rule("_softmax_backward_data")

@@ -12,7 +12,7 @@ that, as when each rank holds only some of the keys, the weights are scaled to a
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple
 
 from ..arrays import (
     INF,
@@ -30,10 +30,8 @@ from ..arrays import (
     widen,
 )
 from ..rules import FLOATS, Call, Partly, rule
-from ..values import Unknown, Value, exact, rounded
+from ..values import Maybe, Unknown, Value, exact, rounded
 from .activations import peak
-
-Maybe = Optional[Value]
 
 
 class Attention(NamedTuple):
@@ -76,8 +74,8 @@ class Attention(NamedTuple):
             scores = where(self.visible, scores, -INF)
         largest, sees = peak(scores, -1), scores.reduce("amax", -1, True).ne(-INF)
         weights = exp(scores - largest)
-        # The CPU's vector exp promises 20 units in the last place.
-        weights = widen(weights, magnitude(weights, 40))
+        # The CPU's vector exp promises 20 units in f32's last place, or for 16 bits one in f16's.
+        weights = widen(weights, magnitude(weights, 2**14 if "16" in self.dtype else 40))
         total = where(sees, weights.sum(-1, True), 1)
         return (
             wide(weights),
@@ -95,9 +93,7 @@ class Attention(NamedTuple):
         weights, total, log_sum, sees = self.softmax()
         saved = saved.reshape(*log_sum.shape[:2], -1, 1).narrow(2, 0, log_sum.shape[2])
         p = wide(where(sees, weights / total * exp(log_sum - saved), 0))
-        ds = wide(
-            self.operand(p) * (g @ self.per_head(self.v).T - (g * y).sum(-1, True))
-        )
+        ds = wide(self.operand(p) * (g @ self.per_head(self.v).T - (g * y).sum(-1, True)))
         scaled = self.operand(ds * self.factor)
         return [
             scaled @ self.per_head(self.k),
@@ -107,9 +103,7 @@ class Attention(NamedTuple):
         ]
 
 
-def band(
-    q: Value, k: Value, from_end: bool, left: int | None, right: int | None
-) -> Maybe:
+def band(q: Value, k: Value, from_end: bool, left: int | None, right: int | None) -> Maybe:
     """Each query sees keys from `left` before its own to `right` after. None is no limit."""
     row, column = coordinates((q.shape[2], k.shape[2]))
     return within(column - row - (k.shape[2] - q.shape[2]) * from_end, left, right)
@@ -141,12 +135,8 @@ def with_log_sum(call: Call, attention: Attention) -> tuple[Value, Partly | None
     y, (log_sum, sees) = attention.forward()
     if len(call.results) < 2 or call.results[1].size < log_sum.size:
         return y, None
-    extra = (call.results[1].size - log_sum.size) // max(
-        math.prod(log_sum.shape[:2]), 1
-    )
-    return y, Partly(
-        pad(log_sum, 2, 0, extra), pad(sees.expand(*log_sum.shape), 2, 0, extra)
-    )
+    extra = (call.results[1].size - log_sum.size) // max(math.prod(log_sum.shape[:2]), 1)
+    return y, Partly(pad(log_sum, 2, 0, extra), pad(sees.expand(*log_sum.shape), 2, 0, extra))
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
@@ -193,9 +183,7 @@ def flash(
     *,
     scale: float | None = None,
 ) -> Any:
-    return with_log_sum(
-        call, plain(q, k, v, None, dropout, causal, scale, from_end=True)
-    )
+    return with_log_sum(call, plain(q, k, v, None, dropout, causal, scale, from_end=True))
 
 
 @rule("_scaled_dot_product_flash_attention_backward")
@@ -209,9 +197,7 @@ def flash_backward(
     *rest: Any,
     scale: float | None = None,
 ) -> list[Value]:
-    return plain(q, k, v, None, rest[4], rest[5], scale, from_end=True).backward(
-        g, y, saved
-    )[:3]
+    return plain(q, k, v, None, rest[4], rest[5], scale, from_end=True).backward(g, y, saved)[:3]
 
 
 @rule("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention")
@@ -250,10 +236,7 @@ def efficient_backward(
     scale: float | None = None,
 ) -> list[Maybe]:
     found = plain(q, k, v, bias, dropout, causal, scale).backward(g, y, saved)
-    return [
-        *found[:3],
-        found[3].sum_to(bias.shape) if bias is not None and wanted[3] else None,
-    ]
+    return [*found[:3], found[3].sum_to(bias.shape) if bias is not None and wanted[3] else None]
 
 
 @rule("_scaled_dot_product_cudnn_attention_backward")
@@ -284,10 +267,7 @@ def packed(
     options: dict[str, Any],
 ) -> Attention:
     """FlashAttention's own layout: [batch, length, heads, size], or sequences laid end to end."""
-    if any(
-        options.get(name) is not None
-        for name in ("seqused_k", "alibi_slopes", "block_table")
-    ):
+    if any(options.get(name) is not None for name in ("seqused_k", "alibi_slopes", "block_table")):
         raise Unknown("its cache and its slopes have no stated meaning")
     left, right = (
         options.get("window_size_left"),
@@ -298,10 +278,7 @@ def packed(
         visible = band(q, k, True, left, right)
     else:
         row, column = iota(q.shape[2]).unsqueeze(-1), iota(k.shape[2]).unsqueeze(-1)
-        asker, owner = (
-            (row >= starts[0]).sum(-1, True),
-            (column >= starts[1]).sum(-1, True),
-        )
+        asker, owner = ((row >= starts[0]).sum(-1, True), (column >= starts[1]).sum(-1, True))
         ahead = (column - take(starts[1], owner)).T - (row - take(starts[0], asker))
         near = within(ahead, left, right)
         visible = asker.eq(owner.T) if near is None else asker.eq(owner.T) & near
@@ -309,29 +286,17 @@ def packed(
 
 
 @rule("_flash_attention_forward.default")
-def packed_flash(
-    call: Call, q: Value, k: Value, v: Value, *rest: Any, **options: Any
-) -> Any:
+def packed_flash(call: Call, q: Value, k: Value, v: Value, *rest: Any, **options: Any) -> Any:
     y, log_sum = packed(q, k, v, rest[:2], rest[4], rest[5], options).forward()  # type: ignore[arg-type]
     return y.move(1, 2), log_sum
 
 
 @rule("_flash_attention_backward")
 def packed_flash_backward(
-    g: Value,
-    q: Value,
-    k: Value,
-    v: Value,
-    y: Value,
-    saved: Value,
-    *rest: Any,
-    **options: Any,
+    g: Value, q: Value, k: Value, v: Value, y: Value, saved: Value, *rest: Any, **options: Any
 ) -> list[Value]:
     attention = packed(q, k, v, rest[:2], rest[4], rest[5], options)  # type: ignore[arg-type]
-    return [
-        x.move(1, 2)
-        for x in attention.backward(heads_first(g), heads_first(y), saved)[:3]
-    ]
+    return [x.move(1, 2) for x in attention.backward(heads_first(g), heads_first(y), saved)[:3]]
 
 
 def memory_efficient(
@@ -343,11 +308,7 @@ def memory_efficient(
     options: dict[str, Any],
 ) -> Attention:
     """`mask` is 0 for none, 1 for causal from the first query, and 2 for causal from the last."""
-    if (
-        starts is not None
-        or options.get("seqlen_k") is not None
-        or options.get("window_size")
-    ):
+    if starts is not None or options.get("seqlen_k") is not None or options.get("window_size"):
         raise Unknown("its packed sequences and its window have no stated meaning")
     q, k, v = (heads_first(x) for x in tensors)
     attention = plain(q, k, v, bias, dropout, mask > 0, options.get("scale"), mask == 2)
@@ -356,18 +317,14 @@ def memory_efficient(
 
 @rule("_efficient_attention_forward")
 def memory_efficient_forward(call: Call, *args: Any, **options: Any) -> Any:
-    attention = memory_efficient(
-        list(args[:3]), args[3], args[4], args[8], args[9], options
-    )
+    attention = memory_efficient(list(args[:3]), args[3], args[4], args[8], args[9], options)
     y, log_sum = with_log_sum(call, attention)
     return y.move(1, 2), log_sum
 
 
 @rule("_efficient_attention_backward")
 def memory_efficient_backward(g: Value, *args: Any, **options: Any) -> list[Maybe]:
-    attention = memory_efficient(
-        list(args[:3]), args[3], args[5], args[10], args[13], options
-    )
+    attention = memory_efficient(list(args[:3]), args[3], args[5], args[10], args[13], options)
     found = attention.backward(heads_first(g), heads_first(args[4]), args[9])
     return [
         *(x.move(1, 2) for x in found[:3]),

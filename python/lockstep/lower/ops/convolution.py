@@ -95,19 +95,14 @@ def convolution(
     *_: bool,
 ) -> Value:
     rank = w.rank - 2
-    x, frame = (
-        operand(call, x, "conv"),
-        window(rank, w.shape[2:], stride, padding, dilation),
-    )
+    x, frame = (operand(call, x, "conv"), window(rank, w.shape[2:], stride, padding, dilation))
     x = x.unsqueeze(0) if x.rank < w.rank else x
     sizes = frame.counts(x.shape[2:])
     if transposed:
         for d, extra in enumerate(each(output_padding, rank)):
             reach = (x.shape[2 + d] - 1) * frame.stride[d] + frame.span(d)
             sizes[d] = reach - 2 * frame.padding[d] + extra
-    y = by_transform(
-        call, convolve(x, operand(call, w, "conv"), frame, transposed, groups, sizes)
-    )
+    y = by_transform(call, convolve(x, operand(call, w, "conv"), frame, transposed, groups, sizes))
     terms = x.shape[1] // groups * math.prod(frame.kernel)
     return y if bias is None else onto(along(bias, 1, y.rank), y, terms)
 
@@ -139,20 +134,12 @@ def convolution_backward(
 
 @rule("mkldnn_convolution miopen_convolution miopen_depthwise_convolution")
 def padding_first(
-    call: Call,
-    x: Value,
-    w: Value,
-    bias: Value | None,
-    padding: Sizes,
-    stride: Sizes,
-    *rest: Any,
+    call: Call, x: Value, w: Value, bias: Value | None, padding: Sizes, stride: Sizes, *rest: Any
 ) -> Value:
     return convolution(call, x, w, bias, stride, padding, rest[0], False, [0], rest[1])
 
 
-rule("cudnn_convolution")(
-    lambda call, x, w, *rest: padding_first(call, x, w, None, *rest)
-)
+rule("cudnn_convolution")(lambda call, x, w, *rest: padding_first(call, x, w, None, *rest))
 rule("cudnn_convolution_transpose")(
     lambda call, x, w, padding, extra, stride, dilation, groups, *_: convolution(
         call, x, w, None, stride, padding, dilation, True, extra, groups
@@ -197,15 +184,11 @@ def slow_transposed(
 
 
 @rule("im2col")
-def im2col(
-    x: Value, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
-) -> Value:
+def im2col(x: Value, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> Value:
     frame = window(2, kernel, stride, padding, dilation)
     counts = frame.counts(x.shape[-2:])
     patches = windows(x if x.rank == 4 else x.unsqueeze(0), frame, counts)
-    return patches.reshape(
-        *x.shape[:-3], x.shape[-3] * math.prod(frame.kernel), math.prod(counts)
-    )
+    return patches.reshape(*x.shape[:-3], x.shape[-3] * math.prod(frame.kernel), math.prod(counts))
 
 
 @rule("col2im")

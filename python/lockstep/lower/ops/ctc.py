@@ -8,7 +8,6 @@ the derivative, plus the probabilities times the incoming gradient.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Union
 
 from ..arrays import (
     INF,
@@ -31,7 +30,7 @@ from ..rules import Partly, rule
 from ..values import Value
 from .activations import peak
 
-Lengths = Union[Value, Sequence[int]]
+Lengths = Value | Sequence[int]
 
 
 def column(lengths: Lengths) -> Value:
@@ -57,9 +56,7 @@ def labels(targets: Value, lengths: Lengths, blank: int) -> Value:
     return where(real, take(targets, where(real, starts + state // 2, -1)), blank)
 
 
-def losses(
-    x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int
-) -> Value:
+def losses(x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int) -> Value:
     label = labels(targets, lengths, blank)
     state = iota(label.shape[1])
     may_skip = label.ne(pad(label, 1, 2, -2, -1))
@@ -75,33 +72,18 @@ def losses(
 
 @rule("_ctc_loss")
 def ctc_loss(
-    x: Value,
-    targets: Value,
-    frames: Lengths,
-    lengths: Lengths,
-    blank: int = 0,
-    zero: bool = False,
+    x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int = 0, zero: bool = False
 ) -> tuple[Value, None]:
     return losses(x, targets, frames, lengths, blank), None
 
 
 def logit_gradient(
-    g: Value,
-    x: Value,
-    targets: Value,
-    frames: Lengths,
-    lengths: Lengths,
-    blank: int,
-    zero: bool,
+    g: Value, x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int, zero: bool
 ) -> Value | Partly:
     loss = losses(x, targets, frames, lengths, blank)
-    slope = gradient(
-        lambda v: losses(v, targets, frames, lengths, blank), x, full(loss.shape, 1.0)
-    )
+    slope = gradient(lambda v: losses(v, targets, frames, lengths, blank), x, full(loss.shape, 1.0))
     # A kernel finds each share as exp(alpha + beta + loss - x), after as many steps as x has.
-    size = where(isinf(loss), 0, magnitude(loss)).unsqueeze(-1) + where(
-        isinf(x), 0, magnitude(x)
-    )
+    size = where(isinf(loss), 0, magnitude(loss)).unsqueeze(-1) + where(isinf(x), 0, magnitude(x))
     slope = widen(slope, magnitude(slope, 4 * x.shape[0]) * size)
     impossible = isinf(loss).unsqueeze(-1)
     live = iota(x.shape[0]).reshape(-1, 1, 1) < column(frames)
@@ -129,7 +111,5 @@ def cudnn_ctc_loss(
     x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int, *_: bool
 ) -> tuple[Partly, Value | Partly]:
     loss = losses(x, targets, frames, lengths, blank)
-    slope = logit_gradient(
-        full(loss.shape, 1.0), x, targets, frames, lengths, blank, False
-    )
+    slope = logit_gradient(full(loss.shape, 1.0), x, targets, frames, lengths, blank, False)
     return Partly(loss, ~isinf(loss)), slope

@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Optional
+from typing import Any
 
-from ..arrays import (
-    INF,
-    full,
-    iota,
-    maximum,
-    scatter,
-    slab_positions,
-    slabs,
-    take,
-    where,
-)
+from ..arrays import INF, full, iota, maximum, scatter, slab_positions, slabs, take, where
 from ..rules import Call, Partly, rule
-from ..values import Value
+from ..values import Maybe, Value
 from .reductions import norm
 
-Maybe = Optional[Value]
 SUM, MEAN, MAX = range(3)
 
 
@@ -91,16 +80,9 @@ def embedding_bag(
     stored = call.stored(3)
     if stored is None:
         hit = rows.eq(slabs(y, 0, bag))
-        return [
-            y,
-            owners,
-            counts,
-            into_rows(where(hit, index.unsqueeze(-1), -1), bag, bags, "max"),
-        ]
+        return [y, owners, counts, into_rows(where(hit, index.unsqueeze(-1), -1), bag, bags, "max")]
     named = index.unsqueeze(-1).eq(slabs(stored, 0, bag))
-    at_indices = where(
-        sizes > 0, into_rows(where(named, rows, -INF), bag, bags, "max"), 0
-    )
+    at_indices = where(sizes > 0, into_rows(where(named, rows, -INF), bag, bags, "max"), 0)
     call.claim("the values at the indices", at_indices, y, weight.dtype)
     return [y, owners, counts, stored]
 
@@ -120,9 +102,7 @@ def embedding_bag_dense_backward(
 ) -> Value:
     if mode == MAX:
         filled = sizes.narrow(0, 0, g.shape[0]).unsqueeze(-1) > 0
-        place = where(
-            filled & largest.ne(padding), largest * g.shape[1] + iota(g.shape[1]), -1
-        )
+        place = where(filled & largest.ne(padding), largest * g.shape[1] + iota(g.shape[1]), -1)
         return scatter(g, place, (count, g.shape[1]))
     rows = slabs(g, 0, bag)
     if mode == MEAN:
@@ -133,13 +113,7 @@ def embedding_bag_dense_backward(
 
 @rule("_embedding_bag_backward")
 def embedding_bag_backward(
-    g: Value,
-    index: Value,
-    offsets: Value,
-    bag: Value,
-    sizes: Value,
-    largest: Value,
-    *rest: Any,
+    g: Value, index: Value, offsets: Value, bag: Value, sizes: Value, largest: Value, *rest: Any
 ) -> Value:
     count, by_frequency, mode, _, *weights_and_padding = rest
     bag = bag_of(index, offsets, g.shape[0], -1)
@@ -149,15 +123,8 @@ def embedding_bag_backward(
 
 @rule("_embedding_bag_per_sample_weights_backward")
 def sample_weights_backward(
-    g: Value,
-    weight: Value,
-    index: Value,
-    offsets: Value,
-    bag: Value,
-    mode: int,
-    padding: int = -1,
+    g: Value, weight: Value, index: Value, offsets: Value, bag: Value, mode: int, padding: int = -1
 ) -> Value:
-    return (
-        slabs(g, 0, bag_of(index, offsets, g.shape[0], padding))
-        * slabs(weight, 0, index)
-    ).sum(1)
+    return (slabs(g, 0, bag_of(index, offsets, g.shape[0], padding)) * slabs(weight, 0, index)).sum(
+        1
+    )

@@ -13,9 +13,7 @@ def filled(call: Call, fill: Operand) -> Value:
     return full(call.shape, convert(value(fill), call.dtype))
 
 
-rule("zeros zeros_like new_zeros zero _efficientzerotensor")(
-    lambda call, *_, **__: filled(call, 0)
-)
+rule("zeros zeros_like new_zeros zero _efficientzerotensor")(lambda call, *_, **__: filled(call, 0))
 rule("ones ones_like new_ones")(lambda call, *_, **__: filled(call, 1))
 rule("full full_like fill prims.fill")(lambda call, like, fill, **_: filled(call, fill))
 rule("new_full")(lambda call, like, size, fill, **_: filled(call, fill))
@@ -46,9 +44,7 @@ def progression(call: Call, start: Operand, step: Operand) -> Value:
 
 
 @rule("arange")
-def arange(
-    call: Call, start: float, end: float | None = None, step: float = 1, **_: Any
-) -> Value:
+def arange(call: Call, start: float, end: float | None = None, step: float = 1, **_: Any) -> Value:
     if call.dtype not in FLOATS:
         start, step = int(start), int(step)
     return progression(call, 0 if end is None else start, step)
@@ -61,11 +57,7 @@ def count_up(call: Call, length: int, *, start: int, step: int, **_: Any) -> Val
 
 @rule("linspace")
 def linspace(call: Call, start: Operand, end: Operand, steps: int, **_: Any) -> Value:
-    if (
-        call.dtype not in FLOATS
-        and not isinstance(start, Value)
-        and not isinstance(end, Value)
-    ):
+    if call.dtype not in FLOATS and not isinstance(start, Value) and not isinstance(end, Value):
         start, end = int(start), int(end)
     span = value(end) - start
     return widen(progression(call, start, span / max(steps - 1, 1)), magnitude(span, 2))

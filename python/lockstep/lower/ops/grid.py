@@ -7,18 +7,7 @@ import math
 import operator
 from collections.abc import Sequence
 
-from ..arrays import (
-    along,
-    floor,
-    full,
-    iota,
-    magnitude,
-    shift,
-    stack,
-    take,
-    where,
-    widen,
-)
+from ..arrays import along, floor, full, iota, magnitude, shift, stack, take, where, widen
 from ..derive import gradients
 from ..rules import Call, rule
 from ..values import Value, node, whole
@@ -39,12 +28,10 @@ def padded(x: Value, n: int, padding: int, corners: bool) -> Value:
     return x if padding == ZEROS else where(x <= 0, 0, where(x >= n - 1, n - 1, x))
 
 
-def taps_along(
-    x: Value, n: int, mode: int, padding: int, corners: bool
-) -> tuple[Value, Value]:
+def taps_along(x: Value, n: int, mode: int, padding: int, corners: bool) -> tuple[Value, Value]:
     """[points, 1, taps]: the taps of coordinates from -1 to 1, and their weights."""
     x = (x + 1) * ((n - 1) / 2) if corners else (x + 1) * (n / 2) - 0.5
-    x = widen(x, magnitude(x, 2) + n).reshape(-1, 1, 1)
+    x = widen(x, magnitude(x, 2) + n, wide=True).reshape(-1, 1, 1)
     x = x if mode == BICUBIC else padded(x, n, padding, corners)
     side = {NEAREST: 1, BILINEAR: 2, BICUBIC: 3}[mode]
     taps = whole(floor(shift(x))) + (iota(2 * side) + 1 - side)
@@ -60,8 +47,7 @@ def taps_along(
 def grid_sample(x: Value, grid: Value, mode: int, padding: int, corners: bool) -> Value:
     (batch, channels), sizes = x.shape[:2], x.shape[2:]
     axes = [
-        taps_along(grid.select(-1, -1 - d), n, mode, padding, corners)
-        for d, n in enumerate(sizes)
+        taps_along(grid.select(-1, -1 - d), n, mode, padding, corners) for d, n in enumerate(sizes)
     ]
     points = math.prod(grid.shape[1:-1])
     place = places(sizes, [taps for taps, _ in axes])
@@ -72,9 +58,7 @@ def grid_sample(x: Value, grid: Value, mode: int, padding: int, corners: bool) -
     return terms.sum(-1).reshape(batch, channels, *grid.shape[1:-1])
 
 
-@rule(
-    "grid_sampler_2d_backward grid_sampler_3d_backward _grid_sampler_2d_cpu_fallback_backward"
-)
+@rule("grid_sampler_2d_backward grid_sampler_3d_backward _grid_sampler_2d_cpu_fallback_backward")
 def grid_sample_backward(
     g: Value,
     x: Value,
@@ -84,9 +68,7 @@ def grid_sample_backward(
     corners: bool,
     wanted: Sequence[bool] = (True, True),
 ) -> list[Value | None]:
-    found = gradients(
-        lambda *v: [grid_sample(v[0], v[1], mode, padding, corners)], [x, grid], [g]
-    )
+    found = gradients(lambda *v: [grid_sample(v[0], v[1], mode, padding, corners)], [x, grid], [g])
     return [y if wanted[i] else None for i, y in enumerate(found)]
 
 
@@ -112,11 +94,7 @@ def affine_grid(call: Call, theta: Value, shape: Sequence[int], corners: bool) -
 
 @rule("cudnn_affine_grid_generator_backward")
 def affine_grid_backward(call: Call, g: Value, *shape: int) -> Value:
-    return product(
-        call, g.reshape(shape[0], -1, 2).T, base_grid(shape[2:], True), g.dtype
-    )
+    return product(call, g.reshape(shape[0], -1, 2).T, base_grid(shape[2:], True), g.dtype)
 
 
-rule("cudnn_affine_grid_generator")(
-    lambda call, theta, *size: affine_grid(call, theta, size, True)
-)
+rule("cudnn_affine_grid_generator")(lambda call, theta, *size: affine_grid(call, theta, size, True))

@@ -47,13 +47,9 @@ def index_positions(shape: Sequence[int], indices: Indices, count: int | None) -
     for index in indices:
         if index is not None and index.dtype in ("bool", "uint8"):
             if count is None:
-                raise Unknown(
-                    "the number of elements that its mask selects is not known"
-                )
+                raise Unknown("the number of elements that its mask selects is not known")
             last = d + index.rank - 1
-            terms.append(
-                true_positions(index, count) * (strides[last] if index.rank else 0)
-            )
+            terms.append(true_positions(index, count) * (strides[last] if index.rank else 0))
             used += range(d, last + 1)
             d = last
         elif index is not None:
@@ -66,10 +62,7 @@ def index_positions(shape: Sequence[int], indices: Indices, count: int | None) -
     rank = len(free) + chosen.rank
     result = chosen.reshape(*[1] * at, *chosen.shape, *[1] * (len(free) - at))
     for i, d in enumerate(free):
-        result = (
-            result
-            + along(iota(shape[d]), i + chosen.rank * (i >= at), rank) * strides[d]
-        )
+        result = result + along(iota(shape[d]), i + chosen.rank * (i >= at), rank) * strides[d]
     return result
 
 
@@ -77,9 +70,7 @@ def masks(indices: Indices) -> list[Value]:
     return [x for x in indices if x is not None and x.dtype in ("bool", "uint8")]
 
 
-def selected(
-    shape: Sequence[int], indices: Indices, result: Sequence[int]
-) -> int | None:
+def selected(shape: Sequence[int], indices: Indices, result: Sequence[int]) -> int | None:
     """How many elements a mask selects, going by the shape of what it gave."""
     if not masks(indices):
         return None
@@ -94,9 +85,7 @@ def selected(
 def index(call: Call, x: Value, indices: Indices) -> Value:
     count = selected(x.shape, indices, call.shape)
     for mask in masks(indices):
-        call.claim(
-            "the number of elements selected", value(count or 0), mask.ne(0).sum()
-        )
+        call.claim("the number of elements selected", value(count or 0), mask.ne(0).sum())
     return take(x, index_positions(x.shape, indices, count))
 
 
@@ -108,14 +97,9 @@ def write(x: Value, place: Value, source: Operand) -> Value:
     return where(writes.eq(0), x, where(writes.eq(1), high, either(low, high)))
 
 
-def join(
-    x: Value, place: Value, source: Operand, how: str, with_own: bool = True
-) -> Value:
+def join(x: Value, place: Value, source: Operand, how: str, with_own: bool = True) -> Value:
     """x, with `source` joined to it at row-major positions. x's own element is one of the terms."""
-    source, writes = (
-        value(source).expand(*place.shape),
-        scatter(value(1), place, x.shape),
-    )
+    source, writes = (value(source).expand(*place.shape), scatter(value(1), place, x.shape))
     if with_own:
         source = cat([x.reshape(-1), source.reshape(-1)])
         place = cat([iota(x.size), place.reshape(-1)])
@@ -128,11 +112,7 @@ def join(
 
 @rule("index_put _index_put_impl _unsafe_index_put")
 def index_put(
-    x: Value,
-    indices: Indices,
-    source: Value,
-    accumulate: bool = False,
-    unsafe: bool = False,
+    x: Value, indices: Indices, source: Value, accumulate: bool = False, unsafe: bool = False
 ) -> Value:
     if not masks(indices):
         place = index_positions(x.shape, indices, None)
@@ -161,9 +141,7 @@ def like(source: Value, place: Value) -> Value:
 
 
 rule("index_select")(lambda x, dim, index: take(x, slab_places(x, dim, index)))
-rule("index_fill")(
-    lambda x, dim, index, fill: write(x, slab_places(x, dim, index), fill)
-)
+rule("index_fill")(lambda x, dim, index, fill: write(x, slab_places(x, dim, index), fill))
 rule("gather")(lambda x, dim, index, *, sparse_grad=False: gather(x, dim, index))
 rule("take")(lambda x, index: take(x, wrapped(index, x.size)))
 
@@ -175,22 +153,14 @@ def index_copy(x: Value, dim: int, index: Value, source: Value) -> Value:
 
 
 @rule("index_add")
-def index_add(
-    x: Value, dim: int, index: Value, source: Value, *, alpha: float = 1
-) -> Value:
+def index_add(x: Value, dim: int, index: Value, source: Value, *, alpha: float = 1) -> Value:
     place = slab_places(x, dim, index)
     return join(x, place, like(source, place) * alpha, "sum")
 
 
 @rule("index_reduce")
 def index_reduce(
-    x: Value,
-    dim: int,
-    index: Value,
-    source: Value,
-    how: str,
-    *,
-    include_self: bool = True,
+    x: Value, dim: int, index: Value, source: Value, how: str, *, include_self: bool = True
 ) -> Value:
     place = slab_places(x, dim, index)
     return join(x, place, like(source, place), how, include_self)
@@ -205,13 +175,7 @@ def put(x: Value, index: Value, source: Value, accumulate: bool = False) -> Valu
 
 @rule("scatter_reduce")
 def scatter_reduce(
-    x: Value,
-    dim: int,
-    index: Value,
-    source: Operand,
-    how: str | None,
-    *,
-    include_self: bool = True,
+    x: Value, dim: int, index: Value, source: Operand, how: str | None, *, include_self: bool = True
 ) -> Value:
     if not index.size:
         return x
@@ -220,16 +184,10 @@ def scatter_reduce(
             source = source.narrow(d, 0, n)
         source = like(source, index)
     place = element_positions(x.shape, dim, index)
-    return (
-        write(x, place, source)
-        if how is None
-        else join(x, place, source, how, include_self)
-    )
+    return write(x, place, source) if how is None else join(x, place, source, how, include_self)
 
 
-rule("scatter")(
-    lambda x, dim, i, source, *, reduce=None: scatter_reduce(x, dim, i, source, reduce)
-)
+rule("scatter")(lambda x, dim, i, source, *, reduce=None: scatter_reduce(x, dim, i, source, reduce))
 rule("scatter_add")(lambda x, dim, i, source: scatter_reduce(x, dim, i, source, "sum"))
 
 
@@ -247,9 +205,7 @@ def masked_scatter_backward(g: Value, mask: Value, shape: Sequence[int]) -> Valu
 
 
 def counted(call: Call, mask: Value) -> Value:
-    call.claim(
-        "the number of elements selected", value(call.shape[0]), mask.ne(0).sum()
-    )
+    call.claim("the number of elements selected", value(call.shape[0]), mask.ne(0).sum())
     return true_positions(mask, call.shape[0])
 
 
@@ -268,9 +224,7 @@ def nonzero(call: Call, x: Value) -> Value:
 
 
 @rule("repeat_interleave.Tensor")
-def repeat_interleave(
-    call: Call, counts: Value, *, output_size: int | None = None
-) -> Value:
+def repeat_interleave(call: Call, counts: Value, *, output_size: int | None = None) -> Value:
     total, ends = call.shape[0], counts.scan("cumsum", 0)
     call.claim("the number of elements", value(total), counts.sum())
     return scatter(value(1), where(ends < total, ends, -1), [total]).scan("cumsum", 0)
@@ -291,28 +245,18 @@ def wanted(call: Call, results: Sequence[Value]) -> list[Value | None]:
 
 @rule("_unique2")
 def unique(
-    call: Call,
-    x: Value,
-    ordered: bool = True,
-    inverse: bool = False,
-    counts: bool = False,
+    call: Call, x: Value, ordered: bool = True, inverse: bool = False, counts: bool = False
 ) -> list[Value | None]:
     if not x.size:
         return [x]
     line = x.reshape(-1)
     values, run, lengths = runs(call, line.scan("sort", 0))
-    return wanted(
-        call, [values, scatter(run, line.scan("argsort", 0), x.shape), lengths]
-    )
+    return wanted(call, [values, scatter(run, line.scan("argsort", 0), x.shape), lengths])
 
 
 @rule("unique_consecutive")
 def unique_consecutive(
-    call: Call,
-    x: Value,
-    inverse: bool = False,
-    counts: bool = False,
-    dim: int | None = None,
+    call: Call, x: Value, inverse: bool = False, counts: bool = False, dim: int | None = None
 ) -> list[Value | None]:
     if dim is not None and x.rank > 1:
         raise Unknown("it compares whole slices")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Optional
+from typing import Any
 
 from ..arrays import (
     INF,
@@ -26,24 +26,17 @@ from ..arrays import (
 )
 from ..derive import gradient
 from ..rules import Call, rule
-from ..values import Value, broadcast, rounded
+from ..values import Maybe, Value, broadcast, rounded
 from .activations import derived, log1p_exp
 from .indexing import true_positions
 from .matmul import product
 from .reductions import norm
 
-Maybe = Optional[Value]
 NONE, MEAN, SUM = range(3)
 
 
 def reduced(losses: Value, reduction: int) -> Value:
-    return (
-        losses
-        if reduction == NONE
-        else losses.mean()
-        if reduction == MEAN
-        else losses.sum()
-    )
+    return losses if reduction == NONE else losses.mean() if reduction == MEAN else losses.sum()
 
 
 def weighted(losses: Value, weight: Maybe) -> Value:
@@ -52,9 +45,7 @@ def weighted(losses: Value, weight: Maybe) -> Value:
 
 def mse_loss(x: Value, target: Value, reduction: int = MEAN) -> Value:
     error = x - target
-    return reduced(
-        with_derivative(error * error, error, lambda g: 2 * error * g), reduction
-    )
+    return reduced(with_derivative(error * error, error, lambda g: 2 * error * g), reduction)
 
 
 def huber(error: Value, delta: float) -> Value:
@@ -62,18 +53,12 @@ def huber(error: Value, delta: float) -> Value:
     return where(abs(error) < delta, inside, delta * (abs(error) - 0.5 * delta))
 
 
-def huber_loss(
-    x: Value, target: Value, reduction: int = MEAN, delta: float = 1.0
-) -> Value:
+def huber_loss(x: Value, target: Value, reduction: int = MEAN, delta: float = 1.0) -> Value:
     return reduced(huber(x - target, delta), reduction)
 
 
-def smooth_l1_loss(
-    x: Value, target: Value, reduction: int = MEAN, beta: float = 1.0
-) -> Value:
-    return reduced(
-        huber(x - target, beta) / beta if beta else abs(x - target), reduction
-    )
+def smooth_l1_loss(x: Value, target: Value, reduction: int = MEAN, beta: float = 1.0) -> Value:
+    return reduced(huber(x - target, beta) / beta if beta else abs(x - target), reduction)
 
 
 def soft_margin_loss(x: Value, target: Value, reduction: int = MEAN) -> Value:
@@ -85,9 +70,7 @@ def binary_cross_entropy(
 ) -> Value:
     """By definition, each logarithm is at least -100, and the gradient's divisor at least 1e-12."""
     losses = (target - 1) * maximum(log1p(-x), -100) - target * maximum(log(x), -100)
-    losses = with_derivative(
-        losses, x, lambda g: g * (x - target) / maximum((1 - x) * x, 1e-12)
-    )
+    losses = with_derivative(losses, x, lambda g: g * (x - target) / maximum((1 - x) * x, 1e-12))
     return reduced(weighted(losses, weight), reduction)
 
 
@@ -103,27 +86,17 @@ def multi_margin_loss(
     short = maximum(margin - gather(rows, 1, right) + rows, 0)
     terms = where(iota(rows.shape[1]).eq(right), 0, power(short, p))
     terms = terms if weight is None else terms * take(weight, right)
-    return reduced(terms.mean(1), reduction).reshape(
-        *(target.shape if reduction == NONE else ())
-    )
+    return reduced(terms.mean(1), reduction).reshape(*(target.shape if reduction == NONE else ()))
 
 
 def elementwise_backward(forward: Callable[..., Value]) -> Callable[..., Value]:
     def backward(g: Value, x: Value, target: Value, *settings: Any) -> Value:
-        return derived(forward)(
-            g, x.expand(*broadcast(x.shape, target.shape)), target, *settings
-        )
+        return derived(forward)(g, x.expand(*broadcast(x.shape, target.shape)), target, *settings)
 
     return backward
 
 
-for loss in (
-    mse_loss,
-    huber_loss,
-    smooth_l1_loss,
-    soft_margin_loss,
-    binary_cross_entropy,
-):
+for loss in (mse_loss, huber_loss, smooth_l1_loss, soft_margin_loss, binary_cross_entropy):
     rule(loss.__name__)(loss)
     rule(f"{loss.__name__}_backward")(elementwise_backward(loss))
 rule("multi_margin_loss")(multi_margin_loss)
@@ -132,11 +105,7 @@ rule("multi_margin_loss_backward")(derived(multi_margin_loss))
 
 @rule("binary_cross_entropy_with_logits")
 def binary_cross_entropy_with_logits(
-    x: Value,
-    target: Value,
-    weight: Maybe = None,
-    positive: Maybe = None,
-    reduction: int = MEAN,
+    x: Value, target: Value, weight: Maybe = None, positive: Maybe = None, reduction: int = MEAN
 ) -> Value:
     """(1 - t) * softplus(x) + t * softplus(-x), where softplus(x) may be x + softplus(-x)."""
     lifted = log1p_exp(-x)
@@ -145,33 +114,25 @@ def binary_cross_entropy_with_logits(
 
 
 @rule("multilabel_margin_loss_forward")
-def multilabel_margin_loss(
-    x: Value, target: Value, reduction: int
-) -> tuple[Value, Value]:
+def multilabel_margin_loss(x: Value, target: Value, reduction: int) -> tuple[Value, Value]:
     """Each row of `target` lists classes, up to its first negative entry."""
     classes = x.shape[-1] if x.rank else 1
     rows, listed = x.reshape(-1, classes), target.reshape(-1, classes)
     counted = (listed < 0).scan("cumsum", 1).eq(0)
     listed = where(counted, listed, -1)
     is_target = listed.unsqueeze(-1).eq(iota(classes)).sum(1) > 0
-    short = maximum(
-        1 - gather(rows, 1, maximum(listed, 0)).unsqueeze(-1) + rows.unsqueeze(1), 0
-    )
+    short = maximum(1 - gather(rows, 1, maximum(listed, 0)).unsqueeze(-1) + rows.unsqueeze(1), 0)
     terms = where(counted.unsqueeze(-1) & ~is_target.unsqueeze(1), short, 0)
     losses = (terms.sum([1, 2]) / classes).reshape(*x.shape[:-1])
     return reduced(losses, reduction), is_target
 
 
 rule("multilabel_margin_loss_backward")(
-    lambda g, x, target, how, _: gradient(
-        lambda v: multilabel_margin_loss(v, target, how)[0], x, g
-    )
+    lambda g, x, target, how, _: gradient(lambda v: multilabel_margin_loss(v, target, how)[0], x, g)
 )
 
 
-def likelihoods(
-    x: Value, target: Value, weight: Maybe, ignored: int
-) -> tuple[Value, Value]:
+def likelihoods(x: Value, target: Value, weight: Maybe, ignored: int) -> tuple[Value, Value]:
     """Each target's loss, and the total of their weights."""
     axis = min(1, x.rank - 1)
     target = target.reshape(*x.shape[:axis], *x.shape[axis + 1 :])
@@ -179,34 +140,22 @@ def likelihoods(
     index = where(counted, target, 0)
     weights = counted if weight is None else where(counted, take(weight, index), 0)
     picked = gather(x, axis, index.unsqueeze(axis)).reshape(*target.shape)
-    return where(
-        counted, weighted(-picked, None if weight is None else weights), 0
-    ), weights.sum()
+    return where(counted, weighted(-picked, None if weight is None else weights), 0), weights.sum()
 
 
 @rule("nll_loss_forward nll_loss2d_forward")
-def nll_loss(
-    x: Value, target: Value, weight: Maybe, reduction: int, ignored: int
-) -> Any:
+def nll_loss(x: Value, target: Value, weight: Maybe, reduction: int, ignored: int) -> Any:
     losses, total = likelihoods(x, target, weight, ignored)
     if reduction == NONE:
         return losses, None
-    return losses.sum() / rounded(
-        total
-    ) if reduction == MEAN else losses.sum(), rounded(total)
+    return losses.sum() / rounded(total) if reduction == MEAN else losses.sum(), rounded(total)
 
 
 @rule("nll_loss_backward nll_loss2d_backward")
 def nll_loss_backward(
-    g: Value,
-    x: Value,
-    target: Value,
-    weight: Maybe,
-    reduction: int,
-    ignored: int,
-    total: Value,
+    g: Value, x: Value, target: Value, weight: Maybe, reduction: int, ignored: int, total: Value
 ) -> Value:
-    """The total weight that it is given may be that of all ranks; but one that overflowed is not."""
+    """The total weight that it is given may be that of all ranks. One that overflowed is none."""
     if reduction == MEAN:
         g = g / where(isinf(total), likelihoods(x, target, weight, ignored)[1], total)
     return gradient(lambda v: likelihoods(v, target, weight, ignored)[0], x, g)
@@ -220,9 +169,7 @@ def distance(gaps: Value, p: float) -> Value:
         if p == INF:
             slope = sign(gaps) * abs(gaps).eq(whole)
         else:
-            slope = (
-                sign(gaps) if p == 1 else sign(gaps) * power(abs(gaps) / whole, p - 1)
-            )
+            slope = sign(gaps) if p == 1 else sign(gaps) * power(abs(gaps) / whole, p - 1)
         return where(gaps.eq(0), 0, g.unsqueeze(-1) * slope * int(p != 0))
 
     return with_derivative(size, gaps, chain)
@@ -245,9 +192,7 @@ def cdist(call: Call, x: Value, y: Value, p: float, mode: int | None) -> Value:
 
 
 @rule("_cdist_backward")
-def cdist_backward(
-    call: Call, g: Value, x: Value, y: Value, p: float, result: Value
-) -> Value:
+def cdist_backward(call: Call, g: Value, x: Value, y: Value, p: float, result: Value) -> Value:
     return gradient(lambda v: cdist(call, v, y, p, 2), x.expand(*call.shape), g)
 
 

@@ -9,18 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..arrays import (
-    along,
-    either,
-    gather,
-    iota,
-    magnitude,
-    minimum,
-    slabs,
-    where,
-    wide,
-    widen,
-)
+from ..arrays import along, either, gather, iota, magnitude, minimum, slabs, where, wide, widen
 from ..rules import Call, Partly, rule
 from ..values import Unknown, Value, rounded
 from .activations import gelu, relu
@@ -31,18 +20,14 @@ REDUCTIONS = {
 }
 
 
-def operand(
-    call: Call, x: Value, family: str = "matmul", dtype: str | None = None
-) -> Value:
+def operand(call: Call, x: Value, family: str = "matmul", dtype: str | None = None) -> Value:
     """An f32 operand as the multiplier sees it. `family` is "matmul", "conv" or "rnn"."""
     if (dtype or x.dtype) != "float32":
         return x
     if call.device == "cpu":
         mode = call.about.get(f"mkldnn.{family}.fp32_precision")
     else:
-        allowed = call.about.get(
-            "matmul.allow_tf32" if family == "matmul" else "cudnn.allow_tf32"
-        )
+        allowed = call.about.get("matmul.allow_tf32" if family == "matmul" else "cudnn.allow_tf32")
         mode = "tf32" if allowed else None
     return widen(x, magnitude(x, 2), mode, wide=True) if mode in ("tf32", "bf16") else x
 
@@ -86,23 +71,15 @@ def addmm(
 
 
 @rule("_addmm_activation")
-def addmm_activation(
-    call: Call, *args: Value, use_gelu: bool = False, **factors: float
-) -> Value:
+def addmm_activation(call: Call, *args: Value, use_gelu: bool = False, **factors: float) -> Value:
     y = addmm(call, *args, **factors)
     if not use_gelu:
         return relu(y)
-    return (
-        gelu(y)
-        if call.device == "cpu"
-        else either(gelu(y), gelu(y, approximate="tanh"))
-    )
+    return gelu(y) if call.device == "cpu" else either(gelu(y), gelu(y, approximate="tanh"))
 
 
 @rule("addbmm")
-def addbmm(
-    call: Call, x: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1
-) -> Value:
+def addbmm(call: Call, x: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1) -> Value:
     left, right = a.rows([0, 2]), b.rows([0, 1]).T
     return blend(x, product(call, left, right, a.dtype), left.shape[-1], beta, alpha)
 
@@ -113,9 +90,7 @@ def mv(call: Call, a: Value, x: Value) -> Value:
 
 
 @rule("addmv")
-def addmv(
-    call: Call, y: Value, a: Value, x: Value, *, beta: float = 1, alpha: float = 1
-) -> Value:
+def addmv(call: Call, y: Value, a: Value, x: Value, *, beta: float = 1, alpha: float = 1) -> Value:
     return blend(y, mv(call, a, x), x.size, beta, alpha)
 
 
@@ -259,6 +234,4 @@ def scaled_grouped_mm(
         raise Unknown("only one f32 scale for each row and column has a stated meaning")
     rows = scale_a.reshape(-1, a.shape[-2], 1)
     columns = scale_b.reshape(-1, 1, b.shape[-1])
-    return grouped(
-        a, b, ends, lambda x, y: fp8_product(call, x, y, fast) * rows * columns
-    )
+    return grouped(a, b, ends, lambda x, y: fp8_product(call, x, y, fast) * rows * columns)

@@ -8,21 +8,15 @@ is given: they may have been rounded, or be those of all ranks.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Optional
+from typing import Any
 
 from ..arrays import along, either, magnitude, rsqrt, sqrt, where, widen
 from ..rules import Call, rule
-from ..values import Axes, Operand, Value, rounded, value
+from ..values import Axes, Maybe, Operand, Value, rounded, value
 from .reductions import moments
 
-Maybe = Optional[Value]
 Wanted = Sequence[bool]
-EPSILONS = {
-    "float64": 2.0**-52,
-    "float32": 2.0**-23,
-    "float16": 2.0**-10,
-    "bfloat16": 2.0**-7,
-}
+EPSILONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def unit(x: Value, mean: Maybe, rstd: Value) -> Value:
@@ -36,15 +30,11 @@ def affine(y: Value, weight: Maybe, bias: Maybe) -> Value:
     return y if bias is None else y + widen(bias, magnitude(bias), wide=True)
 
 
-def input_gradient(
-    g: Value, y: Value, rstd: Value, dims: Axes, centred: bool = True
-) -> Value:
+def input_gradient(g: Value, y: Value, rstd: Value, dims: Axes, centred: bool = True) -> Value:
     """The gradient of x, given that of y = unit(x)."""
     g = rounded(g)
     along_y = y * (g * y).mean(dims, True)
-    return rounded(
-        (g - along_y - g.mean(dims, True) if centred else g - along_y) * rstd
-    )
+    return rounded((g - along_y - g.mean(dims, True) if centred else g - along_y) * rstd)
 
 
 def chosen(results: Sequence[Maybe], wanted: Wanted) -> list[Maybe]:
@@ -56,9 +46,7 @@ def last(count: int) -> list[int]:
 
 
 @rule("native_layer_norm")
-def layer_norm(
-    x: Value, shape: Sequence[int], weight: Maybe, bias: Maybe, eps: float
-) -> Any:
+def layer_norm(x: Value, shape: Sequence[int], weight: Maybe, bias: Maybe, eps: float) -> Any:
     if not x.size:
         return x, None, None
     mean, variance = moments(x, last(len(shape)))
@@ -89,10 +77,7 @@ def rms_norm(x: Value, shape: Sequence[int], weight: Maybe, eps: float | None) -
     def with_eps(least: float) -> Value:
         return rsqrt((x * x).mean(last(len(shape)), True) + least)
 
-    if eps is None and x.dtype in (
-        "float16",
-        "bfloat16",
-    ):  # Releases differ on whose it is.
+    if eps is None and x.dtype in ("float16", "bfloat16"):  # Releases differ on whose it is.
         rstd = either(with_eps(EPSILONS[x.dtype]), with_eps(EPSILONS["float32"]))
     else:
         rstd = with_eps(EPSILONS[x.dtype] if eps is None else eps)
@@ -103,9 +88,7 @@ def rms_norm(x: Value, shape: Sequence[int], weight: Maybe, eps: float | None) -
 def rms_norm_backward(
     g: Value, x: Value, shape: Sequence[int], rstd: Value, weight: Maybe, wanted: Wanted
 ) -> list[Maybe]:
-    return layer_norm_backward(g, x, shape, None, rstd, weight, None, [*wanted, False])[
-        :2
-    ]
+    return layer_norm_backward(g, x, shape, None, rstd, weight, None, [*wanted, False])[:2]
 
 
 def by_group(x: Maybe, groups: int) -> Maybe:
@@ -114,14 +97,7 @@ def by_group(x: Maybe, groups: int) -> Maybe:
 
 @rule("native_group_norm")
 def group_norm(
-    x: Value,
-    weight: Maybe,
-    bias: Maybe,
-    n: int,
-    channels: int,
-    area: int,
-    groups: int,
-    eps: float,
+    x: Value, weight: Maybe, bias: Maybe, n: int, channels: int, area: int, groups: int, eps: float
 ) -> Any:
     if not x.size:
         return x, None, None
@@ -163,15 +139,11 @@ def by_channel(x: Value, *vectors: Maybe) -> list[Any]:
     return [None if v is None or not v.size else along(v, 1, x.rank) for v in vectors]
 
 
-def track(
-    call: Call, running: Sequence[Maybe], now: Sequence[Value], momentum: float
-) -> None:
+def track(call: Call, running: Sequence[Maybe], now: Sequence[Value], momentum: float) -> None:
     for i, name in enumerate(("running_mean", "running_var")):
         old = running[i]
         if old is not None:
-            call.writes[name] = (1 - value(momentum)) * old + now[i].reshape(
-                *old.shape
-            ) * momentum
+            call.writes[name] = (1 - value(momentum)) * old + now[i].reshape(*old.shape) * momentum
 
 
 def unbiased(variance: Value, count: Operand) -> Value:
@@ -212,16 +184,12 @@ rule("_native_batch_norm_legit.no_stats _native_batch_norm_legit.no_stats_out")(
 rule("_native_batch_norm_legit_no_training _batch_norm_no_update")(
     lambda call, *args: batch_norm(call, *args[:5], False, *args[5:])
 )
-rule("_batch_norm_with_update")(
-    lambda call, *args: batch_norm(call, *args[:5], True, *args[5:])
-)
+rule("_batch_norm_with_update")(lambda call, *args: batch_norm(call, *args[:5], True, *args[5:]))
 rule("_native_batch_norm_legit_functional")(
     lambda call, *args: with_statistics(call, batch_norm(call, *args)[:3])
 )
 rule("_batch_norm_with_update_functional")(
-    lambda call, *args: with_statistics(
-        call, batch_norm(call, *args[:5], True, *args[5:])
-    )
+    lambda call, *args: with_statistics(call, batch_norm(call, *args[:5], True, *args[5:]))
 )
 
 
@@ -239,9 +207,7 @@ def batch_norm_backward(
     wanted: Wanted,
     reserve: Maybe = None,
 ) -> list[Maybe]:
-    centre, scale = by_channel(
-        x, *((mean, rstd) if training else (running_mean, running_var))
-    )
+    centre, scale = by_channel(x, *((mean, rstd) if training else (running_mean, running_var)))
     scale = scale if training else rsqrt(scale + eps)
     y, weighted = unit(x, centre, scale), affine(g, *by_channel(x, weight, None))
     dx = input_gradient(weighted, y, scale, others(x)) if training else weighted * scale
@@ -287,9 +253,7 @@ def batch_norm_gather_stats(
     mean = (means * counts).sum(0) / total
     spread = 1 / (rstds * rstds) - eps + (means - mean) * (means - mean)
     variance = where(counts.eq(0), 0, spread * counts).sum(0) / total
-    track(
-        call, [running_mean, running_var], [mean, unbiased(variance, total)], momentum
-    )
+    track(call, [running_mean, running_var], [mean, unbiased(variance, total)], momentum)
     return mean, rsqrt(variance + eps)
 
 
@@ -302,14 +266,7 @@ def batch_norm_elemt(
 
 @rule("batch_norm_backward_reduce")
 def batch_norm_backward_reduce(
-    g: Value,
-    x: Value,
-    mean: Value,
-    rstd: Value,
-    weight: Maybe,
-    dx: bool,
-    dw: bool,
-    db: bool,
+    g: Value, x: Value, mean: Value, rstd: Value, weight: Maybe, dx: bool, dw: bool, db: bool
 ) -> list[Maybe]:
     plain, centred = g.sum(others(x)), (g * (x - by_channel(x, mean)[0])).sum(others(x))
     return chosen([plain, centred, centred * rstd, plain], [dx, dx, dw, db])

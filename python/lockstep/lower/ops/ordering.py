@@ -8,16 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..arrays import (
-    INF,
-    NAN,
-    clamp,
-    full,
-    gather,
-    iota,
-    isnan,
-    where,
-)
+from ..arrays import INF, NAN, clamp, full, gather, iota, isnan, where
 from ..rules import Call, rule
 from ..values import Value, node
 from .pointwise import in_common_type
@@ -62,13 +53,9 @@ def picked(
         vouch(call, as_rows(x, dim), given, values, x.dtype)
         if count > 1 and unique:
             ordered = ascending(given)
-            repeated = ordered.narrow(-1, 1, count - 1).eq(
-                ordered.narrow(-1, 0, count - 1)
-            )
+            repeated = ordered.narrow(-1, 1, count - 1).eq(ordered.narrow(-1, 0, count - 1))
             call.claim("repeated indices", repeated.sum(), 0)
-    return values.move(-1, dim), index.move(
-        -1, dim
-    ) if stored is None or not x.size else stored
+    return values.move(-1, dim), index.move(-1, dim) if stored is None or not x.size else stored
 
 
 def best_index(rows: Value, largest: bool) -> Value:
@@ -93,9 +80,7 @@ def extreme_rule(largest: bool) -> None:
         return x.reduce("a" + name) if dim is None else extreme(call, x, dim, largest)
 
     @rule("arg" + name)
-    def locate(
-        call: Call, x: Value, dim: int | None = None, keep: bool = False
-    ) -> Value:
+    def locate(call: Call, x: Value, dim: int | None = None, keep: bool = False) -> Value:
         rows = x.reshape(-1) if dim is None else x
         rows.dtype = x.dtype
         return extreme(call, rows, dim or 0, largest)[1]
@@ -121,29 +106,17 @@ def sort(call: Call, x: Value, dim: int = -1, descending: bool = False) -> Pair:
 
 @rule("sort.stable sort.values_stable")
 def stable_sort(
-    call: Call,
-    x: Value,
-    *,
-    stable: bool | None,
-    dim: int = -1,
-    descending: bool = False,
+    call: Call, x: Value, *, stable: bool | None, dim: int = -1, descending: bool = False
 ) -> Pair:
     if not stable:
         return sort(call, x, dim, descending)
     rows = as_rows(x, dim)
-    return ascending(rows, descending).move(-1, dim), order(rows, descending).move(
-        -1, dim
-    )
+    return ascending(rows, descending).move(-1, dim), order(rows, descending).move(-1, dim)
 
 
 @rule("topk")
 def topk(
-    call: Call,
-    x: Value,
-    k: int,
-    dim: int = -1,
-    largest: bool = True,
-    ordered: bool = True,
+    call: Call, x: Value, k: int, dim: int = -1, largest: bool = True, ordered: bool = True
 ) -> Pair:
     rows, stored = as_rows(x, dim), call.stored(0)
     k = min(k, rows.shape[-1]) if x.rank else 1
@@ -158,9 +131,7 @@ def topk(
 @rule("kthvalue")
 def kthvalue(call: Call, x: Value, k: int, dim: int = -1, keep: bool = False) -> Pair:
     rows = as_rows(x, dim)
-    values, index = (
-        y.narrow(-1, k - 1, 1) for y in (ascending(rows), order(rows, False))
-    )
+    values, index = (y.narrow(-1, k - 1, 1) for y in (ascending(rows), order(rows, False)))
     return picked(call, x, dim, values, index)
 
 

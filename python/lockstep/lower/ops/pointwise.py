@@ -32,11 +32,7 @@ from ..arrays import (
 from ..rules import FLOATS, Call, Function, rule, run
 from ..values import Operand, Value, exact, node, rounded, value, whole
 
-LARGEST = {
-    "float16": 65504.0,
-    "bfloat16": 2.0**127 * (2 - 2**-7),
-    "float32": 2.0**128 - 2.0**104,
-}
+LARGEST = {"float16": 65504.0, "bfloat16": 2.0**127 * (2 - 2**-7), "float32": 2.0**128 - 2.0**104}
 
 
 def promoted(x: Any, dtype: str) -> Any:
@@ -66,10 +62,7 @@ def in_common_type(*operands: Operand) -> list[Value]:
         return [value(x) for x in operands]
     dtype = dtypes.pop() if dtypes else "float32"
     to = FLOATS.get(dtype, "f32")
-    return [
-        x if isinstance(x, Value) and x.dtype == dtype else rounded(x, to)
-        for x in operands
-    ]
+    return [x if isinstance(x, Value) and x.dtype == dtype else rounded(x, to) for x in operands]
 
 
 def unary(op: str) -> Callable[[Value], Value]:
@@ -83,46 +76,15 @@ def comparison(compare: Callable[[Value, Value], Value]) -> Callable[..., Value]
 def bitwise(op: str) -> Callable[..., Value]:
     def combine(x: Operand, y: Operand) -> Value:
         truths = all(isinstance(z, Value) and z.dtype == "bool" for z in (x, y))
-        return node(
-            {"and": "min", "or": "max", "xor": "ne"}[op] if truths else op, x, y
-        )
+        return node({"and": "min", "or": "max", "xor": "ne"}[op] if truths else op, x, y)
 
     return combine
 
 
-for name in [
-    "sqrt",
-    "rsqrt",
-    "exp",
-    "exp2",
-    "expm1",
-    "log",
-    "log2",
-    "log10",
-    "log1p",
-    "sin",
-    "cos",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asinh",
-    "acosh",
-    "atanh",
-    "erf",
-    "erfc",
-    "erfinv",
-    "lgamma",
-    "digamma",
-    "neg",
-    "abs",
-    "floor",
-    "ceil",
-    "trunc",
-]:
+for name in (
+    "sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh"
+    " asinh acosh atanh erf erfc erfinv lgamma digamma neg abs floor ceil trunc"
+).split():
     pointwise(f"{name} prims.{name}")(unary(name))
 for name in ("lt", "le", "gt", "ge"):
     rule(f"{name} prims.{name}")(comparison(getattr(operator, name)))
@@ -135,12 +97,8 @@ rule("logical_or")(lambda x, y: x.ne(0) | y.ne(0))
 rule("logical_xor")(lambda x, y: x.ne(0).ne(y.ne(0)))
 rule("logical_not")(lambda x: x.eq(0))
 rule("bitwise_not prims.bitwise_not")(lambda x: ~x if x.dtype == "bool" else -1 - x)
-rule("bitwise_left_shift __lshift__ __ilshift__")(
-    lambda x, n: whole(exact("pow", 2, n)) * x
-)
-rule("bitwise_right_shift __rshift__ __irshift__")(
-    lambda x, n: value(x) // exact("pow", 2, n)
-)
+rule("bitwise_left_shift __lshift__ __ilshift__")(lambda x, n: whole(exact("pow", 2, n)) * x)
+rule("bitwise_right_shift __rshift__ __irshift__")(lambda x, n: value(x) // exact("pow", 2, n))
 rule("isnan")(unary("isnan"))
 rule("isinf")(isinf)
 rule("isposinf")(lambda x: x.eq(INF))
@@ -162,12 +120,8 @@ pointwise("sigmoid")(sigmoid)
 pointwise("frac")(lambda x: x - node("trunc", x))
 pointwise("maximum clamp_min prims.maximum")(lambda x, y: maximum(x, y))
 pointwise("minimum clamp_max prims.minimum")(lambda x, y: minimum(x, y))
-pointwise("fmax prims.fmax")(
-    lambda x, y: where(isnan(x), y, where(isnan(y), x, maximum(x, y)))
-)
-pointwise("fmin prims.fmin")(
-    lambda x, y: where(isnan(x), y, where(isnan(y), x, minimum(x, y)))
-)
+pointwise("fmax prims.fmax")(lambda x, y: where(isnan(x), y, where(isnan(y), x, maximum(x, y))))
+pointwise("fmin prims.fmin")(lambda x, y: where(isnan(x), y, where(isnan(y), x, minimum(x, y))))
 pointwise("atan2 prims.atan2")(lambda x, y: node("atan2", x, y))
 pointwise("copysign")(lambda x, y: node("copysign", x, y))
 pointwise("hypot prims.hypot")(lambda x, y: sqrt(x * x + y * y))
@@ -205,9 +159,7 @@ def floor_divide(x: Operand, y: Operand) -> Value:
 
 
 @rule("div true_divide prims.div")
-def div(
-    call: Call, x: Operand, y: Operand, *, rounding_mode: str | None = None
-) -> Value:
+def div(call: Call, x: Operand, y: Operand, *, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         return floor_divide(x, y)
     if rounding_mode == "trunc" or call.dtype not in FLOATS:
@@ -218,11 +170,7 @@ def div(
 
 @pointwise("pow prims.pow")
 def raise_to(call: Call, x: Value, p: Operand) -> Value:
-    return (
-        power(x, p)
-        if call.dtype in FLOATS
-        else whole(node("trunc", exact("pow", x, p)))
-    )
+    return power(x, p) if call.dtype in FLOATS else whole(node("trunc", exact("pow", x, p)))
 
 
 @pointwise("round prims.round")
@@ -230,17 +178,11 @@ def round_to(x: Value, *, decimals: int = 0) -> Value:
     if decimals == 0:
         return node("rint", x)
     scale = 10.0 ** abs(decimals)
-    return (
-        node("rint", x * scale) / scale
-        if decimals > 0
-        else node("rint", x / scale) * scale
-    )
+    return node("rint", x * scale) / scale if decimals > 0 else node("rint", x / scale) * scale
 
 
 @pointwise("clamp")
-def clamp_between(
-    x: Value, low: Operand | None = None, high: Operand | None = None
-) -> Value:
+def clamp_between(x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
     x = x if low is None else maximum(x, low)
     return x if high is None else minimum(x, high)
 
@@ -252,15 +194,10 @@ def lerp(x: Value, end: Value, weight: Operand) -> Value:
 
 @rule("nan_to_num")
 def nan_to_num(
-    x: Value,
-    nan: float | None = None,
-    high: float | None = None,
-    low: float | None = None,
+    x: Value, nan: float | None = None, high: float | None = None, low: float | None = None
 ) -> Value:
     largest = LARGEST.get(x.dtype, 1.7976931348623157e308)
-    result = where(
-        x.eq(-INF), -largest if low is None else low, where(isnan(x), nan or 0, x)
-    )
+    result = where(x.eq(-INF), -largest if low is None else low, where(isnan(x), nan or 0, x))
     return where(x.eq(INF), largest if high is None else high, result)
 
 
@@ -283,9 +220,7 @@ def logaddexp(x: Value, y: Value) -> Value:
 @pointwise("logaddexp2")
 def logaddexp2(x: Value, y: Value) -> Value:
     larger = maximum(x, y)
-    return where(
-        isinf(larger), larger, larger + log1p(node("exp2", -abs(x - y))) / math.log(2)
-    )
+    return where(isinf(larger), larger, larger + log1p(node("exp2", -abs(x - y))) / math.log(2))
 
 
 @pointwise("logit")
@@ -312,9 +247,7 @@ def equal(x: Value, y: Value) -> Value:
 
 
 @rule("isin")
-def isin(
-    x: Operand, among: Operand, *, assume_unique: bool = False, invert: bool = False
-) -> Value:
+def isin(x: Operand, among: Operand, *, assume_unique: bool = False, invert: bool = False) -> Value:
     x, among = in_common_type(x, among)
     hits = x.unsqueeze(-1).eq(among.reshape(-1)).sum(-1)
     return hits.eq(0) if invert else hits.ne(0)

@@ -9,18 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..arrays import (
-    INF,
-    cast,
-    coordinates,
-    floor,
-    full,
-    gather,
-    iota,
-    scatter,
-    take,
-    where,
-)
+from ..arrays import INF, cast, coordinates, floor, full, gather, iota, scatter, take, where
 from ..derive import gradient
 from ..rules import FLOATS, Call, rule
 from ..values import Value, dense_strides, exact, node, rounded, whole
@@ -37,9 +26,7 @@ def sliding(sizes: Sizes, frame: Window, ceil_mode: bool) -> list[Value]:
     boxes = []
     for d, n in enumerate(sizes):
         stride, padding = frame.stride[d], frame.padding[d]
-        count = (
-            n + 2 * padding - frame.span(d) + (stride - 1) * ceil_mode
-        ) // stride + 1
+        count = (n + 2 * padding - frame.span(d) + (stride - 1) * ceil_mode) // stride + 1
         count -= ceil_mode and (count - 1) * stride >= n + padding
         result, tap = coordinates((count, frame.kernel[d]))
         boxes.append(result * stride + tap * frame.dilation[d] - padding)
@@ -50,9 +37,7 @@ def adaptive(sizes: Sizes, counts: Sizes) -> list[Value]:
     boxes = []
     for d, n in enumerate(sizes):
         count = counts[d]
-        result, tap = coordinates(
-            (count, -(-n // max(count, 1)) + (n % max(count, 1) > 0))
-        )
+        result, tap = coordinates((count, -(-n // max(count, 1)) + (n % max(count, 1) > 0)))
         place = result * n // count + tap
         boxes.append(where(place * count < (result + 1) * n, place, -1))
     return boxes
@@ -73,10 +58,7 @@ def spread(boxes: Boxes) -> list[Value]:
 def places(sizes: Sizes, boxes: Boxes) -> Value:
     """[..., results, box]: each box's positions within one plane of the input."""
     outside, strides = -math.prod(sizes) - 1, dense_strides(sizes)
-    kept = [
-        where((x >= 0) & (x < sizes[d]), x * strides[d], outside)
-        for d, x in enumerate(boxes)
-    ]
+    kept = [where((x >= 0) & (x < sizes[d]), x * strides[d], outside) for d, x in enumerate(boxes)]
     terms = spread(kept)
     place = sum(terms[1:], terms[0])
     counts = (math.prod(x.shape[axis] for x in boxes) for axis in (-2, -1))
@@ -95,11 +77,7 @@ def average(x: Value, boxes: Boxes, divisor: Value | int | None) -> Value:
     total = take(x, in_planes(x.shape, rank, place, 2)).sum(-1)
     divisor = (place >= 0).sum(-1) if divisor is None else divisor
     # Adaptive pooling divides by each axis's count in turn.
-    y = (
-        whole(node("trunc", exact("div", total, divisor)))
-        if x.whole
-        else rounded(total / divisor)
-    )
+    y = whole(node("trunc", exact("div", total, divisor))) if x.whole else rounded(total / divisor)
     return y.reshape(*x.shape[:-rank], *(box.shape[0] for box in boxes))
 
 
@@ -172,9 +150,7 @@ def fractional_max_pool(
         room, result = x.shape[d - rank] - kernel[d], iota(count)
         # With two axes, the first sample is the last axis's.
         sample = (
-            samples.reshape(-1, rank)
-            .narrow(0, 0, planes)
-            .narrow(1, 1 - d if rank == 2 else d, 1)
+            samples.reshape(-1, rank).narrow(0, 0, planes).narrow(1, 1 - d if rank == 2 else d, 1)
         )
         step = cast(exact("div", room, max(count - 1, 1)), to)
         reach = cast(exact("mul", cast(exact("add", result, sample), to), step), to)
@@ -212,9 +188,7 @@ def register(rank: int) -> None:
 
     rule(f"avg_pool{rank}d")(lambda *args: avg_pool(rank, *args))
     rule(f"_adaptive_avg_pool{rank}d")(adaptive_avg_pool)
-    rule(f"max_pool{rank}d_with_indices")(
-        lambda call, *args: max_pool(rank, call, *args)
-    )
+    rule(f"max_pool{rank}d_with_indices")(lambda call, *args: max_pool(rank, call, *args))
 
 
 register(2)

@@ -34,9 +34,7 @@ QUANTILES = (0.025, 0.16, 0.5, 0.84, 0.975)
 DIGITS = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
 
 
-def claim_near(
-    call: Call, name: str, share: Value, chance: Operand, n: int, slack: float
-) -> None:
+def claim_near(call: Call, name: str, share: Value, chance: Operand, n: int, slack: float) -> None:
     """Of n trials. `slack` is how far the generator's coarse steps may move the chance."""
     if n < 4 * SURPRISE:  # The margin would admit almost any share.
         return
@@ -44,28 +42,14 @@ def claim_near(
         chance.mean() if isinstance(chance, Value) else value(chance + 0.0),
         SURPRISE / (3 * n),
     )
-    margin = (
-        sqrt((mean * (1 - mean) + slack) * (2 * SURPRISE / n) + third**2)
-        + third
-        + slack
-    )
+    margin = sqrt((mean * (1 - mean) + slack) * (2 * SURPRISE / n) + third**2) + third + slack
     call.claims.append(
-        Claim(
-            name,
-            wide(share),
-            wide(widen(mean, margin + 2**-24, "int")),
-            "f64",
-            statistic=True,
-        )
+        Claim(name, wide(share), wide(widen(mean, margin + 2**-24, "int")), "f64", statistic=True)
     )
 
 
-def claim_share(
-    call: Call, name: str, trials: Value, chance: Operand, slack: float = 0
-) -> None:
-    claim_near(
-        call, name, exact("div", trials.sum(), trials.size), chance, trials.size, slack
-    )
+def claim_share(call: Call, name: str, trials: Value, chance: Operand, slack: float = 0) -> None:
+    claim_near(call, name, exact("div", trials.sum(), trials.size), chance, trials.size, slack)
 
 
 def claim_independent(call: Call, bits: Value, chance: float, slack: float = 0) -> None:
@@ -74,9 +58,7 @@ def claim_independent(call: Call, bits: Value, chance: float, slack: float = 0) 
     for lag in sorted({1, bits.shape[-1] if bits.rank else 1, line.size // 2} - {0}):
         pairs = line.narrow(0, 0, line.size // (2 * lag) * 2 * lag).reshape(-1, 2, lag)
         same = pairs.select(1, 0).eq(pairs.select(1, 1))
-        claim_share(
-            call, f"the share of draws like those {lag} on", same, agree, 2 * slack
-        )
+        claim_share(call, f"the share of draws like those {lag} on", same, agree, 2 * slack)
 
 
 def mask(call: Call, drawn: Value, chance: Operand) -> Value:
@@ -100,56 +82,37 @@ rule("bernoulli_")(lambda call, x, chance=0.5: bernoulli(call, x, chance))
 
 
 @rule("native_dropout")
-def dropout(
-    call: Call, x: Value, p: float, training: bool | None
-) -> tuple[Value, Value]:
+def dropout(call: Call, x: Value, p: float, training: bool | None) -> tuple[Value, Value]:
     if training is False:
         return x, full(x.shape, 1)
     kept = mask(call, call.drawn(1), 1 - p)
     return dropout_backward(x, kept, 1 / (1 - p) if p < 1 else 0.0), kept
 
 
-rule("_fused_dropout")(
-    lambda call, x, keep, generator=None: dropout(call, x, 1 - keep, True)
-)
+rule("_fused_dropout")(lambda call, x, keep, generator=None: dropout(call, x, 1 - keep, True))
 
 
 @rule("native_dropout_backward")
 def dropout_backward(g: Value, kept: Value, scale: float) -> Value:
-    return (
-        g * kept * rounded(rounded(scale))
-    )  # A kernel may find it from the chance, in f32.
+    return g * kept * rounded(rounded(scale))  # A kernel may find it from the chance, in f32.
 
 
 def distributed(
-    call: Call,
-    drawn: Value,
-    quantile: Callable[[float], Operand],
-    low: Operand,
-    high: Operand,
+    call: Call, drawn: Value, quantile: Callable[[float], Operand], low: Operand, high: Operand
 ) -> Value:
     """Claims a continuous distribution. A draw is made from as few bits as its type has."""
     dtype = drawn.dtype or call.dtype
     slack = 2.0 ** (2 - DIGITS[dtype])
-    call.claim(
-        "the draws", drawn, clamp(where(isnan(drawn), 0, drawn), low, high), dtype
-    )
+    call.claim("the draws", drawn, clamp(where(isnan(drawn), 0, drawn), low, high), dtype)
     for share in QUANTILES:
         # Rounding moves a draw by a step of its type, and with it the share below any point.
         point = shift(value(quantile(share)))
         step = magnitude(point, slack) + 2.0**-24 * (dtype == "float16")
         surely, maybe = drawn < shift(point - step), drawn <= shift(point + step)
         n = max(drawn.size, 1)
-        found = clamp(
-            share, exact("div", surely.sum(), n), exact("div", maybe.sum(), n)
-        )
+        found = clamp(share, exact("div", surely.sum(), n), exact("div", maybe.sum(), n))
         claim_near(
-            call,
-            f"the share of draws under their {share:.1%} point",
-            found,
-            share,
-            n,
-            slack,
+            call, f"the share of draws under their {share:.1%} point", found, share, n, slack
         )
     if dtype in ("float32", "float64") and not isinstance(low, Value) and low != high:
         claim_independent(call, drawn < shift(value(quantile(0.5))), 0.5, 2**-10)
@@ -175,12 +138,8 @@ def logarithmic(call: Call, mean: float, std: float) -> Value:
 rule("rand rand_like")(lambda call, *_, **__: uniform(call, call.drawn(), 0, 1))
 rule("uniform")(lambda call, x, low=0, high=1: uniform(call, call.drawn(), low, high))
 rule("randn randn_like")(lambda call, *_, **__: normal(call, 0, 1))
-rule("normal_ normal_functional")(
-    lambda call, x, mean=0, std=1: normal(call, mean, std)
-)
-rule("normal")(
-    lambda call, mean, std=1, size=None, *, dtype=None: normal(call, mean, std)
-)
+rule("normal_ normal_functional")(lambda call, x, mean=0, std=1: normal(call, mean, std))
+rule("normal")(lambda call, mean, std=1, size=None, *, dtype=None: normal(call, mean, std))
 rule("log_normal")(lambda call, x, mean=1, std=2: logarithmic(call, mean, std))
 
 
@@ -199,7 +158,8 @@ def cauchy(call: Call, x: Value, median: float = 0, width: float = 1) -> Value:
 
 def integers(call: Call, low: int, high: int) -> Value:
     drawn, count = call.drawn(), high - low
-    call.claim("the draws", drawn, clamp(floor(drawn), low, high - 1), call.dtype)
+    inside, to = clamp(floor(drawn), low, high - 1), FLOATS.get(call.dtype, "int")
+    call.claims.append(Claim("the draws", drawn, inside, to, statistic=True))
     if count <= 2 ** DIGITS.get(call.dtype, 64):
         # The remainder of 32 or 64 random bits favours small numbers, by up to this much.
         slack = count / (2**32 if count < 2**32 else 2**64) / 4
@@ -232,26 +192,17 @@ def randperm(call: Call, n: int, *, dtype: Any = None) -> Value:
     drawn = call.drawn()
     call.claim("the draws, in order", drawn.scan("sort", 0), iota(n), call.dtype)
     pairs = drawn.narrow(0, 0, n // 2 * 2).reshape(n // 2, 2)
-    claim_share(
-        call,
-        "the share of pairs that rise",
-        pairs.select(1, 0) < pairs.select(1, 1),
-        0.5,
-    )
+    claim_share(call, "the share of pairs that rise", pairs.select(1, 0) < pairs.select(1, 1), 0.5)
     return drawn
 
 
 @rule("multinomial")
-def multinomial(
-    call: Call, weights: Value, count: int, replacement: bool = False
-) -> Value:
+def multinomial(call: Call, weights: Value, count: int, replacement: bool = False) -> Value:
     drawn, classes = call.drawn(), weights.shape[-1]
     inside = clamp(drawn, 0, classes - 1)
     call.claim("the draws", drawn, inside)
     possible = (weights > 0).sum(-1, True)
-    likely = (gather(weights, -1, inside) > 0) | (
-        iota(count) >= (INF if replacement else possible)
-    )
+    likely = (gather(weights, -1, inside) > 0) | (iota(count) >= (INF if replacement else possible))
     call.claim("draws that have a weight", likely, 1)
     if not replacement and count > 1:
         ordered = drawn.scan("sort", -1)
@@ -262,9 +213,7 @@ def multinomial(
     for below in sorted({round(classes * share) for share in QUANTILES} - {0, classes}):
         chance = weights.narrow(-1, 0, below).sum(-1, True) / weights.sum(-1, True)
         slack = 2.0 ** (2 - DIGITS[weights.dtype])
-        claim_share(
-            call, f"the share of draws under {below}", free < below, chance, slack
-        )
+        claim_share(call, f"the share of draws under {below}", free < below, chance, slack)
     return drawn
 
 

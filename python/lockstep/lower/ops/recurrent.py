@@ -1,4 +1,4 @@
-"""Recurrent cells and layers. Gates are in PyTorch's order: i, f, g, o for an LSTM; r, z, n for a GRU.
+"""Recurrent cells and layers. An LSTM's gates are in the order i, f, g, o; a GRU's r, z, n.
 
 A layer's backward is the derivative of its forward, step by step. A cell's backward is given only
 the gates that its forward kept, and so is written in terms of them.
@@ -7,16 +7,15 @@ the gates that its forward kept, and so is written in terms of them.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Optional
+from typing import Any
 
 from ..arrays import cat, full, sigmoid, stack, tanh
 from ..derive import gradients
 from ..rules import Call, rule
-from ..values import Unknown, Value
+from ..values import Maybe, Unknown, Value
 from .activations import relu
 from .matmul import onto, operand
 
-Maybe = Optional[Value]
 RELU, TANH, LSTM, GRU = range(4)
 
 
@@ -38,16 +37,12 @@ def gru_step(from_input: Value, from_state: Value, h: Value) -> tuple[Value, Val
 
 
 @rule("_thnn_fused_lstm_cell")
-def lstm_cell(
-    a: Value, b: Value, c: Value, a_bias: Maybe = None, b_bias: Maybe = None
-) -> Any:
+def lstm_cell(a: Value, b: Value, c: Value, a_bias: Maybe = None, b_bias: Maybe = None) -> Any:
     return lstm_step(biased(a, a_bias) + biased(b, b_bias), c)
 
 
 @rule("_thnn_fused_gru_cell")
-def gru_cell(
-    a: Value, b: Value, h: Value, a_bias: Maybe = None, b_bias: Maybe = None
-) -> Any:
+def gru_cell(a: Value, b: Value, h: Value, a_bias: Maybe = None, b_bias: Maybe = None) -> Any:
     return gru_step(biased(a, a_bias), biased(b, b_bias), h)
 
 
@@ -84,15 +79,8 @@ def layer(
     """x is [steps, batch, size]. Gives every step's output, and then the last state."""
 
     def linear(y: Value, which: int) -> Value:
-        y = (
-            operand(call, y, "rnn", dtype)
-            @ operand(call, weights[which], "rnn", dtype).T
-        )
-        return (
-            onto(weights[2 + which], y, weights[which].shape[1])
-            if len(weights) > 2
-            else y
-        )
+        y = operand(call, y, "rnn", dtype) @ operand(call, weights[which], "rnn", dtype).T
+        return onto(weights[2 + which], y, weights[which].shape[1]) if len(weights) > 2 else y
 
     from_input, outputs, (h, *c) = linear(x, 0), [], state
     for t in range(x.shape[0])[:: -1 if reverse else 1]:
@@ -114,9 +102,7 @@ def layer(
 @rule("mkldnn_rnn_layer")
 def mkldnn_layer(call: Call, x: Value, *args: Any) -> list[Value]:
     reverse, _, mode, _, _, has_biases = args[6:12]
-    return layer(
-        call, x.dtype, mode, x, args[: 4 if has_biases else 2], args[4:6], reverse
-    )
+    return layer(call, x.dtype, mode, x, args[: 4 if has_biases else 2], args[4:6], reverse)
 
 
 @rule("mkldnn_rnn_layer_backward")
@@ -126,10 +112,7 @@ def mkldnn_layer_backward(call: Call, x: Value, *args: Any) -> list[Maybe]:
     found = gradients(
         lambda y, h, c, *w: layer(call, x.dtype, mode, y, w, [h, c], reverse),
         [x, *(t.reshape(*t.shape[-2:]) for t in args[4:6]), *weights],
-        [
-            g if g is None or i == 0 else g.reshape(*g.shape[-2:])
-            for i, g in enumerate(args[9:12])
-        ],
+        [g if g is None or i == 0 else g.reshape(*g.shape[-2:]) for i, g in enumerate(args[9:12])],
     )
     return [found[0], *found[3:], *[None] * (4 - len(weights)), *found[1:3]]
 
@@ -143,21 +126,14 @@ def stacked(
     weights: Sequence[Value],
 ) -> list[Value]:
     """cuDNN's layers, one upon another, each in one direction or both."""
-    mode, _, projection, layers, batch_first, dropout, training, both, lengths = (
-        settings[:9]
-    )
+    mode, _, projection, layers, batch_first, dropout, training, both, lengths = settings[:9]
     if projection or lengths or (dropout and training and layers > 1):
-        raise Unknown(
-            "its projections, packed sequences and dropout have no stated meaning"
-        )
+        raise Unknown("its projections, packed sequences and dropout have no stated meaning")
     x, ways, ends = x.move(1, 0) if batch_first else x, 1 + both, []
     count = len(weights) // (layers * ways)
     for first in range(0, layers * ways, ways):
         for i in range(first, first + ways):
-            own, start = (
-                weights[i * count : (i + 1) * count],
-                [s.select(0, i) for s in state],
-            )
+            own, start = (weights[i * count : (i + 1) * count], [s.select(0, i) for s in state])
             ends.append(layer(call, dtype, mode, x, own, start, i > first))
         x = cat([end[0] for end in ends[first:]], -1)
     last = [stack([end[1 + i] for end in ends]) for i in range(len(state))]
@@ -175,9 +151,7 @@ def cudnn_rnn(
     c: Any,
     *settings: Any,
 ) -> list[Value]:
-    return stacked(
-        call, x.dtype, settings, x, [h, c] if settings[0] == LSTM else [h], weights
-    )
+    return stacked(call, x.dtype, settings, x, [h, c] if settings[0] == LSTM else [h], weights)
 
 
 @rule("_cudnn_rnn_backward")

@@ -36,30 +36,22 @@ def converted(x: Value, dtype: Any) -> Value:
 
 
 @rule("sum prims.sum")
-def total(
-    x: Value, dims: Axes = None, keep: bool = False, *, dtype: Any = None
-) -> Value:
+def total(x: Value, dims: Axes = None, keep: bool = False, *, dtype: Any = None) -> Value:
     return converted(x, dtype).sum(dims, keep)
 
 
 @rule("nansum")
-def nansum(
-    x: Value, dims: Axes = None, keep: bool = False, *, dtype: Any = None
-) -> Value:
+def nansum(x: Value, dims: Axes = None, keep: bool = False, *, dtype: Any = None) -> Value:
     return where(isnan(x), 0, converted(x, dtype)).sum(dims, keep)
 
 
 @rule("mean")
-def mean(
-    x: Value, dims: Axes = None, keep: bool = False, *, dtype: Any = None
-) -> Value:
+def mean(x: Value, dims: Axes = None, keep: bool = False, *, dtype: Any = None) -> Value:
     return converted(x, dtype).mean(dims, keep)
 
 
 @rule("prod prims.prod")
-def prod(
-    x: Value, dims: Axes = None, keep: bool = False, *, dtype: Any = None
-) -> Value:
+def prod(x: Value, dims: Axes = None, keep: bool = False, *, dtype: Any = None) -> Value:
     return converted(x, dtype).reduce("prod", dims, keep)
 
 
@@ -83,9 +75,7 @@ rule("cumprod")(lambda x, dim, *, dtype=None: converted(x, dtype).scan("cumprod"
 
 
 @rule("aminmax")
-def aminmax(
-    x: Value, *, dim: int | None = None, keepdim: bool = False
-) -> tuple[Value, Value]:
+def aminmax(x: Value, *, dim: int | None = None, keepdim: bool = False) -> tuple[Value, Value]:
     return x.reduce("amin", dim, keepdim), x.reduce("amax", dim, keepdim)
 
 
@@ -112,12 +102,7 @@ def power_sum(
 
 @rule("linalg_vector_norm norm")
 def norm(
-    x: Value,
-    p: float | None = 2,
-    dims: Axes = None,
-    keep: bool = False,
-    *,
-    dtype: Any = None,
+    x: Value, p: float | None = 2, dims: Axes = None, keep: bool = False, *, dtype: Any = None
 ) -> Value:
     p = 2 if p is None else p
     if p == 0 or not x.size:
@@ -137,11 +122,7 @@ def moments(x: Value, dims: Axes, correction: float = 0) -> tuple[Value, Value]:
 
 @rule("var_mean.correction var_mean.correction_out")
 def var_mean(
-    x: Value,
-    dims: Axes = None,
-    *,
-    correction: float | None = None,
-    keepdim: bool = False,
+    x: Value, dims: Axes = None, *, correction: float | None = None, keepdim: bool = False
 ) -> tuple[Value, Value]:
     centre, variance = moments(x, dims, 1 if correction is None else correction)
     shape = x.reduced_shape(dims, keepdim)
@@ -154,15 +135,9 @@ def std_mean(x: Value, dims: Axes = None, **options: Any) -> tuple[Value, Value]
     return sqrt(variance), centre
 
 
-rule("var.correction var.correction_out")(
-    lambda x, dims=None, **how: var_mean(x, dims, **how)[0]
-)
-rule("std.correction std.correction_out")(
-    lambda x, dims=None, **how: std_mean(x, dims, **how)[0]
-)
-rule("prims.var")(
-    lambda x, dims, correction=1: var_mean(x, dims, correction=correction)[0]
-)
+rule("var.correction var.correction_out")(lambda x, dims=None, **how: var_mean(x, dims, **how)[0])
+rule("std.correction std.correction_out")(lambda x, dims=None, **how: std_mean(x, dims, **how)[0])
+rule("prims.var")(lambda x, dims, correction=1: var_mean(x, dims, correction=correction)[0])
 rule("dist")(lambda x, y, p=2: norm(x - y, p))
 
 
@@ -173,9 +148,7 @@ def renorm(x: Value, p: float, dim: int, limit: float) -> Value:
 
 
 @rule("bincount")
-def bincount(
-    call: Call, x: Value, weights: Value | None = None, least: int = 0
-) -> Value:
+def bincount(call: Call, x: Value, weights: Value | None = None, least: int = 0) -> Value:
     return scatter(full(x.shape, 1) if weights is None else weights, x, call.shape)
 
 
@@ -183,10 +156,7 @@ def bincount(
 def histc(x: Value, bins: int = 100, low: Operand = 0, high: Operand = 0) -> Value:
     if low == high:
         low, high = x.reduce("amin"), x.reduce("amax")
-        low, high = (
-            where(low.eq(high), low - 1, low),
-            where(low.eq(high), high + 1, high),
-        )
+        low, high = (where(low.eq(high), low - 1, low), where(low.eq(high), high + 1, high))
     column = x.reshape(-1, 1)
     inside = (column >= low) & (column <= high)
     place = (column - low) * bins / (value(high) - low)

@@ -45,10 +45,7 @@ def tent(d: Value) -> Value:
 def cubic(a: float) -> Filter:
     def weight(d: Value) -> Value:
         d = abs(d)
-        near, far = (
-            ((a + 2) * d - (a + 3)) * d * d + 1,
-            ((a * d - 5 * a) * d + 8 * a) * d - 4 * a,
-        )
+        near, far = (((a + 2) * d - (a + 3)) * d * d + 1, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a)
         return where(d < 1, near, where(d < 2, far, 0))
 
     return weight
@@ -57,9 +54,7 @@ def cubic(a: float) -> Filter:
 def lanczos(d: Value) -> Value:
     t = where(abs(d) < 1e-3, 1e-3, d) * math.pi
     smooth = 3 * node("sin", t) * node("sin", t / 3) / (t * t)
-    return where(
-        abs(d) < 1e-3, 1 - d * d * (5 * math.pi**2 / 27), where(abs(d) < 3, smooth, 0)
-    )
+    return where(abs(d) < 1e-3, 1 - d * d * (5 * math.pi**2 / 27), where(abs(d) < 3, smooth, 0))
 
 
 def single(x: float) -> float:
@@ -89,9 +84,7 @@ def smooth(weight: Filter, reach: int, corners: bool, antialias: bool) -> Resize
         step = 1 / factor if factor else n / count
         if corners:
             step = (n - 1) / (count - 1) if count > 1 else 0.0
-        source = (
-            result * step if corners and not antialias else (result + 0.5) * step - 0.5
-        )
+        source = result * step if corners and not antialias else (result + 0.5) * step - 0.5
         source = wide(widen(source, magnitude(source, 2)))
         stretch = max(step, 1.0) if antialias else 1.0
         side = math.ceil(reach * stretch) + 1
@@ -103,9 +96,7 @@ def smooth(weight: Filter, reach: int, corners: bool, antialias: bool) -> Resize
             weights = weights / weights.sum(-1, True)
         weights = rounded(weights).reshape(*taps.shape, *[1] * (x.rank - axis - 1))
         y = (slabs(x, axis, clamp(taps, 0, n - 1)) * weights).sum(axis + 1)
-        return (
-            [y, x] if count == n and step != 1 else [y]
-        )  # A kernel may skip such an axis.
+        return [y, x] if count == n and step != 1 else [y]  # A kernel may skip such an axis.
 
     return resize
 
@@ -118,9 +109,7 @@ def register(
             raise Unknown("it interpolates whole numbers in fixed point")
         resize, factors = method(settings)
         for d in reversed(range(len(sizes))):
-            x = hull(
-                resize(x, 2 + d, sizes[d], factors[d] if d < len(factors) else None)
-            )
+            x = hull(resize(x, 2 + d, sizes[d], factors[d] if d < len(factors) else None))
         return x
 
     def backward(g: Value, sizes: Sizes, shape: Sizes, *settings: Any) -> Value:
@@ -137,9 +126,7 @@ def register(
         rule(f"{op}_backward")(backward)
 
 
-def transposed(
-    resize: Resize, shape: Sizes, axis: int, factor: float | None, g: Value
-) -> Value:
+def transposed(resize: Resize, shape: Sizes, axis: int, factor: float | None, g: Value) -> Value:
     ways = [
         transpose(lambda x, i=i: resize(x, axis, g.shape[axis], factor)[i], shape, g)  # type: ignore[misc]
         for i in range(len(resize(full(shape, 0.0), axis, g.shape[axis], factor)))
@@ -151,19 +138,12 @@ def hull(ways: Sequence[Value]) -> Value:
     return functools.reduce(either, ways)
 
 
-def filtered(
-    weight: Filter, reach: int, antialias: bool
-) -> Callable[..., tuple[Resize, Any]]:
-    return lambda settings: (
-        smooth(weight, reach, settings[0], antialias),
-        settings[1:],
-    )
+def filtered(weight: Filter, reach: int, antialias: bool) -> Callable[..., tuple[Resize, Any]]:
+    return lambda settings: (smooth(weight, reach, settings[0], antialias), settings[1:])
 
 
 register("upsample_nearest{}d", (1, 2, 3), lambda factors: (nearest(0), factors))
-register(
-    "_upsample_nearest_exact{}d", (1, 2, 3), lambda factors: (nearest(0.5), factors)
-)
+register("_upsample_nearest_exact{}d", (1, 2, 3), lambda factors: (nearest(0.5), factors))
 register("upsample_linear{}d", [1], filtered(tent, 1, False))
 register("upsample_bilinear{}d", [2], filtered(tent, 1, False))
 register("upsample_trilinear{}d", [3], filtered(tent, 1, False))

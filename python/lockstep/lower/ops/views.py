@@ -40,15 +40,11 @@ def to_copy(call: Call, x: Value, *_: Any, dtype: Any = None) -> Value | Partly:
     if x.whole or call.dtype in FLOATS or call.dtype == "bool":
         return x
     least, count = RANGES.get(call.dtype, (-(2**63), 2**64))
-    return Partly(
-        x, (x > least - 1) & (x < least + count)
-    )  # C++ leaves the rest undefined.
+    return Partly(x, (x > least - 1) & (x < least + count))  # C++ leaves the rest undefined.
 
 
 @rule("copy prims.copy_to")
-def copy(
-    call: Call, to: Value, x: Operand, non_blocking: bool = False
-) -> Value | Partly:
+def copy(call: Call, to: Value, x: Operand, non_blocking: bool = False) -> Value | Partly:
     x = value(x)
     return to_copy(call, x if x.shape == to.shape else x.expand(*to.shape))
 
@@ -67,9 +63,7 @@ rule("expand")(lambda call, x, size, *, implicit=False: x.expand(*call.shape))
 rule("permute prims.transpose")(lambda x, order: x.permute(*order))
 rule("t")(lambda x: x.T if x.rank == 2 else x)
 rule("select")(lambda x, dim, index: x.select(dim, index))
-rule("narrow")(
-    lambda x, dim, start, n: x.narrow(dim, start + (start < 0) * x.shape[dim], n)
-)
+rule("narrow")(lambda x, dim, start, n: x.narrow(dim, start + (start < 0) * x.shape[dim], n))
 rule("unbind")(lambda x, dim=0: [x.select(dim, i) for i in range(x.shape[dim])])
 rule("stack")(lambda parts, dim=0: stack(parts, dim))
 
@@ -88,11 +82,7 @@ def swap(x: Value, a: int, b: int) -> Value:
 
 @rule("slice")
 def part(
-    x: Value,
-    dim: int = 0,
-    start: int | None = None,
-    end: int | None = None,
-    step: int = 1,
+    x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Value:
     span = range(x.shape[dim])[start:end:step]
     return x.narrow(dim, span.start, len(span), step)
@@ -100,11 +90,7 @@ def part(
 
 @rule("split unsafe_split split_with_sizes unsafe_split_with_sizes")
 def split(call: Call, x: Value, sizes: Any, dim: int = 0) -> list[Value]:
-    counts = (
-        [result.shape[dim] for result in call.results]
-        if isinstance(sizes, int)
-        else sizes
-    )
+    counts = [result.shape[dim] for result in call.results] if isinstance(sizes, int) else sizes
     return [x.narrow(dim, sum(counts[:i]), n) for i, n in enumerate(counts)]
 
 
@@ -112,15 +98,11 @@ def split(call: Call, x: Value, sizes: Any, dim: int = 0) -> list[Value]:
 def diagonal(x: Value, offset: int = 0, first: int = 0, second: int = 1) -> Value:
     first, second = x.axis(first), x.axis(second)
     base, strides, start = x.layout()
-    count = max(
-        min(x.shape[first] + min(offset, 0), x.shape[second] - max(offset, 0)), 0
-    )
+    count = max(min(x.shape[first] + min(offset, 0), x.shape[second] - max(offset, 0)), 0)
     start += offset * strides[second] if offset > 0 else -offset * strides[first]
     rest = [d for d in range(x.rank) if d not in (first, second)]
     steps = [*(strides[d] for d in rest), strides[first] + strides[second]]
-    return base.strided(
-        [*(x.shape[d] for d in rest), count], steps, start if count else 0
-    )
+    return base.strided([*(x.shape[d] for d in rest), count], steps, start if count else 0)
 
 
 @rule("unfold")
@@ -137,15 +119,13 @@ def unfold(x: Value, dim: int, size: int, step: int) -> Value:
 def as_strided(
     call: Call, x: Value, shape: Sizes, strides: Sizes, offset: int | None = None
 ) -> Value:
-    """An offset counts from the start of x's memory, which only a graph's flat tensors show whole."""
+    """An offset counts from the start of x's memory. Only a graph's flat tensors show all that."""
     if call.in_graph and x.rank == 1:
         return x.strided(shape, strides, offset or 0)
     own = x.stride or ()
     order = sorted(range(len(own)), key=lambda d: -own[d])
     last = sum((n - 1) * strides[d] for d, n in enumerate(shape))
-    dense = len(own) == x.rank and is_dense(
-        [x.shape[d] for d in order], [own[d] for d in order]
-    )
+    dense = len(own) == x.rank and is_dense([x.shape[d] for d in order], [own[d] for d in order])
     if offset is not None or not dense or last >= x.size:
         raise Unknown("it may read memory outside its tensor")
     return x.permute(*order).strided(shape, strides)
@@ -206,11 +186,7 @@ def spread(view: Callable[..., Value]) -> Callable[..., Value]:
     return lambda g, shape, *args: transpose(lambda x: view(x, *args), shape, g)
 
 
-for name, function in {
-    "slice": part,
-    "select": Value.select,
-    "diagonal": diagonal,
-}.items():
+for name, function in {"slice": part, "select": Value.select, "diagonal": diagonal}.items():
     rule(f"{name}_scatter")(overwrite(function))
     rule(f"{name}_backward")(spread(function))
 rule("as_strided_scatter")(
@@ -220,9 +196,7 @@ rule("unfold_backward")(spread(unfold))
 
 
 @rule("diag_embed")
-def diag_embed(
-    call: Call, x: Value, offset: int = 0, first: int = -2, second: int = -1
-) -> Value:
+def diag_embed(call: Call, x: Value, offset: int = 0, first: int = -2, second: int = -1) -> Value:
     return spread(diagonal)(x, call.shape, offset, first, second)
 
 
@@ -268,9 +242,7 @@ for name, padded in {
     "replication": padding(lambda place, last: clamp(place, 0, last)),
 }.items():
     rule(" ".join(f"{name}_pad{n}d" for n in (1, 2, 3)))(padded)
-    rule(" ".join(f"{name}_pad{n}d_backward" for n in (1, 2, 3)))(
-        padding_backward(padded)
-    )
+    rule(" ".join(f"{name}_pad{n}d_backward" for n in (1, 2, 3)))(padding_backward(padded))
 
 
 @rule("pixel_shuffle")
