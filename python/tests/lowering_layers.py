@@ -28,7 +28,9 @@ def activations(n: int) -> dict[str, Layer]:
     names += " leaky_relu logsigmoid softshrink hardshrink sigmoid tanh"
     layers: dict[str, Any] = {name: getattr(F, name) for name in names.split()}
     layers["gelu, by tanh"] = partial(F.gelu, approximate="tanh")
-    layers["softmax"], layers["log_softmax"] = (partial(f, dim=-1) for f in (F.softmax, F.log_softmax))
+    layers["softmax"], layers["log_softmax"] = (
+        partial(f, dim=-1) for f in (F.softmax, F.log_softmax)
+    )
     layers["softmax of columns"] = partial(F.softmax, dim=0)
     return {name: (layer, (3 * n, 6 * n)) for name, layer in layers.items()}
 
@@ -96,12 +98,18 @@ def losses(n: int) -> dict[str, Layer]:
     return layers | {
         "binary_cross_entropy": (lambda x: F.binary_cross_entropy(x.sigmoid(), fixed(x)), x),
         "with logits": (lambda x: F.binary_cross_entropy_with_logits(x, fixed(x)), x),
-        "nll_loss": (lambda x: F.nll_loss(x, labels, fixed(x, 5 * n), ignore_index=int(labels[0])), x),
+        "nll_loss": (
+            lambda x: F.nll_loss(x, labels, fixed(x, 5 * n), ignore_index=int(labels[0])),
+            x,
+        ),
         "nll_loss2d": (lambda x: F.nll_loss(x, classes(3, 2, n, 4 * n)), (2, 3, n, 4 * n)),
         "cross_entropy": (lambda x: F.cross_entropy(x, labels, label_smoothing=0.1), x),
         "multi_margin_loss": (lambda x: F.multi_margin_loss(x, labels, p=2), x),
         "multilabel_margin_loss": (lambda x: F.multilabel_margin_loss(x, lists), (4 * n, 5)),
-        "ctc_loss": (lambda x: F.ctc_loss(x.log_softmax(2), targets, frames, lengths), (5 + n, 2, 4)),
+        "ctc_loss": (
+            lambda x: F.ctc_loss(x.log_softmax(2), targets, frames, lengths),
+            (5 + n, 2, 4),
+        ),
         "cdist": (partial(torch.cdist, p=3), (3, 4 * n), (2, 4 * n)),
         "pdist": (F.pdist, (4, 3 * n)),
     }
@@ -125,8 +133,20 @@ def sequences(n: int) -> dict[str, Layer]:
         "attention": (attend, q, k, k),
         "causal attention": (partial(attend, is_causal=True, scale=0.3), q, k, k),
         "grouped attention": (partial(attend, enable_gqa=True), (2, 4, 3 * n, 4), k, k),
-        "masked attention": (lambda q, k, v: attend(q, k, v, classes(3, 3 * n, 4 * n) > 0), q, k, k),
-        "lstm": (lstm, (2 + n, 2, 3), *[(1, 2, 2 * n)] * 2, (8 * n, 3), (8 * n, 2 * n), *[(8 * n,)] * 2),
+        "masked attention": (
+            lambda q, k, v: attend(q, k, v, classes(3, 3 * n, 4 * n) > 0),
+            q,
+            k,
+            k,
+        ),
+        "lstm": (
+            lstm,
+            (2 + n, 2, 3),
+            *[(1, 2, 2 * n)] * 2,
+            (8 * n, 3),
+            (8 * n, 2 * n),
+            *[(8 * n,)] * 2,
+        ),
     }
     for mode in ("sum", "mean", "max"):
         bags = partial(F.embedding_bag, ids, offsets=starts, mode=mode, padding_idx=int(ids[1]))

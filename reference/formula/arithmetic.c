@@ -67,6 +67,7 @@ static void add(ls_span_of_balls *span) {
     finish(span, 1, true);
 }
 
+/* A kernel may skip a term whose weight is 0, and with it a NaN. */
 static void multiply(ls_span_of_balls *span) {
     EACH(i, span) {
         const double a = span->x[0][i], b = span->x[1][i], ra = span->r[0][i], rb = span->r[1][i];
@@ -74,6 +75,9 @@ static void multiply(ls_span_of_balls *span) {
         span->radius[i] = fabs(a) * rb + ra * (fabs(b) + rb);
     }
     finish(span, 1, true);
+    EACH(i, span)
+    if (isnan(span->y[i]) && (span->x[0][i] == 0 || span->x[1][i] == 0))
+        span->radius[i] = INFINITY;
 }
 
 /* Kernels often multiply by the reciprocal, which rounds twice. */

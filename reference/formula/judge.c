@@ -91,6 +91,46 @@ static ls_ruling *judge_by_radii(const ls_lowering *lowering, const ls_format *n
     return rulings;
 }
 
+static bool has_overflowed(const ls_ruling *rulings, int count) {
+    for (const ls_ruling *ruling = rulings; ruling < rulings + count; ruling++)
+        for (int64_t i = 0; i < ruling->want.count; i++)
+            if (!(ruling->want.value[i] < INFINITY))
+                return true;
+    return false;
+}
+
+/* Whether the two sides differ in where NaN is, although the kernel shows the overflow too. */
+static bool spreads_otherwise(const ls_ruling *ruling) {
+    bool differs = false, shows = false;
+    for (int64_t i = 0; i < ruling->got.count; i++) {
+        const double got = ruling->got.value[i], want = ruling->want.value[i];
+        differs |= !isnan(got) != !isnan(want);
+        shows |= isnan(got) || (isinf(got) && isnan(want));
+    }
+    return differs && shows;
+}
+
+/* Under a loss scaler, gradients overflow now and then. How far inf and NaN then spread depends on
+ * a kernel's order of work, and on which zeros it multiplies by; it only may not lose them all. A
+ * mask's -inf is no overflow. Says whether any claim is still wrong. */
+static bool excuse_overflow(ls_ruling *rulings, int count) {
+    bool wrong = false;
+    for (int i = 0; i < count; i++)
+        wrong |= rulings[i].grade == LS_WRONG;
+    if (!wrong || !has_overflowed(rulings, count))
+        return wrong;
+    wrong = false;
+    for (ls_ruling *ruling = rulings; ruling < rulings + count; ruling++) {
+        if (ruling->grade == LS_WRONG && spreads_otherwise(ruling)) {
+            ruling->grade = LS_INCONCLUSIVE;
+            snprintf(ruling->why, sizeof ruling->why,
+                     "NaN or inf is due in its results, and has spread to other elements");
+        }
+        wrong |= ruling->grade == LS_WRONG;
+    }
+    return wrong;
+}
+
 /* An imprecise claim keeps the element that showed it. */
 static void reconsider(ls_ruling *ruling, ls_ruling *narrowed) {
     if (narrowed->grade == LS_RIGHT) {
@@ -110,10 +150,7 @@ ls_ruling *ls_judge_lowering(const ls_lowering *lowering, ls_error *error) {
     ls_ruling *(*const judge)(const ls_lowering *, const ls_format *, ls_error *) =
         lowering->is_graph ? ls_judge_by_noise : judge_by_radii;
     ls_ruling *rulings = judge(lowering, NULL, error);
-    bool wrong = false;
-    for (int i = 0; rulings && i < count; i++)
-        wrong |= rulings[i].grade == LS_WRONG;
-    if (!wrong || !lowering->narrow)
+    if (!rulings || !excuse_overflow(rulings, count) || !lowering->narrow)
         return rulings;
     ls_ruling *narrowed = judge(lowering, lowering->narrow, error);
     for (int i = 0; narrowed && i < count; i++)

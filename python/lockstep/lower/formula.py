@@ -19,11 +19,9 @@ from .values import Unknown, Value, settle, value
 Json = dict[str, Any]
 
 TYPED = frozenset(
-    (
-        "const add sub mul div pow atan2 fmod sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin"
-        " cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma digamma sum"
-        " prod cumsum cumprod matmul scatter round widen"
-    ).split()
+    "const add sub mul div pow atan2 fmod sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos"
+    " tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc erfinv lgamma digamma sum prod"
+    " cumsum cumprod matmul scatter round widen".split()
 )
 
 
@@ -33,6 +31,7 @@ class Reader:
         self.defined: dict[int, Value] = {}
         self.tensors: list[Value] = []
         self.devices: set[str] = set()
+        self.is_chain = False
 
     def read(self, x: Any, defining: bool = False) -> Any:
         if isinstance(x, list):
@@ -76,8 +75,11 @@ class Reader:
             {**about, **call.get("about", {})}, device, list(leaves(result)), after, in_graph
         )
         made = apply(call["op"], context, args, kwargs)
+        self.is_chain |= context.is_chain
         if isinstance(made, tuple) and not isinstance(made, Partly) and len(outs) > 1:
-            context.writes.update(zip([name for name in given if name in after], made, strict=False))
+            context.writes.update(
+                zip([name for name in given if name in after], made, strict=False)
+            )
         name = "self" if "self" in after else "result"
         found = list(pair(name, result, context.writes.get(name, made)))
         for name, tensor in after.items():
@@ -183,4 +185,4 @@ def lower(call: Json, file: File) -> Json:
         narrow = FLOATS.get(call["graph"]["precision"], narrow)
         for node in formula["nodes"]:
             node.pop("wide", None)
-    return {**formula, "graph": graph, **({"narrow": narrow} if narrow else {})}
+    return {**formula, "graph": graph or reader.is_chain, **({"narrow": narrow} if narrow else {})}

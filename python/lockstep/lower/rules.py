@@ -65,6 +65,8 @@ class Call:
     results: list[Value]
     after: dict[str, Any] = field(default_factory=dict)
     in_graph: bool = False
+    # A rule sets it if it is many steps in a row, through which radii outgrow the values.
+    is_chain: bool = False
     claims: list[Claim] = field(default_factory=list)
     # The new value of each argument that the op writes to, beside its first, by the schema's name.
     writes: dict[str, Any] = field(default_factory=dict)

@@ -12,6 +12,7 @@ from ..arrays import (
     exp,
     expm1,
     isinf,
+    isnan,
     log,
     log1p,
     magnitude,
@@ -25,15 +26,15 @@ from ..arrays import (
     with_derivative,
 )
 from ..derive import gradient, gradients
-from ..rules import rule
+from ..rules import Partly, rule
 from ..values import Axes, Value, rounded
 
 
-def derived(forward: Callable[..., Value]) -> Callable[..., Value]:
-    """The backward op that takes a gradient, and then the arguments of its forward op."""
+def derived(forward: Callable[..., Value]) -> Callable[..., Partly]:
+    """The backward op that takes a gradient and then its forward op's arguments. NaN has no slope."""
 
-    def backward(g: Value, x: Value, *args: Any, **kwargs: Any) -> Value:
-        return gradient(lambda variable: forward(variable, *args, **kwargs), x, g)
+    def backward(g: Value, x: Value, *args: Any, **kwargs: Any) -> Partly:
+        return Partly(gradient(lambda v: forward(v, *args, **kwargs), x, g), ~isnan(x))
 
     return backward
 
@@ -104,7 +105,7 @@ def log_sigmoid(x: Value) -> tuple[Value, None]:
 @rule("hardsigmoid")
 def hardsigmoid(x: Value) -> Value:
     near = widen(x, magnitude(x), wide=True)  # Releases differ on which slope holds at -3 and 3.
-    return where(near <= -3, 0, where(near >= 3, 1, (x + 3) / 6))
+    return where(near <= -3, 0, where(near >= 3, 1, (x + 3) * rounded(1 / 6, "f32")))
 
 
 @rule("hardswish")
@@ -146,7 +147,7 @@ rule("tanh_backward")(lambda g, y: g * (1 - y * y))
 @rule("elu_backward")
 def elu_backward(
     g: Value, alpha: float, scale: float, input_scale: float, is_result: bool, x: Value
-) -> Value:
+) -> Value | Partly:
     if is_result:
         return where(x > 0, g * scale, g * input_scale * (x + rounded(alpha) * scale))
     return derived(elu)(g, x, alpha, scale, input_scale)

@@ -25,7 +25,7 @@ from ..arrays import (
     with_derivative,
 )
 from ..derive import gradient
-from ..rules import Call, rule
+from ..rules import Call, Partly, rule
 from ..values import Maybe, Value, broadcast, rounded
 from .activations import derived, log1p_exp
 from .indexing import true_positions
@@ -70,7 +70,9 @@ def binary_cross_entropy(
 ) -> Value:
     """By definition, each logarithm is at least -100, and the gradient's divisor at least 1e-12."""
     losses = (target - 1) * maximum(log1p(-x), -100) - target * maximum(log(x), -100)
-    losses = with_derivative(losses, x, lambda g: g * (x - target) / maximum((1 - x) * x, 1e-12))
+    losses = with_derivative(
+        losses, x, lambda g: g * (x - target) / maximum((1 - x) * x, rounded(1e-12, "f32"))
+    )
     return reduced(weighted(losses, weight), reduction)
 
 
@@ -89,8 +91,8 @@ def multi_margin_loss(
     return reduced(terms.mean(1), reduction).reshape(*(target.shape if reduction == NONE else ()))
 
 
-def elementwise_backward(forward: Callable[..., Value]) -> Callable[..., Value]:
-    def backward(g: Value, x: Value, target: Value, *settings: Any) -> Value:
+def elementwise_backward(forward: Callable[..., Value]) -> Callable[..., Partly]:
+    def backward(g: Value, x: Value, target: Value, *settings: Any) -> Partly:
         return derived(forward)(g, x.expand(*broadcast(x.shape, target.shape)), target, *settings)
 
     return backward

@@ -148,6 +148,17 @@ def exponential(call: Call, x: Value, rate: float = 1) -> Value:
     return distributed(call, call.drawn(), lambda p: -math.log1p(-p) / rate, 0, INF)
 
 
+@rule("geometric")
+def geometric(call: Call, x: Value, chance: float) -> Value:
+    drawn = call.drawn()
+    call.claim("the draws", drawn, clamp(floor(drawn), 1, INF), call.dtype)
+    for most in (1, 2, 8):
+        claim_share(
+            call, f"the share of draws up to {most}", drawn <= most, 1 - (1 - chance) ** most
+        )
+    return drawn
+
+
 @rule("cauchy")
 def cauchy(call: Call, x: Value, median: float = 0, width: float = 1) -> Value:
     def quantile(p: float) -> float:

@@ -82,6 +82,7 @@ def layer(
         y = operand(call, y, "rnn", dtype) @ operand(call, weights[which], "rnn", dtype).T
         return onto(weights[2 + which], y, weights[which].shape[1]) if len(weights) > 2 else y
 
+    call.is_chain = True
     from_input, outputs, (h, *c) = linear(x, 0), [], state
     for t in range(x.shape[0])[:: -1 if reverse else 1]:
         a, b = from_input.select(0, t), linear(h, 1)
