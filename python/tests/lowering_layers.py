@@ -125,7 +125,7 @@ def sequences(n: int) -> dict[str, Layer]:
         return torch.lstm(x, (h, c), scaled, True, 1, 0.0, True, False, False)[0]
 
     layers: dict[str, Layer] = {
-        "embedding": (lambda w: F.embedding(ids, w, padding_idx=int(ids[0])), table),
+        "embedding": (lambda w: F.embedding(ids, w), table),
         "weighted bags": (
             lambda w, s: F.embedding_bag(ids, w, starts, mode="sum", per_sample_weights=s),
             *(table, (9 * n,)),

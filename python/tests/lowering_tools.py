@@ -16,6 +16,7 @@ sys.path.insert(0, str(ROOT / "python"))
 
 from lockstep import calls  # noqa: E402
 from lockstep.calls.values import Unrecordable, encode, from_blob, to_blob  # noqa: E402
+from lockstep.lower.rules import RULES  # noqa: E402, F401
 
 Json = dict[str, Any]
 JUDGED = ("right", "imprecise", "wrong")

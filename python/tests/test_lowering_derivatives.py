@@ -1,5 +1,7 @@
 """A backward op must mean the derivative of its forward op, whatever PyTorch's own kernel does."""
 
+import re
+
 import pytest
 import torch
 from lowering_layers import layers
@@ -15,6 +17,8 @@ COMPOSITE = {
     "cross_entropy",
     "ctc_loss",
 }
+# These are given a rounded result, from which 1 - y keeps few bits.
+COMPOSITE |= {"sigmoid", "tanh"}
 
 
 def differences(function, inputs, which, upstream):
@@ -51,13 +55,18 @@ def audited(tmp_path_factory):
             continue
         for which, grad in enumerate(grads):
             data = to_blob(grad).data
-            for call in writer.calls[first:]:
-                for reference in calls.references(call["result"]):
-                    blob = writer.blobs[reference["tensor"]]
-                    if "backward" in call["op"] and blob.data == data:
-                        slopes = differences(function, inputs, which, upstream)
-                        reference["tensor"] = writer.put(to_blob(slopes.view(blob.shape)))
-                        derived += [] if call in derived else [call]
+            holders = [
+                (call, reference)
+                for call in writer.calls[first:]
+                for reference in calls.references(call["result"])
+                if re.search("backward|col2im", call["op"])
+                and writer.blobs[reference["tensor"]].data == data
+            ]
+            for call, reference in holders[:1]:
+                slopes = differences(function, inputs, which, upstream)
+                shape = writer.blobs[reference["tensor"]].shape
+                reference["tensor"] = writer.put(to_blob(slopes.view(shape)))
+                derived += [] if call in derived else [call]
     folder = tmp_path_factory.mktemp("derivatives")
     return audit(writer, folder), audit(spoilt_copies(writer, derived, 0.01, False, False), folder)
 

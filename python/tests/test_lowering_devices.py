@@ -1,5 +1,5 @@
 """Ops that only a GPU runs. No kernel of theirs runs here: each call is given the results that
-plain PyTorch finds in f64. So these test what the rules mean, and not the bounds on real kernels."""
+plain PyTorch finds in f64. So these test what the rules mean, not the bounds on real kernels."""
 
 import pytest
 import torch
@@ -84,7 +84,7 @@ def attentions(add):
     )
 
 
-def products(add):
+def fp8_products(add):
     a, b = randn(4, 256, dtype=E4M3), randn(256, 128, dtype=E4M3)
     rows, columns, bias = randn(4, 1).exp(), randn(1, 128).exp(), randn(128, dtype=BF16)
     y = (a.double() * rows) @ (b.double() * columns)
@@ -96,6 +96,8 @@ def products(add):
     )
     add("_scaled_mm", [a, b, rows, columns, None, None, BF16], y.to(BF16))
 
+
+def products(add):
     a, b, ends = randn(9, 8), randn(2, 8, 3), torch.tensor([2, 7], dtype=torch.int32)
     y = torch.cat([a[:2] @ b[0], a[2:7] @ b[1], torch.full((2, 3), torch.nan)])
     add("_grouped_mm", [a, b, ends], y)
@@ -156,7 +158,7 @@ def norms(add):
 
 def recurrent(add):
     eye, c = torch.eye(12).double(), randn(2, 3)
-    a, b = randn(2, 12), randn(2, 12)
+    a, b = randn(2, 12) / 4, randn(2, 12) / 4  # A saturated gate has lost its slope.
     y, (cy,), g, grads = with_gradients(
         lambda a, c: torch.lstm_cell(a + b, (c * 0, c), eye, eye[:, :3]), a, c
     )

@@ -184,5 +184,6 @@ def lower(call: Json, file: File) -> Json:
     if graph and call["graph"].get("precision"):  # A kernel that may compute everything in it.
         narrow = FLOATS.get(call["graph"]["precision"], narrow)
         for node in formula["nodes"]:
-            node.pop("wide", None)
+            if node["op"] != "widen":
+                node.pop("wide", None)
     return {**formula, "graph": graph or reader.is_chain, **({"narrow": narrow} if narrow else {})}

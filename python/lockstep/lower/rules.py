@@ -8,6 +8,7 @@ no meaning, such as a workspace.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -78,6 +79,10 @@ class Call:
     @property
     def dtype(self) -> str:
         return self.results[0].dtype
+
+    def in_a_row(self, roundings: float) -> float:
+        """What so many roundings in a row count for. A chain is held to their typical error."""
+        return math.sqrt(roundings) if self.in_graph or self.is_chain else roundings
 
     def stored(self, position: int) -> Value | None:
         """The result as the kernel gave it, if that was recorded."""

@@ -31,7 +31,7 @@ from ..values import Axes, Value, rounded
 
 
 def derived(forward: Callable[..., Value]) -> Callable[..., Partly]:
-    """The backward op that takes a gradient and then its forward op's arguments. NaN has no slope."""
+    """The backward op that takes a gradient, then the forward's arguments. NaN has no slope."""
 
     def backward(g: Value, x: Value, *args: Any, **kwargs: Any) -> Partly:
         return Partly(gradient(lambda v: forward(v, *args, **kwargs), x, g), ~isnan(x))

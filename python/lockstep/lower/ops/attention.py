@@ -93,6 +93,8 @@ class Attention(NamedTuple):
         weights, total, log_sum, sees = self.softmax()
         saved = saved.reshape(*log_sum.shape[:2], -1, 1).narrow(2, 0, log_sum.shape[2])
         p = wide(where(sees, weights / total * exp(log_sum - saved), 0))
+        # The derivative has y as it was before it was stored.
+        y = widen(y, magnitude(y), FLOATS[self.dtype], wide=True)
         ds = wide(self.operand(p) * (g @ self.per_head(self.v).T - (g * y).sum(-1, True)))
         scaled = self.operand(ds * self.factor)
         return [

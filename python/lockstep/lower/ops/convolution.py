@@ -104,7 +104,7 @@ def convolution(
             sizes[d] = reach - 2 * frame.padding[d] + extra
     y = by_transform(call, convolve(x, operand(call, w, "conv"), frame, transposed, groups, sizes))
     terms = x.shape[1] // groups * math.prod(frame.kernel)
-    return y if bias is None else onto(along(bias, 1, y.rank), y, terms)
+    return y if bias is None else onto(along(bias, 1, y.rank), y, call.in_a_row(terms))
 
 
 @rule("convolution_backward")

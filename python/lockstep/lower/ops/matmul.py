@@ -39,14 +39,14 @@ def product(call: Call, a: Value, b: Value, dtype: str) -> Value:
     return result
 
 
-def onto(start: Value, terms: Value, count: int) -> Value:
+def onto(start: Value, terms: Value, count: float) -> Value:
     """start + terms, where a kernel may add the `count` terms to `start` one at a time."""
     if start.whole and terms.whole:
         return start + terms
     return widen(start, magnitude(start, count), wide=True) + terms
 
 
-def blend(x: Value, terms: Value, count: int, beta: float, alpha: float) -> Value:
+def blend(x: Value, terms: Value, count: float, beta: float, alpha: float) -> Value:
     terms = terms if alpha == 1 else terms * alpha
     return terms if beta == 0 else onto(x if beta == 1 else x * beta, terms, count)
 
@@ -67,7 +67,7 @@ def addmm(
     beta: float = 1,
     alpha: float = 1,
 ) -> Value:
-    return blend(x, mm(call, a, b), a.shape[-1], beta, alpha)
+    return blend(x, mm(call, a, b), call.in_a_row(a.shape[-1]), beta, alpha)
 
 
 @rule("_addmm_activation")
@@ -81,7 +81,7 @@ def addmm_activation(call: Call, *args: Value, use_gelu: bool = False, **factors
 @rule("addbmm")
 def addbmm(call: Call, x: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1) -> Value:
     left, right = a.rows([0, 2]), b.rows([0, 1]).T
-    return blend(x, product(call, left, right, a.dtype), left.shape[-1], beta, alpha)
+    return blend(x, product(call, left, right, a.dtype), call.in_a_row(left.shape[-1]), beta, alpha)
 
 
 @rule("mv")
@@ -91,7 +91,7 @@ def mv(call: Call, a: Value, x: Value) -> Value:
 
 @rule("addmv")
 def addmv(call: Call, y: Value, a: Value, x: Value, *, beta: float = 1, alpha: float = 1) -> Value:
-    return blend(y, mv(call, a, x), x.size, beta, alpha)
+    return blend(y, mv(call, a, x), call.in_a_row(x.size), beta, alpha)
 
 
 @rule("dot vdot")
@@ -140,7 +140,7 @@ def fp8_product(call: Call, a: Value, b: Value, fast: bool) -> Value:
         return result
     k = a.shape[-1]
     chain = k if fast else min(k, 128)
-    return widen(result, magnitude(abs(a) @ abs(b), (33 + chain / 32) * 2**-13), "int")
+    return widen(result, magnitude(abs(a) @ abs(b), call.in_a_row(33 + chain / 32) * 2**-13), "int")
 
 
 @rule("_scaled_mm")

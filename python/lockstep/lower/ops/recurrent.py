@@ -80,7 +80,11 @@ def layer(
 
     def linear(y: Value, which: int) -> Value:
         y = operand(call, y, "rnn", dtype) @ operand(call, weights[which], "rnn", dtype).T
-        return onto(weights[2 + which], y, weights[which].shape[1]) if len(weights) > 2 else y
+        return (
+            onto(weights[2 + which], y, call.in_a_row(weights[which].shape[1]))
+            if len(weights) > 2
+            else y
+        )
 
     call.is_chain = True
     from_input, outputs, (h, *c) = linear(x, 0), [], state
