@@ -202,7 +202,7 @@ def recurrent(add):
         add("_cudnn_rnn_backward", [*given, y, g, None, None, *settings, None, [True] * 4], results)
 
 
-FAMILIES = [attentions, products, norms, recurrent]
+FAMILIES = [attentions, fp8_products, products, norms, recurrent]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
