@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from . import calls
+from .formulas import Formulas
+from .lower import Unknown
 
 Json = dict[str, Any]
 # An answer ends once it is this long or this late.
@@ -40,6 +42,7 @@ def _is_count(value: Any) -> bool:
 class Server:
     def __init__(self) -> None:
         self.file: calls.File
+        self.formulas = Formulas()
         self.collector: Any = None
 
     def open(self, path: str) -> Json:
@@ -64,25 +67,16 @@ class Server:
 
     def _lower_one(self, call: calls.Call) -> str:
         """A call that cannot be lowered, for whatever reason, is unknown."""
-        from .lower import Unknown, lower
-
         head: Json = {key: _printable(call[key]) for key in ("op", "source", "cut") if key in call}
         head |= {key: call[key] for key in ("rank", "step") if _is_count(call.get(key))}
         head["types"] = _printable(calls.types_of(call, self.file))
         try:
-            formula = lower(call, self.file)
-            if not self._reads_wrapped(formula):
-                return _dumps({**head, "formula": formula})
-            why = "it holds integers past 2^63"
+            return f'{_dumps(head)[:-1]},"formula":{self.formulas.text(call, self.file)}}}'
         except Unknown as error:
             why = str(error)
         except Exception as error:
             why = f"it could not be lowered: {type(error).__name__}: {error}"
         return _dumps({**head, "unknown": _printable(why.partition("\n")[0][:300])})
-
-    def _reads_wrapped(self, formula: Json) -> bool:
-        blobs = (self.file.blobs[node["tensor"]] for node in formula["nodes"] if "tensor" in node)
-        return any(max(blob.data[7::8], default=0) > 127 for blob in blobs if blob.dtype == "U64")
 
     def explain(self, index: int, wrong: list[str], failure: Json, folder: str = "") -> Json:
         """What a wrong call adds to its failure. With a folder, saves the call there."""

@@ -7,6 +7,7 @@ import json
 import math
 import mmap
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
@@ -119,7 +120,7 @@ class Writer:
         """Writes the file, which appears only when it is whole."""
         metadata = {"format": FORMAT, "about": _text(self.about), "calls": _text(self.calls)}
         header: dict[str, Any] = {"__metadata__": metadata}
-        used = {reference["tensor"] for reference in references(self.calls)}
+        used = set(re.findall(r'"tensor":"([^"]*)"', metadata["calls"]))
         # The widest types come first, so that each tensor is aligned.
         keys = sorted(used, key=lambda key: (-_width(self.blobs[key]), key))
         offset = 0

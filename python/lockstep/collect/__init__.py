@@ -61,22 +61,18 @@ class Collector:
             alive = process.reader.alive()
             records = process.reader.read(-(-MOST_RECORDS // count), MOST_BYTES // count)
             for record in records:
-                self._take(process, record, path.stem)
+                self._take(process, record)
             found = found or bool(records)
             if not alive and not records:
                 self._count(process, self._ended)
                 self._processes.pop(path).reader.remove()
         return found
 
-    def _take(self, process: _Process, entry: Record, name: str) -> None:
+    def _take(self, process: _Process, entry: Record) -> None:
         record, blobs = entry
         origin = {"about": process.about, "rank": process.rank}
         if "call" in record:
-            # A process's keys are its own. They get its name, and need no comparing of contents.
-            for reference in calls.references(record["call"]):
-                key = reference["tensor"]
-                reference["tensor"] = f"{name}.{key}"
-                self._batch.blobs[reference["tensor"]] = blobs[key]
+            self._batch.blobs.update(blobs)  # No two processes' keys clash.
             self._add(record["call"], None, origin)
         elif "about" in record:
             process.about, process.rank = record["about"], record["rank"]

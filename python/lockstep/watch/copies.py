@@ -6,7 +6,7 @@ cut can be made to hold the result's largest element, or its first NaN.
 
 from __future__ import annotations
 
-import itertools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +22,6 @@ from .recorder import Recorder
 from .sampling import LEAST_FIRST, Signature
 
 USES_OF_A_CUT = 8  # Drawing places costs more than copying them.
-_keys = map(str, itertools.count())
 _ORDERED = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 Store = Callable[[torch.Tensor, Any], Any]
@@ -52,6 +51,7 @@ class Copy:
     def __init__(self, op: Op, cut: Cut, given: Given, placed: bool) -> None:
         self.op, self.cut, self.given = op, cut, given
         self.blobs: dict[str, calls.Blob] = {}
+        self._name = os.urandom(8).hex()  # Of its tensors: unique, and cheaper than their digests.
         self.store: Store = self._store
         self._placed = placed and cut.words and not cut.labels.moves
         self._before: dict[str, Any] = {}
@@ -59,7 +59,7 @@ class Copy:
     def _store(self, tensor: torch.Tensor, spec: Any) -> dict[str, Any]:
         check_storable(tensor)
         stride: Any = tensor.stride()
-        reference = {"tensor": next(_keys), "stride": stride, "device": tensor.device.type}
+        reference = {"tensor": f"{self._name}{len(self.blobs)}", "stride": stride, "device": tensor.device.type}
         if spec and lacks_memory(tensor):
             tensor = torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
         if isinstance(spec, Gather):
@@ -171,6 +171,8 @@ def _copy_arguments(
 ) -> list[Copy]:
     sampler, first = recorder.sampler, not signature.recorded
     limit = sampler.limit(first)
+    if op.random and op.base != "native_dropout" and not op.product:
+        limit = min(limit, LEAST_FIRST)  # Only statistics are judged, and at some cost.
     if signature.cut and signature.cut[0] == limit and signature.recorded % USES_OF_A_CUT:
         cuts = signature.cut[1]
     else:

@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import calls
 from . import copies
+from .observer import Observer, switched_on
 from .ops import Kind, Op, tensors_in
 from .ranks import Ranks
 from .recorder import Recorder
@@ -44,6 +45,7 @@ class Watch(TorchDispatchMode):
         self._recorder = recorder
         self._ops: dict[int, Op] = {}
         self._ranks = Ranks(recorder)
+        self._observer = Observer(recorder)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -61,6 +63,8 @@ class Watch(TorchDispatchMode):
         recorder.sources.note_nodes()
         if self._ranks.collectives.pending:
             self._ranks.collectives.poll()
+        if self._observer.results:
+            self._observer.hook_node()
         op = self._ops.get(id(func))
         if op is None:
             if isinstance(func, torch._ops.HigherOrderOperator):
@@ -73,17 +77,30 @@ class Watch(TorchDispatchMode):
         if kind is Kind.IGNORED:
             return op.run(*args, **kwargs)
         if kind is Kind.KERNEL:
-            signature = recorder.sampler.find(op.signature(args, kwargs))
-            signature.count += 1
-            if signature.count >= signature.due or signature.case is None:
-                return copies.record(recorder, op, signature, args, kwargs)
-            recorder.counts[signature.case] += 1
-            return op.run(*args, **kwargs)
+            result = self._kernel(op, args, kwargs)
+            if op.detours:
+                self._observer.note(op, args, result)
+            return result
         if kind is Kind.COLLECTIVE:
             return self._ranks.collectives.call(op, args, kwargs)
         if kind is Kind.CUSTOM:
             self._unjudged(op.name, args, "it is a custom op; lockstep.check can judge it")
         return self._look_inside(op, args, kwargs)
+
+    def _kernel(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        recorder = self._recorder
+        signature = recorder.sampler.find(op.signature(args, kwargs))
+        if not signature.count:
+            signature.complex = any(tensor.is_complex() for tensor in tensors_in([args, kwargs]))
+        signature.count += 1
+        if signature.complex:
+            self._unjudged(op.name, args, "complex numbers cannot be recorded")
+            with switched_on():
+                return op.run(*args, **kwargs)
+        if signature.count >= signature.due or signature.case is None:
+            return copies.record(recorder, op, signature, args, kwargs)
+        recorder.counts[signature.case] += 1
+        return op.run(*args, **kwargs)
 
     def _unjudged(self, name: str, args: tuple[Any, ...], why: str) -> None:
         types = calls.type_names(tensor.dtype for tensor in tensors_in(args))
@@ -96,7 +113,7 @@ class Watch(TorchDispatchMode):
         if not keys:
             return op.run(*args, **kwargs)
         below = functools.reduce(lambda a, b: a | b, keys) & _BELOW_MODES
-        with self._recorder.resumed():
+        with self._observer.inside(op), self._recorder.resumed():
             return op.func.redispatch(below, *args, **kwargs)
 
 

@@ -25,6 +25,8 @@ _COMPUTE_NOTHING = frozenset(
     _efficientzerotensor _pin_memory record_stream _make_dep_token _cudnn_init_dropout_state
     _empty_affine_quantized _empty_per_channel_affine_quantized""".split()
 )
+# Their backward formulas ask whether a mode is on: see observer.py.
+_DETOURS = ("prod", "masked_fill", "masked_fill_") + ("cumprod",) * (torch.__version__ < "2.12")
 _ANSWERS = ("_local_scalar_dense", "equal")
 _SILENT_SPACES = ("profiler", "prim", "inductor")
 _COMPOSITE_SPACES = ("fsdp", "_dtensor", "_c10d_functional_autograd")
@@ -49,6 +51,7 @@ class Op:
             statistics = {"running_mean", "running_var"} & set(self.formals)
             self.written += sorted(statistics - set(self.written))
         self.answers = self.base in _ANSWERS
+        self.detours = self.base in _DETOURS
         self.returns = len(schema.returns)
         self.random = torch.Tag.nondeterministic_seeded in func.tags
         self.pointwise = torch.Tag.pointwise in func.tags

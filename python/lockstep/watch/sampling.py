@@ -16,7 +16,7 @@ import random
 from collections.abc import Hashable
 from typing import Any
 
-ALLOWANCE = 20_000  # In calls; a large one counts once more for each CALL_WORK of its work.
+ALLOWANCE = 16_000  # In calls; a large one counts once more for each CALL_WORK of its work.
 CALL_WORK = 1 << 14
 POOL = 1 << 24
 REFILL = 16  # Work that each call seen adds to the pool.
@@ -31,12 +31,12 @@ SHARED_STEPS, SHARED_CALLS = 10, 2048
 class Signature:
     """`count` calls have been seen, and the one numbered `due` is the next to record."""
 
-    __slots__ = ("case", "count", "cut", "due", "recorded", "sampled", "types")
+    __slots__ = ("case", "count", "complex", "cut", "due", "recorded", "sampled", "types")
 
     def __init__(self) -> None:
         self.count = self.due = self.sampled = self.recorded = 0
         self.case: int | None = None
-        self.types = ""
+        self.types, self.complex = "", False
         self.cut: Any = None
 
 
