@@ -19,7 +19,10 @@ local function optimizer(d)
   return "ls." .. kind .. d:fields{
     {"lr", rate(d)}, {"weight_decay", d:chance(0.4) and d:decades(-4, d.extreme and 1 or -1)},
     {"momentum", kind == "momentum" and d:pick{false, 0, 0.5, 0.99}}, {"betas", adam and betas},
-    {"eps", adam and (d:dare(0.3) and d:pick{0, 1e-30, 1} or d:decades(-10, -4))}}
+    {"eps", adam and (d:dare(0.3) and d:pick{0, 1e-30, 1} or d:decades(-10, -4))},
+    {"groups", d:chance(0.3) and ("{%s}"):format(d:fields{
+      {"params", d:pick{'{"head"}', '{"*.weight"}'}}, {"lr", d:chance(0.7) and rate(d)},
+      {"weight_decay", d:pick{false, 0, d:decades(-3, -1)}}})}}
 end
 
 local function loss_scale(d, dtype)

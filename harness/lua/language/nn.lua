@@ -3,8 +3,10 @@
 local api = require "api"
 local graph = require "graph"
 local model = require "model"
+local outcome = require "outcome"
 local schema = require "schema"
 local sources = require "sources"
+local text = require "text"
 
 local ls = api.ls.public
 local nn = api.namespace("Layers", "ls.nn", "Layers. Each with parameters is a block.")
@@ -112,13 +114,24 @@ nn.define{"route", "A [mixture of experts](../parallel.md#experts). Sends each t
   returns = Tensor,
   run = function(x, scores, k, experts, given)
     local shape, count = x:shape(), scores:size(-1)
+    local tokens = ls.reshape(x, {-1, x:size(-1)})
+    shape[#shape] = count
+    if text.shape(scores:shape()) ~= text.shape(shape) then
+      outcome.mistake("ls.nn.route: the scores must be %s, a row for each token, not %s",
+        text.shape(shape), text.shape(scores:shape()))
+    end
     local function by_expert(y)
       return ls.reshape(ls.transpose(ls.reshape(y, {-1, count}), 0, 1), {count, -1, 1})
     end
     local chosen = ls.top_k_mask(scores, k)
     local gates = scores * chosen
     if given.normalize then gates = gates / ls.sum(gates, -1, {keepdim = true}) end
-    local results = experts(by_expert(chosen) * ls.reshape(x, {-1, x:size(-1)}))
-    shape[#shape] = Tensor.check(results, "what `experts` returns"):size(-1)
+    local results = experts(by_expert(chosen) * tokens)
+    local got = Tensor.check(results, "what `experts` returns"):shape()
+    if #got ~= 3 or got[1] ~= count or got[2] ~= tokens:size(0) then
+      outcome.mistake("ls.nn.route: `experts` must return [%d, %d, any width], not %s", count,
+        tokens:size(0), text.shape(got))
+    end
+    shape[#shape] = got[3]
     return ls.reshape(ls.sum(by_expert(gates) * results, 0), shape)
   end}

@@ -24,6 +24,9 @@ in_options("job.clip needs either global_norm or tensor_norm", {clip = {}})
 in_options("job.model is missing", {model = false})
 in_options('no block "frist"; did you mean "first"?', {recompute = {blocks = {"frist"}}})
 in_options("the model has 2 top-level blocks", {recompute = {segments = 3}})
+in_options("pp is 3, but the model has 2 top-level blocks", {parallel = {pp = 3}})
+in_options("among 2 stages, but has 3 in 2", {parallel = {pp = 2, stages = {2, 1}}})
+in_options("job.parallel.schedule needs pp above 1", {parallel = {schedule = "gpipe"}})
 in_options('no parameter "first.fc.b"', {overflow = {step = 1, param = "first.fc.b"}})
 
 local function in_model(message, build)
@@ -40,6 +43,12 @@ in_model('ls has no "matmull"; did you mean "matmul"?', function(x)
 end)
 in_model('has no "inptu"; did you mean "input"?', function(_, m)
   return m:inptu("y") -- here
+end)
+in_model("the scores must be [2, 4], a row for each token, not [4]", function(x, m)
+  return ls.nn.route(x, m:param("scores", {4}, ls.normal()), 1, ls.relu) -- here
+end)
+in_model("`experts` must return [3, 2, any width], not [2, 3]", function(x)
+  return ls.nn.route(x, x, 1, function(routed) return ls.sum(routed, 0) end) -- here
 end)
 in_model("call param with a colon", function(_, m)
   return m.param("w", {1}, ls.xavier()) -- here

@@ -108,3 +108,21 @@ ls.case("like terms drift, and lost terms may be scaled up", {allow = {"zero"}},
   end)
   t:check(true)
 end)
+
+-- A token's scores lie within 1e-3 of each other: a tie in bf16, but not in f32.
+local function routed(block)
+  return function(m)
+    local x = m:input("x", {16, 4}, ls.normal())
+    local scores = m:input("scores", {16, 4}, ls.uniform(1, 1.001)) * m:constant("one", {}, {1})
+    return against_noise(m, m:block(block, nn.route, x, scores, 2, function(tokens)
+      return ls.matmul(tokens, m:param("w", {4, 4, 4}, ls.normal()))
+    end))
+  end
+end
+
+ls.case("a token may go to other experts only if rounding explains it", function(t)
+  t:train{model = routed("right")}
+  t:train{model = routed("right"), amp = {dtype = "bf16", white = {"mul"}}}
+  t:raises("more than rounding explains", function() t:train{model = routed("coarse")} end)
+  t:raises("a row's top 2 has 3 elements", function() t:train{model = routed("greedy")} end)
+end)
