@@ -1,5 +1,5 @@
--- Attention keeps tensor cores, the units for exp and shared memory busy at once, which no product
--- does. The seed chooses the type and the shape.
+-- Attention keeps the multipliers, the units for exp and shared memory busy at once, which no
+-- product does. The seed chooses the type and the shape.
 local ls = require "lockstep"
 
 local function any(list) return list[math.random(#list)] end

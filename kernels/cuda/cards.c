@@ -13,9 +13,25 @@ static size_t free_bytes(const ls_cuda_gpu *gpu) {
 }
 
 const ls_extension *lockstep_extend(ls_device *base) {
-    static const char *const features[] = {"spread",     "spread_check",  "send", "all_to_all",
-                                           "top_k_mask", "e4m3",          "e5m2", "amax",
-                                           "quantize",   "scaled_matmul", NULL};
+    static const char *const features[] = {"spread",
+                                           "spread_check",
+                                           "send",
+                                           "all_to_all",
+                                           "top_k_mask",
+                                           "e4m3",
+                                           "e5m2",
+                                           "amax",
+                                           "quantize",
+                                           "scaled_matmul",
+                                           "attention",
+                                           "attention_grad",
+                                           "attention_mask_grad",
+                                           "token_cross_entropy",
+                                           "token_cross_entropy_grad",
+                                           "counted_mean",
+                                           "sin",
+                                           "cos",
+                                           NULL};
     ls_cuda_device *device = (ls_cuda_device *)base;
     /* A process of one rank has one card, whatever that rank's number. */
     const int count = device->config.only_rank >= 0 ? 1 : device->n_gpus;

@@ -8,8 +8,8 @@
 
 #include <stdlib.h>
 
-/* NVIDIA gives 2 ULPs from the correctly rounded result for the worst of exp, log, tanh, erf and
- * rsqrt, and that result is half an ULP from the exact one. */
+/* NVIDIA gives 2 ULPs from the correctly rounded result for the worst of exp, log, sin, cos, tanh,
+ * erf and rsqrt, and that result is half an ULP from the exact one. */
 #define MATH_ULPS 2.5
 /* How long the streams get to drain after their collectives were aborted. */
 #define GRACE_SECONDS 2.0

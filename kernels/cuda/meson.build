@@ -29,7 +29,7 @@ endif
 has_nccl = cc.has_header('nccl.h', dependencies: cuda_headers, required: get_option('nccl'))
 
 cuda_families = ['elementwise', 'broadcast', 'reduction', 'softmax', 'layer_norm', 'dropout',
-  'embedding', 'movement', 'update', 'optimizer', 'spread', 'routing', 'fp8']
+  'embedding', 'movement', 'update', 'optimizer', 'spread', 'routing', 'fp8', 'attention']
 cuda_host_sources = files('copy_collective.c', 'cuda_device.c', 'describe.c', 'discovery.c',
   'gpu.c', 'options.c', 'pool.c', 'routes.c', 'staging.c', 'ops/matmul.c', 'ops/table.c',
   'ops/fp8_product.c',

@@ -45,6 +45,18 @@ struct Log {
     }
 };
 
+struct Sin {
+    template <class C> __device__ C operator()(C x) const {
+        return sin(x);
+    }
+};
+
+struct Cos {
+    template <class C> __device__ C operator()(C x) const {
+        return cos(x);
+    }
+};
+
 /* NaN stays NaN, and -0 becomes +0. */
 struct Relu {
     template <class C> __device__ C operator()(C x) const {
@@ -172,6 +184,8 @@ const ls_cuda_op ls_cuda_elementwise_ops[] = {
     {"rsqrt_grad", LS_FLOATING(gradient, ls::RsqrtGrad)},
     {"exp", LS_FLOATING(unary, ls::Exp)},
     {"log", LS_FLOATING(unary, ls::Log)},
+    {"sin", LS_FLOATING(unary, ls::Sin)},
+    {"cos", LS_FLOATING(unary, ls::Cos)},
     {"relu", LS_FLOATING(unary, ls::Relu)},
     {"relu_grad", LS_FLOATING(gradient, ls::ReluGrad)},
     {"tanh", LS_FLOATING(unary, ls::Tanh)},

@@ -63,6 +63,35 @@ template <class T> static bool weighted_mean(Task task) {
                        input<T>(task, 0), input<T>(task, 1));
 }
 
+static LS_TEAM_KERNEL count_kernel(Rows rows, Slot *partials, int64_t *count, const int64_t *labels,
+                                   int64_t ignored) {
+    Team<int64_t> team(rows, partials);
+    const auto counts = [=](int64_t label) { return static_cast<int64_t>(label != ignored); };
+    const int64_t sum = team.sum<int64_t>(counts, labels);
+    if (team.leads())
+        *count = sum;
+}
+
+template <class T>
+LS_TEAM_KERNEL counted_mean_kernel(Rows rows, Slot *partials, T *y, const T *x,
+                                   const int64_t *count) {
+    Team<T> team(rows, partials);
+    const Compute<T> sum = team.template sum<Compute<T>>(Identity(), x);
+    if (team.leads())
+        *y = narrow<T>(sum / static_cast<Compute<T>>(*count));
+}
+
+template <class T> static bool counted_mean(Task task) {
+    const ls_type x = {LS_F32, 1, {ls_elements(input_type(task, 0))}};
+    const ls_type labels = {LS_I64, 1, {ls_elements(input_type(task, 1))}};
+    const Scratch<int64_t> count(task, 1);
+    return count.data &&
+           launch_teams(task, rows_of<int64_t>(&labels), {1, false}, count_kernel, count.data,
+                        input<int64_t>(task, 1), int_attr(task, 0)) &&
+           launch_teams(task, rows_of<T>(&x), {1, false}, counted_mean_kernel<T>, output<T>(task),
+                        input<T>(task, 0), count.data);
+}
+
 struct SquaredError {
     template <class C> __device__ C operator()(C x, C y) const {
         return (x - y) * (x - y);
@@ -100,6 +129,7 @@ const ls_cuda_op ls_cuda_reduction_ops[] = {
     {"mean", LS_FLOATING(mean)},
     {"squared_norm", LS_FLOATING(squared_norm)},
     {"weighted_mean", LS_FLOATING(weighted_mean)},
+    {"counted_mean", LS_FLOATING(counted_mean)},
     {"mse", LS_FLOATING(mse)},
     {"mse_grad", LS_FLOATING(mse_grad)},
     {},

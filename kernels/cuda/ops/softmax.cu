@@ -79,39 +79,68 @@ __device__ Logits<Compute<T>> measure_logits(Team<T> &team, const T *x, const Co
     return {row.shift(), row.sum};
 }
 
-/* loss[rows] = lse - x[label - first], or +0 where the label lies in another shard */
+/* The distribution that a row is held to: `own` on its label, and `each` on every class. */
+template <class C> struct Target {
+    int64_t first, ignored;
+    bool ignores;
+    C own, each;
+
+    __device__ bool leaves_out(int64_t id) const {
+        return ignores && id == ignored;
+    }
+};
+
+/* loss[rows] = sum(target * (lse - x)). A label that lies in another shard adds nothing. */
 template <class T>
 LS_TEAM_KERNEL cross_entropy_kernel(Rows rows, Slot *partials, T *loss, const T *x,
-                                    const int64_t *labels, const Compute<T> *lse, int64_t first) {
+                                    const int64_t *labels, const Compute<T> *lse,
+                                    Target<Compute<T>> target) {
+    using C = Compute<T>;
     Team<T> team(rows, partials);
     const int64_t id = labels[team.row];
-    const Logits<Compute<T>> row = measure_logits(team, x, lse);
-    const Index label = index_in_shard(id, first, rows.n);
-    if (team.leads())
-        loss[team.row] =
-            narrow<T>(label < 0 ? 0 : (row.shift - widen(team.own(x)[label])) + log(row.sum));
+    const Logits<C> row = measure_logits(team, x, lse);
+    const Index label = index_in_shard(id, target.first, rows.n);
+    const auto of_class = [shift = row.shift, rest = log(row.sum)](C value) {
+        return (shift - value) + rest;
+    };
+    const C of_all = target.each > 0 ? team.template sum<C>(of_class, team.own(x)) : 0;
+    if (!team.leads())
+        return;
+    const C of_label = label < 0 ? 0 : target.own * of_class(widen(team.own(x)[label]));
+    loss[team.row] = narrow<T>(target.leaves_out(id) ? 0 : of_label + target.each * of_all);
 }
 
-/* dx = dy[row] (exp(x - lse) - onehot(label - first)) */
+/* dx = dy[row] (exp(x - lse) - target) */
 template <class T>
 LS_TEAM_KERNEL cross_entropy_grad_kernel(Rows rows, Slot *partials, T *dx, const T *dy, const T *x,
                                          const int64_t *labels, const Compute<T> *lse,
-                                         int64_t first) {
+                                         Target<Compute<T>> target) {
     using C = Compute<T>;
     Team<T> team(rows, partials);
     const int64_t id = labels[team.row];
     const T own_dy = dy[team.row];
     const Logits<C> row = measure_logits(team, x, lse);
-    const Index label = index_in_shard(id, first, rows.n);
+    const Index label = index_in_shard(id, target.first, rows.n);
     const C upstream = widen(own_dy), scale = 1 / row.sum;
     const auto gradient = [=](C value, Index column) {
-        return upstream * (exp(value - row.shift) * scale - C(column == label));
+        const C p = exp(value - row.shift) * scale;
+        return target.leaves_out(id)
+                   ? 0
+                   : upstream * (p - target.own * C(column == label) - target.each);
     };
     team.map(team.own(dx), gradient, team.own(x), Columns());
 }
 
 template <class T> static const Compute<T> *optional_lse(Task task, int index) {
     return index < task->call->n_inputs ? input<Compute<T>>(task, index) : nullptr;
+}
+
+template <class C> static Target<C> target_of(Task task, bool of_tokens) {
+    if (!of_tokens)
+        return {int_attr(task, 0), 0, false, 1, 0};
+    const double smoothing = real_attr(task, 0);
+    return {int_attr(task, 0), int_attr(task, 1), true, static_cast<C>(1 - smoothing),
+            static_cast<C>(smoothing / static_cast<double>(int_attr(task, 2)))};
 }
 
 template <class T> static bool softmax(Task task) {
@@ -129,18 +158,20 @@ template <class T> static bool logsumexp(Task task) {
                         output<Compute<T>>(task), input<T>(task, 0));
 }
 
-template <class T> static bool cross_entropy(Task task) {
+template <class T, bool of_tokens> static bool cross_entropy(Task task) {
+    const auto target = target_of<Compute<T>>(task, of_tokens);
     const Compute<T> *lse = optional_lse<T>(task, 2);
-    return launch_teams(task, rows_of<T>(input_type(task, 0)), {lse ? 0 : 1, false},
+    return launch_teams(task, rows_of<T>(input_type(task, 0)), {!lse + (target.each > 0), false},
                         cross_entropy_kernel<T>, output<T>(task), input<T>(task, 0),
-                        input<int64_t>(task, 1), lse, int_attr(task, 0));
+                        input<int64_t>(task, 1), lse, target);
 }
 
-template <class T> static bool cross_entropy_grad(Task task) {
+template <class T, bool of_tokens> static bool cross_entropy_grad(Task task) {
     const Compute<T> *lse = optional_lse<T>(task, 3);
     return launch_teams(task, rows_of<T>(input_type(task, 1)), {lse ? 0 : 1, true},
                         cross_entropy_grad_kernel<T>, output<T>(task), input<T>(task, 0),
-                        input<T>(task, 1), input<int64_t>(task, 2), lse, int_attr(task, 0));
+                        input<T>(task, 1), input<int64_t>(task, 2), lse,
+                        target_of<Compute<T>>(task, of_tokens));
 }
 
 } // namespace ls
@@ -149,7 +180,9 @@ const ls_cuda_op ls_cuda_softmax_ops[] = {
     {"softmax", LS_FLOATING(softmax)},
     {"softmax_grad", LS_FLOATING(softmax_grad)},
     {"logsumexp", LS_FLOATING(logsumexp)},
-    {"cross_entropy", LS_FLOATING(cross_entropy)},
-    {"cross_entropy_grad", LS_FLOATING(cross_entropy_grad)},
+    {"cross_entropy", LS_FLOATING(cross_entropy, false)},
+    {"cross_entropy_grad", LS_FLOATING(cross_entropy_grad, false)},
+    {"token_cross_entropy", LS_FLOATING(cross_entropy, true)},
+    {"token_cross_entropy_grad", LS_FLOATING(cross_entropy_grad, true)},
     {},
 };

@@ -6,7 +6,7 @@ static const ls_cuda_op *const families[] = {
     ls_cuda_elementwise_ops, ls_cuda_broadcast_ops,  ls_cuda_matmul_ops,    ls_cuda_reduction_ops,
     ls_cuda_softmax_ops,     ls_cuda_layer_norm_ops, ls_cuda_dropout_ops,   ls_cuda_embedding_ops,
     ls_cuda_movement_ops,    ls_cuda_update_ops,     ls_cuda_optimizer_ops, ls_cuda_spread_ops,
-    ls_cuda_routing_ops,     ls_cuda_fp8_ops,
+    ls_cuda_routing_ops,     ls_cuda_fp8_ops,        ls_cuda_attention_ops,
 };
 
 static const ls_cuda_op *find_op(const char *name) {

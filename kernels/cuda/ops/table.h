@@ -25,7 +25,7 @@ typedef struct {
 extern const ls_cuda_op ls_cuda_elementwise_ops[], ls_cuda_broadcast_ops[], ls_cuda_matmul_ops[],
     ls_cuda_reduction_ops[], ls_cuda_softmax_ops[], ls_cuda_layer_norm_ops[], ls_cuda_dropout_ops[],
     ls_cuda_embedding_ops[], ls_cuda_movement_ops[], ls_cuda_update_ops[], ls_cuda_optimizer_ops[],
-    ls_cuda_spread_ops[], ls_cuda_routing_ops[], ls_cuda_fp8_ops[];
+    ls_cuda_spread_ops[], ls_cuda_routing_ops[], ls_cuda_fp8_ops[], ls_cuda_attention_ops[];
 
 /* Puts the op in the GPU's stream. */
 bool ls_cuda_run_op(ls_cuda_gpu *gpu, const ls_call *call, ls_error *error);

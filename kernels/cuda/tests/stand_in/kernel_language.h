@@ -71,6 +71,8 @@ namespace ls {
     }
 LS_BLURRED(exp, ::exp(x), 2)
 LS_BLURRED(log, ::log(x), 1)
+LS_BLURRED(sin, ::sin(x), 2)
+LS_BLURRED(cos, ::cos(x), 2)
 LS_BLURRED(tanh, ::tanh(x), 2)
 LS_BLURRED(erf, ::erf(x), 2)
 LS_BLURRED(rsqrt, 1 / ::sqrt(x), 2)
