@@ -1,6 +1,7 @@
 #include "harness/backend/adapter.h"
 
 #include "harness/backend/adapter_check.h"
+#include "harness/backend/adapter_features.h"
 #include "harness/backend/adapter_folder.h"
 #include "harness/backend/adapter_process.h"
 #include "harness/backend/device_backend.h"
@@ -29,6 +30,7 @@ typedef struct {
     const char **argv;
     double timeout_seconds;
     json_t *greeting; /* the first, which holds the declarations */
+    ls_names features;
     ls_adapter_process process;
 } adapter;
 
@@ -146,7 +148,10 @@ static bool check_op_names(const ls_names *names, ls_error *error) {
 
 static bool read_declarations(adapter *self, ls_error *error) {
     ls_backend *backend = &self->backend;
+    const json_t *features = json_object_get(self->greeting, "features");
     const bool ok =
+        (!features || ls_names_from_json(features, &self->features, &self->arena, error) ||
+         ls_fail_within(error, "features")) &&
         read_declaration(self, "policy", policy_members, &backend->policy, error) &&
         read_declaration(self, "liberties", liberty_members, &backend->liberties, error) &&
         check_op_names(&backend->policy.low, error) &&
@@ -205,6 +210,7 @@ static ls_trace *run(ls_backend *backend, const ls_job *job, ls_error *error) {
     ls_plan plan;
     ls_trace *trace = NULL;
     if (ls_compile(job, &(ls_compile_options){&backend->policy}, &plan, &arena, error) &&
+        ls_check_adapter_features(job, &self->features, error) &&
         (self->process.running || start(self, error))) {
         const char *folder = ls_arena_format(&arena, "%s/job", self->process.folder);
         const char *path =

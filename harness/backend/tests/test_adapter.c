@@ -168,6 +168,23 @@ START_TEST(a_widened_result_must_be_f32) {
 }
 END_TEST
 
+START_TEST(a_newer_option_goes_only_to_an_adapter_that_names_it) {
+    fixture test;
+    set_up(&test);
+    ls_optimizer *optimizer = &test.job.optimizer;
+    optimizer->groups = &(ls_param_group){optimizer->rates, optimizer->n_rates};
+    optimizer->n_groups = 1;
+    const char *script = ls_arena_format(
+        &test.arena, GREETING("\"version\":1,\"features\":[\"%s\"]") EACH_JOB(COPY ANSWER("bf16")),
+        _i ? "groups" : "frozen");
+    ck_assert_ok(open_script(&test, script, 60), test.error);
+    ck_assert_int_eq(runs(&test), _i);
+    if (!_i)
+        assert_error(&test, LS_UNSUPPORTED, "does not name groups");
+    tear_down(&test);
+}
+END_TEST
+
 START_TEST(a_job_is_not_given_the_trace_of_the_one_before) {
     fixture test;
     set_up(&test);
@@ -291,6 +308,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, an_adapter_that_cannot_start_says_why, 0, LS_LENGTH(at_start));
     tcase_add_loop_test(tests, a_mishap_costs_one_job, 0, LS_LENGTH(at_work));
     tcase_add_test(tests, a_widened_result_must_be_f32);
+    tcase_add_loop_test(tests, a_newer_option_goes_only_to_an_adapter_that_names_it, 0, 2);
     tcase_add_test(tests, a_job_is_not_given_the_trace_of_the_one_before);
     tcase_add_loop_test(tests, a_trace_that_does_not_fit_the_job_is_an_error, 0, 7);
     tcase_add_test(tests, a_hung_adapter_is_ended_with_its_children);

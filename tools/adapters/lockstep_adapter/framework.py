@@ -14,6 +14,11 @@ from .trace import Recording, write_trace
 from .trainer import Trainer
 
 VERSION = 1
+SWITCH = ("false", "true")
+COMMON_FEATURES = (
+    *("frozen", "groups", "attention", "token_cross_entropy", "counted_mean"),
+    *("sin", "cos", "expand", "detach"),
+)
 
 
 class Framework(ABC):
@@ -21,11 +26,17 @@ class Framework(ABC):
 
     # Texts by which the framework's errors say that it lacks a kernel or a rule.
     lacks: tuple[str, ...]
+    # The options, ops and types that it has, of those that docs/adapters.md calls features.
+    features: tuple[str, ...]
 
     def __init__(self, cuda: bool) -> None:
         self.cuda = cuda
-        self.switches: dict[str, bool] = {}  # the --option keys that it takes
+        self.choices: dict[str, tuple[str, ...]] = {}  # by --option key; the first is the default
+        self.chosen: dict[str, str] = {}
         self.gpus = 0
+
+    def option(self, key: str) -> str:
+        return self.chosen.get(key, self.choices[key][0])
 
     @abstractmethod
     def declare(self) -> dict[str, Any]:
@@ -52,9 +63,9 @@ class Framework(ABC):
         except (Unavailable, ChildFailed) as error:
             return {"status": "unavailable", "message": str(error)}
         self.gpus = int(declared["properties"].get("gpus", 0))
-        declared["properties"] |= {key: str(on).lower() for key, on in self.switches.items()}
+        declared["properties"] |= {key: self.option(key) for key in self.choices}
         greeting = {"status": "ok", "format": "lockstep-adapter", "version": VERSION}
-        return greeting | {"gpu": self.cuda} | declared
+        return greeting | {"gpu": self.cuda, "features": self.features} | declared
 
     def answer(self, folder: Path) -> dict[str, Any]:
         try:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +12,8 @@ from .tensor_file import Array, read_tensors
 VERSION = 1
 HALVES = ("f16", "bf16")
 FLOATS = ("f64", "f32", *HALVES)
+# The names by which AMP's lists also know an op.
+_LISTED_AS = {"token_cross_entropy": "cross_entropy", "counted_mean": "mean"}
 Record = TypeVar("Record")
 
 
@@ -41,13 +43,15 @@ class Op:
     phase: str
     node: int
     custom: int
+    reduction: "Op | None" = None  # of a loss: the op after it, which the same call does
 
     def is_named_by(self, names: Sequence[str]) -> bool:
         """Whether a list holds this op's name, or a glob for its scope or for one around it."""
         scopes = self.scope.split(".")
         around = [".".join(scopes[: depth + 1]) for depth in range(len(scopes))]
         globs = [name.replace("[", "[[]") for name in names]
-        return self.op in names or any(fnmatchcase(s, glob) for s in around for glob in globs)
+        named = self.op in names or _LISTED_AS.get(self.op) in names
+        return named or any(fnmatchcase(s, glob) for s in around for glob in globs)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ class Leaf:
     fixed: bool
     grad: bool
     tp_axis: int
+    frozen: bool
+    group: int
 
 
 @dataclass(frozen=True)
@@ -139,7 +145,9 @@ def _op(data: dict[str, Any]) -> Op:
     # JSON has no infinities or NaN, so they come as strings.
     attrs = {key: float(x) if isinstance(x, str) else x for key, x in data["attrs"].items()}
     outputs = [_value(value) for value in data["outputs"]]
-    return _record(Op, {"name": ""} | data | {"attrs": attrs, "outputs": outputs})
+    return _record(
+        Op, {"name": "", "reduction": None} | data | {"attrs": attrs, "outputs": outputs}
+    )
 
 
 class Job:
@@ -153,13 +161,19 @@ class Job:
         self.forward_only: bool = data["forward_only"]
         self.restart_after: int = data["restart_after"]
         self.optimizer = _record(Optimizer, data["optimizer"])
+        # By a leaf's `group`. A job that an earlier release saved has none, and nothing frozen.
+        groups = data["optimizer"].get("groups", [])
+        self.groups = [self.optimizer, *(replace(self.optimizer, **group) for group in groups)]
         self.clip = _record(Clip, data["clip"])
         self.amp = _record(Amp, data["amp"])
         self.scaler = _record(Scaler, data["amp"]["scaler"])
         self.recompute = _record(Recompute, data["recompute"])
         self.parallel = _record(Parallel, data["parallel"])
         self.overflows = [_record(Overflow, overflow) for overflow in data["overflows"]]
-        self.leaves = {leaf["name"]: _record(Leaf, leaf) for leaf in data["leaves"]}
+        self.leaves = {
+            leaf["name"]: _record(Leaf, {"frozen": False, "group": 0} | leaf)
+            for leaf in data["leaves"]
+        }
         self.parts = [[[_op(op) for op in graph] for graph in graphs] for graphs in data["parts"]]
         self._tensors = read_tensors(folder / "tensors.safetensors")
 
@@ -190,6 +204,12 @@ class Job:
     @property
     def params(self) -> list[Leaf]:
         return [leaf for leaf in self.leaves.values() if leaf.role == "param"]
+
+    def rate_factor(self, group: Optimizer) -> float | None:
+        """The group's rate over the optimizer's, if that is the same at every update."""
+        pairs = [(group.rate(n), self.optimizer.rate(n)) for n in range(self.steps)]
+        factors = {own / base if base else None for own, base in pairs if own or base}
+        return None if len(factors) > 1 else next(iter(factors), 1.0)
 
     def leaf_of(self, feed: Op) -> Leaf:
         return self.leaves[feed.name.partition("/")[2]]

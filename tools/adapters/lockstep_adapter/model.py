@@ -69,7 +69,10 @@ class Ops(ABC):
 
 COMMON_KERNELS: dict[str, Callable[..., Tensor]] = {
     "weighted_mean": lambda op, x, weight, total: (x * weight).sum() / total,
+    "counted_mean": lambda op, x, labels: x.sum() / (labels != op.attrs["ignore_index"]).sum(),
     "reshape": lambda op, x: x.reshape(op.outputs[0].shape),
+    "expand": lambda op, x: x.expand(op.outputs[0].shape),
+    "detach": lambda op, x: x.detach(),
 }
 
 
@@ -82,6 +85,20 @@ def share_of(op: Op, x: Tensor, mean: Tensor) -> Tensor:
     count = math.prod(x.shape[op.attrs.get("from") : op.attrs.get("to")])
     divisor = op.attrs["divisor"]
     return mean if count == divisor else mean * (count / divisor)
+
+
+def reduced_loss(
+    reduction: Op, loss: Callable[[str], Tensor], labels: Tensor, all_labels: Tensor
+) -> Tensor:
+    """Calls a framework's loss with "mean" or "sum". A part of the batch may count no label, so it
+    divides its sum by the count of the whole, as trainers do."""
+    if reduction.op == "mean":
+        return share_of(reduction, labels, loss("mean"))
+    if reduction.op == "sum":
+        return loss("sum")
+    if all_labels is labels:
+        return loss("mean")
+    return loss("sum") / (all_labels != reduction.attrs["ignore_index"]).sum()
 
 
 def shard_number(shape: Sequence[int], origin: Sequence[int]) -> int:
@@ -181,16 +198,17 @@ class Pass:
                 self.record(op.name, inputs[0], self._structure.values[op.inputs[0]])
             return
         output = op.outputs[0]
+        done = [op, op.reduction] if op.reduction else [op]
         if op.phase == "forward":
             phase = "forward" if first else "recompute"
-            self._recording.calls.append((self._recording.step, op, phase))
+            self._recording.calls += [(self._recording.step, each, phase) for each in done]
         if first and op.op == "dropout":
             if output.shape == output.global_shape and sum(map(len, self._job.parts)) > 1:
                 raise Unsupported("each part of the batch would draw its own mask for one tensor")
             self.record(f"dropout/{op.node}", self._ops.next_mask(op, inputs[0]), output)
         y = values[output.id] = self._ops.apply(op, inputs)
-        if first:
-            self._recording.types.setdefault(op.node, self._ops.dtype(y))
+        for each in done if first else []:
+            self._recording.types.setdefault(each.node, self._ops.dtype(y))
         if first and op.op == "relu" and not self._job.forward_only:
             self.record(f"relu/{op.node}", y, output)
 

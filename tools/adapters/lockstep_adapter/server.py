@@ -59,11 +59,11 @@ def _open(backend: str, options: list[str]) -> tuple["Framework | None", Answer]
         return None, {"status": "unavailable", "message": str(error)}
     for option in options:
         key, _, value = option.partition("=")
-        if key not in framework.switches or value not in ("true", "false"):
-            known = ", ".join(f"{switch}=true|false" for switch in framework.switches) or "none"
+        if value not in framework.choices.get(key, ()):
+            known = ", ".join(f"{k}={'|'.join(words)}" for k, words in framework.choices.items())
             message = f"{backend} has no option {option}; it takes: {known}"
             return None, {"status": "invalid", "message": message}
-        framework.switches[key] = value == "true"
+        framework.chosen[key] = value
     return framework, framework.greet()
 
 

@@ -111,9 +111,33 @@ def _without_rng(op: Op) -> Op:
     return replace(op, inputs=op.inputs[:1], outputs=op.outputs[:1]) if op.op == "dropout" else op
 
 
+def _join_losses(graph: Sequence[Op], listed: Sequence[str]) -> list[Op]:
+    """A loss and the op that reduces it to a scalar are one call, unless anything parts them."""
+    joined: list[Op] = []
+    losses = {op.outputs[0].id: op for op in graph if op.op.endswith("cross_entropy")}
+    for op in graph:
+        loss = losses.get(op.inputs[0]) if op.op in ("sum", "mean", "counted_mean") else None
+        if (
+            loss
+            and not op.outputs[0].shape
+            and sum(op.inputs[0] in other.inputs for other in graph) == 1
+            and (op.scope, op.custom) == (loss.scope, loss.custom)
+            and op.is_named_by(listed) == loss.is_named_by(listed)
+            and (op.op == "sum" or (op.op == "mean") == (loss.op == "cross_entropy"))
+        ):
+            joined.remove(loss)
+            inputs = loss.inputs + op.inputs[1:]
+            joined.append(replace(loss, inputs=inputs, outputs=op.outputs, reduction=op))
+        else:
+            joined.append(op)
+    return joined
+
+
 class Structure:
-    def __init__(self, graph: Sequence[Op], regions: Sequence[Sequence[str]]) -> None:
-        graph = [_without_rng(op) for op in graph if op.name != "rng"]
+    def __init__(
+        self, graph: Sequence[Op], regions: Sequence[Sequence[str]], amp_lists: Sequence[str]
+    ) -> None:
+        graph = _join_losses([_without_rng(op) for op in graph if op.name != "rng"], amp_lists)
         self.values = {value.id: value for op in graph for value in op.outputs}
         self.feeds = [op for op in graph if op.op == "feed"]
         self.fills = [op for op in graph if op.op == "fill"]
@@ -131,6 +155,7 @@ class Structure:
         """The feeds that a gradient of the result reaches."""
         reached = set(self.result.inputs)
         for call in reversed(calls):
-            if reached.intersection(_made(ops_of([call]))):
+            detaches = isinstance(call, Op) and call.op == "detach"
+            if not detaches and reached.intersection(_made(ops_of([call]))):
                 reached.update(call.inputs if isinstance(call, Op) else call.gradients)
         return {op.name for op in self.feeds if op.outputs[0].id in reached}

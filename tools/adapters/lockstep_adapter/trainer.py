@@ -24,16 +24,22 @@ class Trainer(ABC):
         self.placed = job.ranks > 1 and job.replicas == 1  # the framework splits the tensors
         self.recording = Recording(rank)
         graphs = job.parts[rank if job.replicas > 1 else 0]
-        self.structures = [Structure(graph, job.recompute.regions) for graph in graphs]
+        listed = job.amp.white + job.amp.black
+        self.structures = [Structure(graph, job.recompute.regions, listed) for graph in graphs]
         self.params: dict[str, Tensor] = {}
         self.updates = 0
 
     def is_trained(self, name: str) -> bool:
-        return not self.job.forward_only and f"param/{name}" in self.structures[0].trained
+        reached = f"param/{name}" in self.structures[0].trained
+        return reached and not self.job.forward_only and not self.job.leaves[name].frozen
 
     @property
     def has_unused_params(self) -> bool:
-        return not all(self.is_trained(leaf.name) for leaf in self.job.params)
+        return not all(leaf.frozen or self.is_trained(leaf.name) for leaf in self.job.params)
+
+    def group_members(self, group: int) -> list[Tensor]:
+        """Frozen ones too, as in model.parameters(): it is for the optimizer to pass them over."""
+        return [x for name, x in self.params.items() if self.job.leaves[name].group == group]
 
     def with_gradients(self) -> list[Tensor]:
         return [param for param in self.params.values() if param.grad is not None]

@@ -14,8 +14,11 @@ ops = importlib.import_module("lockstep_adapter.pytorch.ops")
 LISTS = ops.AUTOCAST["cuda"]
 OP = SimpleNamespace(
     attrs={"from": 0, "to": 1, "divisor": 16, "eps": 1e-5, "p": 0.5, "a": 0, "b": 1}
+    | {"ignore_index": -100, "smoothing": 0.1, "causal": 1, "scale": 0.5}
     | dict.fromkeys(("axis", "keepdim", "approximate", "transpose_a", "transpose_b"), 0),
-    outputs=[SimpleNamespace(shape=[16])],
+    outputs=[SimpleNamespace(shape=[4, 4])],
+    op="token_cross_entropy",
+    reduction=None,
 )
 
 
@@ -24,7 +27,10 @@ def result_type(name: str, dtype: torch.dtype) -> torch.dtype:
     ids = torch.empty(4, dtype=torch.int64, device="cuda")
     inputs = {
         **dict.fromkeys(("add", "sub", "mul", "div", "matmul", "mse", "concat"), (x, x)),
-        **dict.fromkeys(("embedding", "cross_entropy"), (x, ids)),
+        **dict.fromkeys(
+            ("embedding", "cross_entropy", "token_cross_entropy", "counted_mean"), (x, ids)
+        ),
+        "attention": (x.reshape(1, 1, 4, 4),) * 3,
         "layer_norm": (x, row, row),
         "weighted_mean": (x, x, torch.empty((), dtype=dtype, device="cuda")),
     }

@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import Unavailable
 from ..children import ChildFailed, run_in_children
-from ..framework import Framework
+from ..framework import COMMON_FEATURES, SWITCH, Framework
 from ..job import Job, Unsupported, refuse
 from ..trace import Recording
 from ..trainer import Trainer
@@ -26,10 +26,11 @@ _COMPOSITE = ("mse", "weighted_mean")
 
 class Paddle(Framework):
     lacks = ("is not registered", "Unimplemented", "unimplemented", "not implemented for data type")
+    features = COMMON_FEATURES
 
     def __init__(self, cuda: bool) -> None:
         super().__init__(cuda)
-        self.switches["open_port"] = False
+        self.choices = {"open_port": SWITCH}
         self.port = 0
         if cuda:
             # Otherwise the gradient of an embedding is summed atomically, and no two runs agree.
@@ -85,6 +86,9 @@ class Paddle(Framework):
                 "Paddle switches dynamic scaling off for bf16": dynamic and amp.dtype == "bf16",
                 "DataParallel does not take sharded parameters": parallel.tp > 1
                 and job.replicas > 1,
+                "Paddle's groups share one schedule": any(
+                    job.rate_factor(group) is None for group in job.groups
+                ),
                 "Paddle sums gradients in their own type": parallel.has_reduce_dtype,
                 "group_sharded_parallel refuses the CPU": parallel.zero and not self.cuda,
                 "the adapter does not drive group_sharded_parallel": parallel.zero,
@@ -101,7 +105,7 @@ class Paddle(Framework):
     def _run_connected(self, job: Job) -> list[Recording]:
         """Paddle's ranks meet at a TCP store that listens on every interface and asks for no
         password. So they run in a network of their own, unless the user accepts that."""
-        if not self.switches["open_port"]:
+        if self.option("open_port") == "false":
             try:
                 enter_private_network()
             except OSError as error:

@@ -1,5 +1,6 @@
 """lockstep's ops as Paddle's, on plain tensors or on distributed ones."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,17 @@ import paddle.nn.functional as F
 from paddle.distributed.fleet.utils import recompute
 
 from ..job import Job, Leaf, Op, Unsupported
-from ..model import COMMON_KERNELS, Backward, Forward, Ops, Tensor, plain, shard_number, share_of
+from ..model import (
+    COMMON_KERNELS,
+    Backward,
+    Forward,
+    Ops,
+    Tensor,
+    plain,
+    reduced_loss,
+    shard_number,
+    share_of,
+)
 from ..tensor_file import Array, cut
 from ..trace import Part
 
@@ -46,8 +57,38 @@ def _reduce(function: Callable[..., Tensor], op: Op, x: Tensor) -> Tensor:
     return function(x, axis=axes, keepdim=bool(op.attrs["keepdim"])) if axes else x
 
 
-def _cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> Tensor:
-    return F.cross_entropy(logits, labels.unsqueeze(-1), reduction="none").squeeze(-1)
+def _cross_entropy(op: Op, logits: Tensor, labels: Tensor, all_labels: Tensor = None) -> Tensor:
+    ignored, smoothing = op.attrs.get("ignore_index", -100), op.attrs.get("smoothing", 0.0)
+    if smoothing and (labels == ignored).any():
+        raise Unsupported("Paddle's cross_entropy has no ignore_index beside label_smoothing")
+
+    def loss(reduction: str) -> Tensor:
+        options = {"ignore_index": ignored, "label_smoothing": smoothing}
+        return F.cross_entropy(logits, labels.unsqueeze(-1), reduction=reduction, **options)
+
+    if op.reduction:
+        return reduced_loss(op.reduction, loss, labels, all_labels)
+    return loss("none").squeeze(-1)
+
+
+def _attention(op: Op, q: Tensor, k: Tensor, v: Tensor, mask: Tensor = None) -> Tensor:
+    """Paddle has tokens before heads, and takes a mask or is_causal. Its flash kernel takes no
+    scale, so the usual one is left out."""
+    causal, scale = bool(op.attrs["causal"]), op.attrs["scale"]
+    if mask is not None:
+        pairs = [*q.shape[:3], k.shape[2]]
+        seen = paddle.ones(pairs, "int64")
+        seen = seen.tril() if causal else seen
+        if not mask.is_floating_point():
+            seen, mask = seen * mask, paddle.zeros(pairs, q.dtype)
+        hidden = paddle.full(pairs, -math.inf, mask.dtype)
+        mask, causal = paddle.where(seen != 0, mask.expand(pairs), hidden), False
+        if (mask == -math.inf).all(-1).any():
+            raise Unsupported("Paddle's attention has no rule for a query that sees no key")
+    usual = scale == 1 / math.sqrt(q.shape[3])
+    q, k, v = (x.transpose([0, 2, 1, 3]) for x in (q, k, v))
+    y = F.scaled_dot_product_attention(q, k, v, mask, 0.0, causal, scale=None if usual else scale)
+    return y.transpose([0, 2, 1, 3])
 
 
 def _transpose(op: Op, x: Tensor) -> Tensor:
@@ -55,7 +96,7 @@ def _transpose(op: Op, x: Tensor) -> Tensor:
     return paddle.transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
 
 
-_SAME_NAMES = "neg sqrt rsqrt exp log tanh add".split()
+_SAME_NAMES = "neg sqrt rsqrt exp log sin cos tanh add".split()
 _KERNELS: dict[str, Callable[..., Tensor]] = {
     **COMMON_KERNELS,
     **{name: plain(getattr(paddle, name)) for name in _SAME_NAMES},
@@ -79,6 +120,8 @@ _KERNELS: dict[str, Callable[..., Tensor]] = {
     "embedding": lambda op, table, ids: F.embedding(ids, table),
     "mse": lambda op, x, y: share_of(op, x, F.mse_loss(x, y)),
     "cross_entropy": _cross_entropy,
+    "token_cross_entropy": _cross_entropy,
+    "attention": _attention,
     "transpose": _transpose,
     "slice": lambda op, x: paddle.slice(
         x, [op.attrs["axis"]], [op.attrs["from"]], [op.attrs["to"]]
@@ -96,6 +139,7 @@ class PaddleOps(Ops):
             initializer = paddle.nn.initializer.Constant(0)
             param = paddle.create_parameter(x.shape, x.dtype, default_initializer=initializer)
             param.set_value(x)
+            param.trainable = not leaf.frozen
             x = param
         return self.place(x, leaf)
 

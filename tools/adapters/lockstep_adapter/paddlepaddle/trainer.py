@@ -104,6 +104,15 @@ class PaddleTrainer(Trainer):
         kind, options = kinds[spec.kind]
         decay = float(spec.weight_decay) if spec.weight_decay or spec.kind == "adamw" else None
         params = list(self.params.values())
+        if len(self.job.groups) > 1:
+            params = [
+                {
+                    "params": self.group_members(index),
+                    "learning_rate": self.job.rate_factor(group),
+                    "weight_decay": float(group.weight_decay),
+                }
+                for index, group in enumerate(self.job.groups)
+            ]
         optimizer = kind(self.schedule, parameters=params, weight_decay=decay, **options)
         if spec.kind == "none":
             optimizer.step = lambda: None

@@ -1,6 +1,7 @@
 """PyTorch: what it declares, what it lacks, and how its ranks meet."""
 
 import importlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,14 @@ import torch
 import torch.distributed as dist
 
 from .. import Unavailable
-from ..framework import Framework
+from ..framework import COMMON_FEATURES, SWITCH, Framework
 from ..job import Job, refuse
 
 # Before the adapter's other modules, which an older release cannot even import.
 if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 8):
     raise Unavailable(f"PyTorch {torch.__version__} is too old: lockstep needs 2.8 or later")
 
+from .fused import BACKENDS, attention
 from .ops import AUTOCAST, elementwise_mse
 from .trainer import TorchTrainer
 
@@ -35,11 +37,14 @@ class Torch(Framework):
         "without overflow",  # a scalar, such as the rate, that the tensor's type cannot hold
         # From inside DTensor, whose gather of uneven shards leaves gaps. The adapter takes no view.
         "view size is not compatible",
+        "No viable backend",  # the one that --option attention names cannot take the call
+        "No available kernel",
     )
+    features = COMMON_FEATURES
 
     def __init__(self, cuda: bool) -> None:
         super().__init__(cuda)
-        self.switches["elementwise_mse"] = False
+        self.choices = {"elementwise_mse": SWITCH, "attention": tuple(BACKENDS)}
         for name in _LATE_IMPORTS:
             importlib.import_module(name)
 
@@ -119,8 +124,10 @@ class Torch(Framework):
             backend = "nccl" if self.cuda else "gloo"
             dist.init_process_group(backend, store=store, rank=rank, world_size=job.ranks)
         trainer = TorchTrainer(job, rank, device)
-        if self.switches["elementwise_mse"]:
-            trainer.ops.kernels = {**trainer.ops.kernels, "mse": elementwise_mse}
+        chosen: dict[str, Any] = {"attention": partial(attention, backend=self.option("attention"))}
+        if self.option("elementwise_mse") == "true":
+            chosen["mse"] = elementwise_mse
+        trainer.ops.kernels = {**trainer.ops.kernels, **chosen}
         return trainer
 
 

@@ -8,13 +8,21 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Placement, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import (
+    DTensor,
+    Partial,
+    Placement,
+    Replicate,
+    Shard,
+    distribute_tensor,
+)
 from torch.utils.checkpoint import checkpoint
 
 from ..job import HALVES, Job, Leaf, Op
 from ..model import COMMON_KERNELS, Backward, Forward, Ops, Tensor, plain, shard_number, share_of
 from ..tensor_file import Array
 from ..trace import Part
+from .fused import attention, cross_entropy
 
 DTYPES = {
     "f64": torch.float64,
@@ -28,12 +36,15 @@ _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 # torch.autocast's lists, as far as they touch lockstep's ops. Every job checks them.
 AUTOCAST = {
-    "cpu": {"low": ["matmul"], "wide": ["mse", "cross_entropy"]},
+    "cpu": {
+        "low": ["matmul", "attention"],
+        "wide": ["mse", "cross_entropy", "token_cross_entropy"],
+    },
     "cuda": {
-        "low": ["matmul"],
-        "wide": ["mse", "exp", "log", "rsqrt", "sum", "softmax", "layer_norm", "weighted_mean"],
+        "low": ["matmul", "attention"],
+        "wide": "mse exp log rsqrt sum softmax layer_norm weighted_mean counted_mean".split(),
         # Its log_softmax keeps the logits' type; only the nll_loss after it is on the f32 list.
-        "widened": ["cross_entropy"],
+        "widened": ["cross_entropy", "token_cross_entropy"],
     },
 }
 
@@ -51,11 +62,6 @@ def _reduce(function: Callable[..., Tensor], op: Op, x: Tensor) -> Tensor:
     return function(x, axes, keepdim=bool(op.attrs["keepdim"])) if axes else x
 
 
-def _cross_entropy(op: Op, logits: Tensor, labels: Tensor) -> Tensor:
-    rows = logits.flatten(0, -2) if logits.ndim > 1 else logits.unsqueeze(0)
-    return F.cross_entropy(rows, labels.flatten(), reduction="none").reshape(labels.shape)
-
-
 def elementwise_mse(op: Op, x: Tensor, y: Tensor) -> Tensor:
     """Without mse_loss, for which DTensor has either no rule or a wrong one."""
     dtype = torch.promote_types(x.dtype, y.dtype)
@@ -64,7 +70,7 @@ def elementwise_mse(op: Op, x: Tensor, y: Tensor) -> Tensor:
     return loss if torch.is_autocast_enabled(x.device.type) else loss.to(dtype)
 
 
-_SAME_NAMES = "neg sqrt rsqrt exp log relu tanh sigmoid add sub mul div".split()
+_SAME_NAMES = "neg sqrt rsqrt exp log sin cos relu tanh sigmoid add sub mul div".split()
 _KERNELS: dict[str, Callable[..., Tensor]] = {
     **COMMON_KERNELS,
     **{name: plain(getattr(torch, name)) for name in _SAME_NAMES},
@@ -81,7 +87,9 @@ _KERNELS: dict[str, Callable[..., Tensor]] = {
     "dropout": lambda op, x: F.dropout(x.clone(), op.attrs["p"]),
     "embedding": lambda op, table, ids: F.embedding(ids, table),
     "mse": lambda op, x, y: share_of(op, x, F.mse_loss(x, y)),
-    "cross_entropy": _cross_entropy,
+    "cross_entropy": cross_entropy,
+    "token_cross_entropy": cross_entropy,
+    "attention": attention,
     "transpose": lambda op, x: x.transpose(op.attrs["a"], op.attrs["b"]),
     "slice": lambda op, x: x.narrow(
         op.attrs["axis"], op.attrs["from"], op.attrs["to"] - op.attrs["from"]
@@ -199,6 +207,8 @@ class MeshOps(TorchOps):
         linear = op.op == "matmul" and inputs[0].ndim > inputs[1].ndim
         if sequence and linear and inputs[0].placements[-1] == Shard(1):
             inputs = [_with_last_placement(inputs[0], Replicate()), inputs[1]]
+        if op.op == "attention":
+            return self._attend(op, inputs)
         with self._own_stream(inputs[0]) if op.op == "dropout" else nullcontext():
             y = super().apply(op, inputs)
         if self.axes[-1] == "tp" and y.placements[-1].is_partial():
@@ -209,6 +219,30 @@ class MeshOps(TorchOps):
         if self.axes[0] == "dp" and y.placements[0].is_partial():
             y = y.redistribute(placements=[Replicate(), *y.placements[1:]])
         return y
+
+    def _attend(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
+        """Between ColwiseParallel and RowwiseParallel a rank attends to its own samples and heads
+        as plain tensors. What it shares with others gets a summand of its gradient."""
+        q, k = inputs[:2]
+        inputs = [x.reshape([1] * (4 - x.ndim) + list(x.shape)) for x in inputs]
+        places: list[Placement] = []
+        ways = [1, 1]  # in which batch and heads are split so far
+        for size, place in zip(self.mesh.shape, q.placements, strict=True):
+            axis = place.dim if type(place) is Shard and place.dim < 2 else None
+            lengths = [] if axis is None else [q.shape[axis], k.shape[axis]]
+            if axis is not None and all(n % (size * ways[axis]) == 0 for n in lengths):
+                ways[axis] *= size
+                places.append(place)
+            else:
+                places.append(Replicate())
+
+        def own(x: DTensor) -> Tensor:
+            shared = [isinstance(p, Shard) and x.shape[p.dim] == 1 for p in places]
+            pairs = list(zip(shared, places, strict=True))
+            x = x.redistribute(placements=[Replicate() if s else p for s, p in pairs])
+            return x.to_local(grad_placements=[Partial() if s else p for s, p in pairs])
+
+        return DTensor.from_local(super().apply(op, list(map(own, inputs))), self.mesh, places)
 
     @contextmanager
     def _own_stream(self, x: DTensor) -> Iterator[None]:

@@ -60,14 +60,18 @@ class TorchTrainer(Trainer):
     def build(self) -> None:
         job = self.job
         leaves = {leaf.name: self.ops.tensor(job.drawn(leaf), leaf) for leaf in job.params}
-        self.model = _Model({name: torch.nn.Parameter(x) for name, x in leaves.items()})
+        self.model = _Model(
+            {name: torch.nn.Parameter(x, not job.leaves[name].frozen) for name, x in leaves.items()}
+        )
         self.wrapped = self.model
         if job.replicas > 1 and not job.forward_only:
             self.wrapped = self._shard_fully() if job.parallel.zero == 2 else self._replicate()
         self.params = self.model.named()
         self.optimizer = self._make_optimizer()
         self.optimizer.register_step_post_hook(lambda *_: setattr(self, "stepped", True))
-        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, job.optimizer.rate)
+        self.schedule = torch.optim.lr_scheduler.LambdaLR(
+            self.optimizer, [group.rate for group in job.groups]
+        )
         self.scaler = self._make_scaler()
 
     def _replicate(self) -> DistributedDataParallel:
@@ -94,20 +98,22 @@ class TorchTrainer(Trainer):
     def _make_optimizer(self) -> torch.optim.Optimizer:
         """The base rate is 1, so that the schedule's factors are the job's rates."""
         spec = self.job.optimizer
-        decay = {"weight_decay": spec.weight_decay}
-        moments = {"betas": (spec.beta1, spec.beta2), "eps": spec.eps, **decay}
+        moments = {"betas": (spec.beta1, spec.beta2), "eps": spec.eps}
         kinds: dict[str, tuple[Any, dict[str, Any]]] = {
             "none": (_NoUpdate, {}),
-            "sgd": (torch.optim.SGD, decay),
-            "momentum": (torch.optim.SGD, {"momentum": spec.momentum, **decay}),
+            "sgd": (torch.optim.SGD, {}),
+            "momentum": (torch.optim.SGD, {"momentum": spec.momentum}),
             "adam": (torch.optim.Adam, moments),
             "adamw": (torch.optim.AdamW, moments),
         }
         kind, options = kinds[spec.kind]
-        params = list(self.params.values())
+        groups = [
+            {"params": self.group_members(index), "weight_decay": group.weight_decay}
+            for index, group in enumerate(self.job.groups)
+        ]
         if self.job.parallel.zero == 1:
-            return ZeroRedundancyOptimizer(params, kind, lr=1.0, **options)
-        optimizer: torch.optim.Optimizer = kind([{"params": params}], lr=1.0, **options)
+            return ZeroRedundancyOptimizer(groups, kind, lr=1.0, **options)
+        optimizer: torch.optim.Optimizer = kind(groups, lr=1.0, **options)
         return optimizer
 
     def _make_scaler(self) -> torch.amp.GradScaler:
@@ -183,7 +189,7 @@ class TorchTrainer(Trainer):
 
     def optimizer_state(self, name: str) -> dict[str, Tensor]:
         param, optimizer = self.params[name], self._own_optimizer()
-        if not any(param is own for own in optimizer.param_groups[0]["params"]):
+        if not any(param is own for group in optimizer.param_groups for own in group["params"]):
             return {}
         # An optimizer makes its state, from zeros, when it first updates a parameter.
         state = optimizer.state.get(param, {})
@@ -199,13 +205,15 @@ class TorchTrainer(Trainer):
     def save(self) -> bytes:
         file = io.BytesIO()
         states = [part.state_dict() for part in self._stateful()]
-        # ZeRO hands the rate to the rank's own optimizer only when it steps.
-        torch.save((states, self.learning_rate(), self._generator().get_rng_state()), file)
+        # ZeRO hands the rates to the rank's own optimizer only when it steps.
+        rates = [group["lr"] for group in self.optimizer.param_groups]
+        torch.save((states, rates, self._generator().get_rng_state()), file)
         return file.getvalue()
 
     def load(self, saved: bytes) -> None:
-        states, rate, random_state = torch.load(io.BytesIO(saved), weights_only=False)
+        states, rates, random_state = torch.load(io.BytesIO(saved), weights_only=False)
         for part, state in zip(self._stateful(), states, strict=True):
             part.load_state_dict(state)
-        self.optimizer.param_groups[0]["lr"] = rate
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
         self._generator().set_rng_state(random_state)
