@@ -5,14 +5,15 @@ local ls = require "lockstep"
 -- Ops that sum along an axis change their method the most often, and get the longer sweep.
 local SUMS = {
   sum = true, softmax = true, cross_entropy = true, cross_entropy_grad = true, layer_norm = true,
-  layer_norm_grad = true, embedding_grad = true,
+  layer_norm_grad = true, embedding_grad = true, token_cross_entropy = true,
 }
 
 for _, kernel in ipairs(ls.kernels()) do
   if kernel.axes > 0 and not kernel.collective then
     ls.case(kernel.name, {tags = {"kernels"}}, function(t)
       local dtype = kernel.name == "cast to f32" and "f16" or "f32"
-      t:sweep(kernel.name, dtype, {up_to = SUMS[kernel.op] and 1 << 14 or 1 << 10})
+      local pairwise = kernel.op:find("^attention")
+      t:sweep(kernel.name, dtype, {up_to = 1 << (SUMS[kernel.op] and 14 or pairwise and 8 or 10)})
     end)
   end
 end

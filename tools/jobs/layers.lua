@@ -14,23 +14,25 @@ local function split(d, rows, columns, side)
   return side and ('%s >= %d and "%s"'):format(side == "row" and rows or columns, d.tp, side)
 end
 
-local function linear(d, name, x, out, side, width)
+local function linear(d, name, x, out, side, width, trained)
   return ('nn.linear(m, "%s", %s, %s, %s)'):format(name, x, out, d:fields{
     {"tp", split(d, width or "x:size(-1)", out, side)},
-    {"bias", d:chance(0.3) and "false"}, {"init", d:dare(0.3) and d:source(0.6)}})
+    {"bias", d:chance(0.3) and "false"}, {"init", d:dare(0.3) and d:source(0.6)},
+    {"frozen", not trained and d:chance(0.12)}})
 end
 
 local function any_dtype(d) return d:pick{'"f32"', '"f32"', '"f64"', '"f16"', '"bf16"'} end
 
 local function vector(d, name)
   return ('m:param("%s", %s, %s, %s)'):format(name, d:pick{"{x:size(-1)}", "{1}", "{}"},
-    d:source(0.3), d:fields{{"dtype", d:dare(0.1) and any_dtype(d)}})
+    d:source(0.3), d:fields{{"dtype", d:dare(0.1) and any_dtype(d)}, {"frozen", d:chance(0.1)}})
 end
 
 local function positive(d) return ("x * x + %s"):format(d:scale(0.3)) end
 
 local function norm_options(d)
-  return d:fields{{"eps", d:chance(0.3) and d:pick{1e-6, 1e-12, 0.1, d:dare(0.5) and 0 or 1e-3}}}
+  return d:fields{{"eps", d:chance(0.3) and d:pick{1e-6, 1e-12, 0.1, d:dare(0.5) and 0 or 1e-3}},
+    {"frozen", d:chance(0.1)}}
 end
 
 local function attention(d)
@@ -48,6 +50,32 @@ local function attention(d)
   return "x + " .. linear(d, "out", mixed, "x:size(-1)", "row", width), masked and mask
 end
 
+local function attention_mask(d, heads)
+  local by_head = d.tp > 1 and heads >= d.tp and d:chance(0.5) and 0
+  return d:pick{
+    'm:input("mask", {x:size(0), 1, 1, n}, ls.integers(0, 2))', -- some queries see no key
+    'm:constant("mask", {n, n}, ls.integers(0, 3))',
+    ('ls.log(m:constant("mask", {n, n}, ls.integers(0, 3)) * %s)'):format(d:scale(0.2)),
+    ('m:%s("mask", {%d, 1, n}, %s, %s)'):format(d:pick{"constant", "param"}, heads, d:source(0.3),
+      d:fields{{"tp", by_head}}),
+  }
+end
+
+local function fused_attention(d)
+  if not d.sequence then return end
+  local kv_heads, size = d:pick{1, 2, 2, 3}, d:pick{1, 2, 4, 5, 8}
+  local heads, value_size = kv_heads * d:pick{1, 2, 3}, d:pick{size, size, 3}
+  local function part(name, count, width)
+    return ("nn.split_heads(%s, %d)"):format(linear(d, name, "x", count * width, "column"), count)
+  end
+  local mixed = ("nn.merge_heads(ls.attention(%s, %s, %s, %s))"):format(part("q", heads, size),
+    part("k", kv_heads, size), part("v", kv_heads, value_size), d:fields{
+      {"causal", d:chance(0.5)}, {"mask", d:chance(0.6) and attention_mask(d, heads)},
+      {"scale", d:chance(0.3) and (d:dare(0.5) and d:decades(-4, 3) or d:scale(0))}})
+  return "x + " .. linear(d, "out", mixed, "x:size(-1)", "row", heads * value_size),
+    "local n = x:size(1) "
+end
+
 function layers.dense(d) return activation(d):format(linear(d, "fc", "x", d:length(3))) end
 
 function layers.residual(d)
@@ -56,11 +84,33 @@ function layers.residual(d)
   return "x + " .. linear(d, "down", hidden, "x:size(-1)", "row", width)
 end
 
-function layers.linear(d) return linear(d, "fc", "x", d:length(2)) end
+-- Never frozen, since it is also every model's head.
+function layers.linear(d) return linear(d, "fc", "x", d:length(2), nil, nil, true) end
+
+-- A frozen weight with a trained product of low rank beside it.
+local function lora(d)
+  local out, rank = d:length(3), math.random(3)
+  local tp = d.tp > 1 and out >= d.tp and 1
+  return ('ls.matmul(x, m:param("w", {x:size(-1), %d}, ls.xavier(), %s)) + ls.matmul(ls.matmul(x, '
+    .. 'm:param("a", {x:size(-1), %d}, ls.xavier())), m:param("b", {%d, %d}, %s, %s))'):format(out,
+    d:fields{{"tp", tp}, {"frozen", true}}, rank, rank, out, d:pick{"ls.fill(0)", d:source(0.2)},
+    d:fields{{"tp", tp}})
+end
 
 -- Each returns an expression, and perhaps statements that go before it.
 layers.any = {
   layers.dense, layers.dense, layers.residual, layers.linear, attention, attention,
+  fused_attention, fused_attention, fused_attention, lora,
+  function(d)
+    return d:pick{"ls.sin(x)", "x * ls.cos(x)", "x * ls.detach(ls.tanh(x))",
+      "x - ls.detach(ls.mean(x, -1, {keepdim = true}))", "ls.tile(x, {2})",
+      "ls.repeat_interleave(x, 2, -1)",
+      "x * ls.expand(ls.mean(x, -1, {keepdim = true}), x:shape())"}
+  end,
+  function(d)
+    return ('x * m:constant("c", {x:size(-1)}, %s, %s)'):format(d:source(0.2),
+      d:fields{{"tp", d.tp > 1 and ("x:size(-1) >= %d and 0"):format(d.tp)}})
+  end,
   function(d) return activation(d):format("x") end,
   function(d) return ('nn.layer_norm(m, "norm", x, %s)'):format(norm_options(d)) end,
   function(d) return ('nn.rms_norm(m, "norm", x, %s)'):format(norm_options(d)) end,
@@ -146,13 +196,21 @@ end
 
 local LABELS = 'm:input("labels", rows, ls.integers(0, x:size(-1)))'
 
+-- A class, or -1 beside the classes, is ignored.
+local function padded_loss(d)
+  local ignored = d:pick{0, -1}
+  return ('ls.cross_entropy(x, m:input("labels", rows, ls.integers(%d, x:size(-1))), %s)')
+    :format(ignored, d:fields{{"ignore_index", ignored}, {"reduction", d:chance(0.2) and '"sum"'},
+      {"label_smoothing", d:pick{false, 0.1, d:dare(0.3) and 1 or 0.3}}})
+end
+
 --- An expression of x and `rows`, its shape without the last axis.
 function layers.loss(d)
   local mse = ('ls.mse(x, m:input("y", x:shape(), %s))'):format(d:source(0.2))
   local loss = d:pick{mse, mse, ("ls.cross_entropy(x, %s)"):format(LABELS), "ls.mean(x * x)",
     ('ls.weighted_mean(ls.cross_entropy(x, %s, {reduction = "none"}), '
       .. 'm:input("weights", rows, ls.uniform(0.1, 1)))'):format(LABELS),
-    d:pick{"ls.mean(x)", "ls.sum(x)"}}
+    padded_loss(d), padded_loss(d), d:pick{"ls.mean(x)", "ls.sum(x)"}}
   return d:dare(0.2) and ("%s * %s"):format(loss, d:scale(1)) or loss
 end
 

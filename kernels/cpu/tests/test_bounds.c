@@ -89,13 +89,15 @@ static const struct {
     {"h100"}, {"h100", "half_accumulator"}, {"b200"}, {"b200", "tf32"},
 };
 
-START_TEST(every_matmul_passes_on_the_tensor_core_models) {
+START_TEST(every_product_passes_on_the_tensor_core_models) {
     ls_property option = {models[_i].liberty, "on"};
     ls_device_config config = {&option, option.key != NULL, .only_rank = -1};
     ls_error error;
     ls_device *device = ls_open_simulated_device(models[_i].gpu, &config, &error);
     ck_assert_ok(device, error);
     each_trial(ls_find_op("matmul"), seed_count(), run_and_audit, device);
+    each_trial(ls_find_op("attention"), seed_count() / 3, run_and_audit, device);
+    each_trial(ls_find_op("attention_grad"), seed_count() / 3, run_and_audit, device);
     device->close(device);
 }
 END_TEST
@@ -117,6 +119,7 @@ void add_tests(TCase *tests) {
 #ifdef __SSE__
     tcase_add_loop_test(tests, every_sample_passes_with_subnormals_flushed, 0, ls_op_count());
 #endif
-    tcase_add_loop_test(tests, every_matmul_passes_on_the_tensor_core_models, 0, LS_LENGTH(models));
+    tcase_add_loop_test(tests, every_product_passes_on_the_tensor_core_models, 0,
+                        LS_LENGTH(models));
     tcase_add_loop_test(tests, every_fp8_product_passes_on_the_models_that_have_them, 0, 3);
 }

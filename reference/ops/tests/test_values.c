@@ -50,8 +50,9 @@ static const struct {
     oracle *exact;
     int approximate;
 } functions[] = {
-    {"sqrt", mpfr_sqrt}, {"rsqrt", mpfr_rec_sqrt}, {"exp", mpfr_exp},     {"log", mpfr_log},
-    {"tanh", mpfr_tanh}, {"sigmoid", sigmoid},     {"gelu", gelu_by_erf}, {"gelu", gelu_by_tanh, 1},
+    {"sqrt", mpfr_sqrt},   {"rsqrt", mpfr_rec_sqrt},  {"exp", mpfr_exp},   {"log", mpfr_log},
+    {"sin", mpfr_sin},     {"cos", mpfr_cos},         {"tanh", mpfr_tanh}, {"sigmoid", sigmoid},
+    {"gelu", gelu_by_erf}, {"gelu", gelu_by_tanh, 1},
 };
 
 /* Every 19th finite f16 number, as an f32: all binades, both signs. */
