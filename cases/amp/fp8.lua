@@ -21,20 +21,21 @@ local function small_job(scaling, steps)
   }
 end
 
-ls.case("each linear layer has three FP8 products", {tags = tags, matrix = {scaling = SCALINGS}},
-  function(t, p)
-    -- More than one block along every axis, and none of them whole.
-    local job = {model = mlp{batch = 130, widths = {6, 131, 129}}, steps = 2,
-      optimizer = ls.sgd{lr = 0.1}}
-    local run = t:train(job, {amp = amp(p.scaling)})
-    t:differs(run, t:train(job, {amp = {dtype = "bf16"}}), {"grad/*"})
-    t:equal(run:at{step = 1}:count{op = "scaled_matmul"}, 5) -- the input needs no gradient
-    t:equal(run:count{op = "matmul"}, 0)
-  end)
+ls.case("FP8 changes the gradients, by its own rounding alone", {
+  tags = tags, matrix = {scaling = SCALINGS},
+}, function(t, p)
+  -- More than one block along every axis, and the last of them not whole.
+  local job = {
+    model = mlp{batch = 130, widths = {6, 131, 129}}, steps = 2, optimizer = ls.sgd{lr = 0.1},
+  }
+  local run = t:train(job, {amp = amp(p.scaling)})
+  t:differs(run, t:train(job, {amp = {dtype = "bf16"}}), {"grad/*"})
+end)
 
-ls.case("an excluded layer stays in 16 bits", {tags = tags}, function(t)
+ls.case("all products of a linear layer are FP8, unless it is excluded", {tags = tags}, function(t)
   local run = t:train{model = mlp(), amp = amp("current", {exclude = {"layer1"}})}
-  t:equal(run:count{op = "scaled_matmul", scope = "layer0"}, 2)
+  t:equal(run:count{op = "scaled_matmul", scope = "layer0"}, 2) -- its input has no gradient
+  t:equal(run:count{op = "matmul", scope = "layer0"}, 0)
   t:equal(run:count{op = "matmul", scope = "layer1"}, 3)
 end)
 

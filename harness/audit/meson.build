@@ -10,3 +10,4 @@ harness_tests += {'name': 'op_judges', 'sources': [test_model,
 harness_tests += {'name': 'peers',
   'sources': [test_model, files('tests/test_peers.c', 'tests/broken_device.c')]}
 harness_tests += {'name': 'audit_reports', 'sources': files('tests/test_audit_reports.c') + op_trials}
+harness_tests += {'name': 'fp8_judges', 'sources': [test_model, files('tests/test_fp8.c')]}

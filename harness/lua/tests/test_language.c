@@ -55,7 +55,7 @@ static bool ends_as_named(const char *name, const json_t *result, const char *pa
            (!mistake || ls_after_prefix(message, source));
 }
 
-static const char *const files[] = {"assertions", "awkward",  "endings", "features",
+static const char *const files[] = {"assertions", "awkward",  "endings", "features", "fp8",
                                     "jobs",       "mistakes", "ops",     "sandbox"};
 
 START_TEST(cases_end_as_their_names_say) {

@@ -77,6 +77,24 @@ START_TEST(whole_products_follow_the_rules) {
 }
 END_TEST
 
+/* What recorded results leave open: blocks in a chain, and two FP8 types together. */
+START_TEST(fp8_blocks_are_chained) {
+    const ls_core_mode h100 = {ls_find_tensor_core("h100"), LS_E5M2, .fp8_b = LS_E4M3};
+    const ls_core_mode b200 = {ls_find_tensor_core("b200"), LS_E5M2, .fp8_b = LS_E4M3};
+    float a[64] = {1, [32] = 0x1p-7F, 0x1p-8F}, b[64] = {1, [32] = 0x1p-6F, 0x1p-6F};
+    ck_assert(dot(&h100, a, b, 64, 0) == 1 + 0x1p-13F);
+    ck_assert(dot(&b200, a, b, 64, 0) == 1 + 0x3p-14F);
+    ck_assert(dot(&h100, a + 32, b + 32, 32, 2) == 2);
+    ck_assert(dot(&b200, a + 32, b + 32, 32, 0x1p11F) == 0x1p11F + 0x1p-12F);
+
+    for (int i = 0; i < 32; i++) { /* the fullest block there is */
+        a[i] = 1.75F;
+        b[i] = 1.875F;
+    }
+    ck_assert(dot(&b200, a, b, 32, 0) == 105 && dot(&h100, a, b, 32, 0) == 105);
+}
+END_TEST
+
 START_TEST(extremes) {
     const ls_core_mode bf16 = {ls_find_tensor_core("h100"), LS_BF16};
     const ls_core_mode tf32 = {bf16.core, LS_F32}, f16 = {bf16.core, LS_F16};
@@ -137,6 +155,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, whole_products_follow_the_rules, 0, LS_LENGTH(modes));
+    tcase_add_test(tests, fp8_blocks_are_chained);
     tcase_add_test(tests, extremes);
     tcase_add_test(tests, devices_use_the_model_where_the_gpu_would);
 }
