@@ -6,7 +6,7 @@ local ls = require "lockstep"
 local nn = ls.nn
 
 local DEFAULTS = {
-  batch = 4, length = 4, vocabulary = 16, heads = 2, layers = 1, experts = 4, top_k = 2,
+  batch = 8, length = 4, vocabulary = 16, heads = 2, layers = 1, experts = 4, top_k = 2,
   width = 8,
   inner = false, -- the width of an expert, if not `width`
   idle = false,  -- an expert, from 0, that the router never chooses
@@ -14,18 +14,12 @@ local DEFAULTS = {
 
 local by_columns, by_rows = {bias = false, tp = "column"}, {bias = false, tp = "row"}
 
-local function causal_mask(m, length)
-  local values = {}
-  for i = 0, length * length - 1 do values[i + 1] = i % length <= i // length and 0 or -1e4 end
-  return m:constant("mask", {length, length}, values)
-end
-
-local function attention(m, x, heads, mask)
+local function attention(m, x, heads)
   local h = nn.rms_norm(m, "norm", x)
   local function project(name)
     return nn.split_heads(nn.linear(m, name, h, x:size(-1), by_columns), heads)
   end
-  local mixed = nn.scaled_dot_product_attention(project("q"), project("k"), project("v"), mask)
+  local mixed = ls.attention(project("q"), project("k"), project("v"), {causal = true})
   return x + nn.linear(m, "out", nn.merge_heads(mixed), x:size(-1), by_rows)
 end
 
@@ -61,13 +55,12 @@ return function(given)
   return function(m)
     local tokens = m:input("tokens", shape, ls.integers(0, vocabulary))
     local labels = m:input("labels", shape, ls.integers(0, vocabulary))
-    local mask = causal_mask(m, config.length)
 
     local x = nn.embedding(m, "embed", tokens, vocabulary, config.width,
       {init = ls.normal(0, 1), tp = "row"})
     for index = 0, config.layers - 1 do
       x = m:block("layer" .. index, function()
-        local attended = m:block("attention", attention, m, x, config.heads, mask)
+        local attended = m:block("attention", attention, m, x, config.heads)
         return m:block("moe", moe, m, attended, config)
       end)
     end

@@ -57,7 +57,7 @@ ls.case("tokens travel by all-to-all, and experts stay where they are", {tags = 
 end)
 
 ls.case("an expert that gets no token has a gradient of zero", {tags = tags}, function(t)
-  local job = {model = moe{idle = 3}, optimizer = ls.adamw{lr = 0.01}}
+  local job = {model = moe{batch = 4, idle = 3}, optimizer = ls.adamw{lr = 0.01}}
   local run = t:train(job, {parallel = {ep = 4}})
   t:equivalent(run, t:train(job))
   for _, name in ipairs{"gate", "up", "down"} do
@@ -70,7 +70,7 @@ ls.case("a mixture of experts trains in 16 bits, and recomputes exactly", {
   tags = {"parallel", "experts", "amp", "recompute"},
 }, function(t)
   local job = {
-    model = moe(), steps = 2, optimizer = ls.adamw{lr = 0.01}, accumulate = 2,
+    model = moe{batch = 4}, steps = 2, optimizer = ls.adamw{lr = 0.01}, accumulate = 2,
     amp = {level = "O2", dtype = "bf16"}, parallel = {ep = 2},
   }
   local run = t:train(job)

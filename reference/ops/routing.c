@@ -16,30 +16,34 @@ static bool infer_top_k_mask(const ls_signature *signature, ls_outputs *outputs,
     return ls_yield(outputs, *x);
 }
 
-static bool comes_before(const double *x, int64_t i, int64_t j) {
-    if (isnan(x[i]) || isnan(x[j]))
-        return isnan(x[i]) && (!isnan(x[j]) || i < j);
-    return x[i] > x[j] || (x[i] == x[j] && i < j);
+static bool is_larger(double a, double b) {
+    return a > b || (isnan(a) && !isnan(b));
 }
 
+/* `best` lists the places of the k largest so far, from the largest down. A newcomer passes only
+ * those that are smaller, so among equals the first stays ahead. */
 static void top_k_mask_row(ls_task *task, int64_t index) {
     const ls_kernel *kernel = task->kernel;
     const int64_t n = ls_row_length(&kernel->inputs[0].type), k = kernel->attrs->ints[K];
-    double *x = task->scratch, *y = x + n;
-    ls_load(kernel, 0, index * n, n, x);
+    double *row = task->scratch, *best = row + n;
+    ls_load(kernel, 0, index * n, n, row);
     for (int64_t i = 0; i < n; i++) {
-        int64_t place = 0;
-        for (int64_t j = 0; j < n && place < k; j++)
-            place += comes_before(x, j, i);
-        y[i] = place < k;
+        int64_t place = i < k ? i : k;
+        for (; place > 0 && is_larger(row[i], row[(int64_t)best[place - 1]]); place--)
+            best[place] = best[place - 1];
+        best[place] = (double)i;
     }
-    ls_store(task, 0, index * n, n, y, NULL);
+    for (int64_t i = 0; i < n; i++)
+        row[i] = 0;
+    for (int64_t place = 0; place < k; place++)
+        row[(int64_t)best[place]] = 1;
+    ls_store(task, 0, index * n, n, row, NULL);
 }
 
 static bool top_k_mask_kernel(ls_kernel *kernel, ls_error *error) {
     const ls_type *x = &kernel->inputs[0].type;
     const int64_t n = ls_row_length(x);
-    return ls_run_loop(kernel, &(ls_loop){top_k_mask_row, ls_rows(x), n, 2 * n}, error);
+    return ls_run_loop(kernel, &(ls_loop){top_k_mask_row, ls_rows(x), n, 2 * n + 1}, error);
 }
 
 static void sample_top_k_mask(ls_sampler *sampler) {

@@ -1,10 +1,6 @@
-reference_sources += files('accumulate.c', 'amp.c', 'backward.c', 'clip.c', 'compile.c', 'masks.c',
-  'optimizer.c', 'partition.c', 'pass.c', 'placement.c', 'recompute.c', 'shard.c', 'sync.c',
-  'unscale.c')
-# For ZeRO-3 and pipelines.
-reference_sources += files('cut.c', 'gather.c', 'schedule.c', 'stages.c')
-# For FP8.
-reference_sources += files('amax.c', 'fp8.c')
+reference_sources += files('accumulate.c', 'amax.c', 'amp.c', 'backward.c', 'clip.c', 'compile.c',
+  'cut.c', 'fp8.c', 'gather.c', 'leaves.c', 'masks.c', 'optimizer.c', 'partition.c', 'pass.c',
+  'placement.c', 'recompute.c', 'schedule.c', 'shard.c', 'stages.c', 'sync.c', 'unscale.c')
 
 test_model = files('tests/model.c')
 foreach name : ['passes', 'random_graphs']

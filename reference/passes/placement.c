@@ -2,6 +2,11 @@
 
 enum { SEQUENCE_AXIS = 1 };
 
+void ls_place_split(ls_splitter *splitter, ls_value *x, int axis, const ls_partition *partition) {
+    ls_narrow(x, axis, partition);
+    splitter->values[x->id].own = (ls_placed){x, x->id, LS_SPLIT, axis, *partition};
+}
+
 /* A custom backward runs later, or not at all, so nothing made for it may be used elsewhere. */
 static bool may_keep(const ls_splitter *splitter) {
     return splitter->compilation->builder.site.phase == LS_FORWARD;

@@ -40,6 +40,9 @@ typedef struct {
     ls_placement *values; /* by id in `unsplit` */
 } ls_splitter;
 
+/* Makes x, which was whole, this member's part. */
+void ls_place_split(ls_splitter *splitter, ls_value *x, int axis, const ls_partition *partition);
+
 /* Each emits what it must, at the builder's place, to bring x into the form that it names. */
 ls_placed ls_make_complete(ls_splitter *splitter, ls_placed x); /* anything but partial */
 ls_placed ls_make_replicated(ls_splitter *splitter, ls_placed x);

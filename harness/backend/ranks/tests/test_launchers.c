@@ -72,7 +72,7 @@ static void write_plans(void) {
         "  t:check(run:peak_bytes() > 0 and run:count{op = 'adam'} > 0, 'the census')\n"
         "end)\n"
         "ls.case('stages and experts', function(t)\n"
-        "  local run = t:train{model = require 'models.moe'{length = 2}, accumulate = 2,\n"
+        "  local run = t:train{model = require 'models.moe'{batch = 4}, accumulate = 2,\n"
         "    parallel = {pp = 2, ep = 2}}\n"
         "  t:check(run:count{op = 'send'} * run:count{op = 'all_to_all'} > 0, 'the census')\n"
         "end)");
