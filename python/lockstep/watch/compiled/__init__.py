@@ -25,6 +25,9 @@ def install(recorder: Recorder) -> None:
 
 
 def _wrap_backends(recorder: Recorder) -> None:
+    from .guards import mend_guards
+
+    mend_guards(recorder)
     backend = sys.modules[_BACKENDS].WrapBackendDebug
     compile_graph = backend.__call__
 

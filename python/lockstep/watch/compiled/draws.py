@@ -70,8 +70,7 @@ class Draws(TorchDispatchMode):
         if train is False or p == 0:
             return x.clone(), torch.ones_like(x, dtype=torch.bool)
         with _disable_current_modes():
-            like = torch.zeros_like(x, dtype=torch.float32 if self.stream.count else x.dtype)
-            mask = self.stream.draw(aten.native_dropout.default, like, p, True)[1]
+            mask = self.stream.mask(x, p)
         return aten.native_dropout_backward(x, mask, 0.0 if p == 1 else 1 / (1 - p)), mask
 
 
@@ -84,6 +83,15 @@ class _Inductor(TorchDispatchMode):
         self.plain = 0  # Draws straight from a generator.
         self.seeds: torch.Tensor | None = None
         self.wanted: torch.dtype | None = None
+        self.dropout: tuple[torch.dtype, float] | None = None
+
+    def mask(self, x: torch.Tensor, p: float) -> Any:
+        """In 16 bits, releases differ on what is rounded before the comparison with `p`."""
+        self.dropout = (x.dtype, p) if self.count and x.element_size() < 4 else None
+        like = torch.zeros_like(x, dtype=torch.float32 if self.dropout else x.dtype)
+        mask = self.draw(aten.native_dropout.default, like, p, True)[1]
+        self.dropout = None
+        return mask
 
     def draw(self, func: Any, *args: Any, **kwargs: Any) -> Any:
         """Where Inductor draws in f32 for a narrower type, so does this, and sets `wanted`."""
@@ -122,30 +130,32 @@ class _Inductor(TorchDispatchMode):
         count = torch.Size(shape).numel()
         with _disable_current_modes():
             sized = torch.empty(max(count, 2), dtype=torch.bool, device=device)
-            numbers = _kernel(kind, device, *limits)(seed, sized)[0][:count].view(shape)
+            kernel = _kernel(kind, device, tuple(limits), self.dropout)
+            numbers = kernel(seed, sized)[0][:count].view(shape)
         usual = torch.int64 if limits else torch.get_default_dtype()
         return numbers.to(kwargs.get("dtype") or usual)
 
 
 @functools.cache
-def _kernel(kind: str, device: torch.device, *limits: int) -> Any:
+def _kernel(*what: Any) -> Any:
     """Inductor's numbers for a seed, as many as its second argument has elements."""
     state = Generators()
     with ThreadPoolExecutor(1) as thread:  # Which has none of this one's settings.
-        compiled = thread.submit(_compile, kind, device, limits).result()
+        compiled = thread.submit(_compile, *what).result()
     state.restore()
     return compiled
 
 
 @_disable_current_modes()
-def _compile(kind: str, device: torch.device, limits: tuple[int, ...]) -> Any:
+def _compile(kind: str, device: torch.device, limits: tuple[int, ...], dropout: Any) -> Any:
     from torch._inductor import inductor_prims
     from torch.fx.experimental.proxy_tensor import make_fx
 
     def numbers(seed: torch.Tensor, sized: torch.Tensor) -> tuple[torch.Tensor]:
         if limits:
             return (inductor_prims.randint(*limits, [sized.shape[0]], seed),)
-        return (inductor_prims.random([sized.shape[0]], seed, kind),)
+        drawn = inductor_prims.random([sized.shape[0]], seed, kind)
+        return (drawn.to(dropout[0]) > dropout[1] if dropout else drawn,)
 
     seed = torch.zeros((), dtype=torch.int64, device=device)
     sized = torch.empty(4099, dtype=torch.bool, device=device)

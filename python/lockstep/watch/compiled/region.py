@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -43,10 +42,12 @@ def watched(recorder: Recorder, backend: Any, module: Any, build: Callable[[], A
         return compiled  # It runs op by op, in the recorder's sight.
     region = Region(recorder, meaning, compiled)
 
-    @functools.wraps(compiled)
     def call(*args: Any) -> Any:
         return region.call(args)
 
+    # Dynamo reads a backend's marks, but by its own it would go straight to what is wrapped.
+    marks = getattr(compiled, "__dict__", {})
+    vars(call).update({key: marks[key] for key in marks if not key.startswith(("_torchdynamo", "__"))})
     return call
 
 
