@@ -111,15 +111,15 @@ double ls_gap_size(const ls_gap *gap) {
 int ls_count_departures(const ls_gaps *gaps) {
     int count = 0;
     LS_EACH_GAP(gap, gaps)
-    count += ls_departs(gap);
+        count += ls_departs(gap);
     return count;
 }
 
 const ls_gap *ls_worst_gap(const ls_gaps *gaps) {
     const ls_gap *worst = NULL;
     LS_EACH_GAP(gap, gaps)
-    if (!worst || ls_ratio(gap->gap, gap->allowed) > ls_ratio(worst->gap, worst->allowed))
-        worst = gap;
+        if (!worst || ls_ratio(gap->gap, gap->allowed) > ls_ratio(worst->gap, worst->allowed))
+            worst = gap;
     return worst;
 }
 

@@ -8,12 +8,11 @@
 /* Two vectors lie along each other if less than this part of either is left over. */
 static const double ALONG = 1e-3;
 
-static bool is_near(double x, double y) {
+bool ls_is_near(double x, double y) {
     return fabs(x - y) <= 1e-4 * fabs(y);
 }
 
-/* B's over A's, where B's is a multiple of A's but for a sliver of their gap; otherwise NaN. */
-static double factor_of(const ls_gap *gap) {
+double ls_factor_of(const ls_gap *gap) {
     const double factor = gap->product / (gap->want_norm * gap->want_norm);
     const double explained = fabs(factor - 1) * gap->want_norm;
     return explained >= (1 - ALONG * ALONG / 2) * gap->gap ? factor : NAN;
@@ -64,7 +63,7 @@ bool ls_hint_replicas(const ls_gap *named, ls_failure *failure) {
 }
 
 static bool explains(double factor, double a, double b) {
-    return a != b && (is_near(factor, b / a) || is_near(factor, a / b));
+    return a != b && (ls_is_near(factor, b / a) || ls_is_near(factor, a / b));
 }
 
 void ls_hint_factor(const ls_recorded_step *a, const ls_recorded_step *b, const char *subject,
@@ -79,7 +78,7 @@ void ls_hint_factor(const ls_recorded_step *a, const ls_recorded_step *b, const 
         cause = "the number of micro-batches: the loss is divided by it once too few or too many";
     else if (explains(factor, a_ranks, b_ranks) || explains(factor, 1, b_ranks))
         cause = "the number of ranks: a sum in place of a mean, or a mean taken twice";
-    else if (is_near(factor, power) && fabs(log2(power)) >= 7)
+    else if (ls_is_near(factor, power) && fabs(log2(power)) >= 7)
         cause = "a power of two, as a loss scale that is not taken out exactly once";
     ls_hint(failure, "a constant factor: %s %.6g times A's; suspect %s", subject, factor, cause);
 }
@@ -103,8 +102,8 @@ void ls_hint_gradient(const ls_departure *found, ls_beginning where, ls_failure 
                 "a missing gradient: %c has none for this parameter, as when it is "
                 "detached, frozen, or inside a checkpoint whose inputs need no gradient",
                 named->want_norm == 0 ? 'A' : 'B');
-    else if (!isnan(factor_of(&all)))
-        ls_hint_factor(found->a, found->b, "all of B's gradients are", factor_of(&all), failure);
+    else if (!isnan(ls_factor_of(&all)))
+        ls_hint_factor(found->a, found->b, "all of B's gradients are", ls_factor_of(&all), failure);
     else if (earlier && (holds_part_of(named, earlier) || holds_part_of(&swapped, earlier)))
         ls_hint(failure, "the last step's gradient is still in it: zero_grad is missing");
     else if (where == LS_BEGINS_IN_LOSS && is_split_otherwise(found))
@@ -112,8 +111,9 @@ void ls_hint_gradient(const ls_departure *found, ls_beginning where, ls_failure 
                          "micro-batches or ranks that count unequal numbers of tokens");
     else if (where == LS_BEGINS_BACKWARD && ls_draws_dropout(found->a))
         ls_hint(failure, "a recomputed forward pass may have drawn new dropout masks");
-    else if (where != LS_BEGINS_FORWARD && where != LS_BEGINS_BACKWARD && !isnan(factor_of(named)))
-        ls_hint_factor(found->a, found->b, "this gradient of B's is", factor_of(named), failure);
+    else if (where != LS_BEGINS_FORWARD && where != LS_BEGINS_BACKWARD &&
+             !isnan(ls_factor_of(named)))
+        ls_hint_factor(found->a, found->b, "this gradient of B's is", ls_factor_of(named), failure);
     else if (where == LS_BEGINS_AFTER && is_split_otherwise(found))
         ls_hint(failure, "a micro-batch or a rank is lost, or counts more than once, where the "
                          "gradients are added up or clipped");
@@ -129,11 +129,11 @@ void ls_hint_update(const ls_departure *found, ls_failure *failure) {
                 "%c does not update this parameter: its optimizer lacks it, or its "
                 "learning rate is 0",
                 named->want_norm == 0 ? 'A' : 'B');
-    else if (!isnan(factor_of(named)))
+    else if (!isnan(ls_factor_of(named)))
         ls_hint(failure,
                 "a constant factor: B's update is %.6g times A's; suspect the learning "
                 "rate, its schedule, or the optimizer's count of steps",
-                factor_of(named));
+                ls_factor_of(named));
     else if (!isnan(decay))
         ls_hint(failure, "the gap is %.3g times the weight: the weight decay differs", decay);
     else

@@ -1,4 +1,4 @@
-/* Known patterns in a gap between two wide runs. Each function sets a failure's hint, if one fits.
+/* Known patterns in a gap between two wide runs. The hints are set only where one fits.
  */
 #ifndef LS_COMPARE_HINTS_H
 #define LS_COMPARE_HINTS_H
@@ -12,6 +12,10 @@ typedef struct {
     const ls_gaps *gaps;             /* of one kind */
     const ls_gap *named;
 } ls_departure;
+
+/* B's over A's, where B's is a multiple of A's but for a sliver of their gap; otherwise NaN. */
+double ls_factor_of(const ls_gap *gap);
+bool ls_is_near(double factor, double other);
 
 /* Whether the ranks of one command disagree about the named tensor. That becomes the judge. */
 bool ls_hint_replicas(const ls_gap *named, ls_failure *failure);

@@ -88,8 +88,8 @@ static size_t parent_length(const char *name, size_t length) {
 static const char *enclosing(const ls_recorded_step *step, const char *name, size_t length) {
     for (;; length = parent_length(name, length)) {
         EACH_MODULE(module, step)
-        if (strlen(module) == length && strncmp(module, name, length) == 0)
-            return module;
+            if (strlen(module) == length && strncmp(module, name, length) == 0)
+                return module;
         if (length == 0)
             return "";
     }
@@ -124,10 +124,10 @@ static const ls_gap *worst_inside(const ls_gaps *gradients, const char *module) 
     const size_t length = strlen(module);
     const ls_gap *found = NULL;
     LS_EACH_GAP(gap, gradients)
-    if (ls_departs(gap) && strncmp(gap->name, module, length) == 0 &&
-        (length == 0 || gap->name[length] == '.') &&
-        (!found || gap->gap / gap->allowed > found->gap / found->allowed))
-        found = gap;
+        if (ls_departs(gap) && strncmp(gap->name, module, length) == 0 &&
+            (length == 0 || gap->name[length] == '.') &&
+            (!found || gap->gap / gap->allowed > found->gap / found->allowed))
+            found = gap;
     return found;
 }
 

@@ -2,7 +2,7 @@
 #ifndef LS_COMPARE_NARROW_H
 #define LS_COMPARE_NARROW_H
 
-#include "harness/compare/comparison.h"
+#include "harness/compare/own_run.h"
 
 typedef struct {
     ls_compare_finding finding;
@@ -10,11 +10,10 @@ typedef struct {
     bool wants_noise;   /* more noisy runs could explain it */
     bool wants_eager;   /* a run without compile would tell whether the compiler narrowed a type */
     bool blames_masks;  /* other dropout masks than the wide run's could explain it */
+    int judged;         /* steps */
 } ls_narrow_finding;
 
 /* Judges by the runs that there are, and may be called again once there are more. */
 bool ls_judge_own_runs(ls_comparison_state *state, ls_narrow_finding found[2], ls_error *error);
-/* The relative error of one operation in a type that the recorder names. */
-double ls_unit_of(const char *type);
 
 #endif

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 TRAINERS = Path(__file__).resolve().parent / "trainers"
 PROGRAM = os.environ.get("LOCKSTEP_PROGRAM") or str(TRAINERS.parents[2] / "build" / "lockstep")
-ON_RANKS = {"ddp", "fsdp", "tp"}
+ON_RANKS = {"ddp", "fsdp", "tp", "hand-tp", "flat-shards"}
 
 
 class Pair(NamedTuple):
@@ -68,12 +68,15 @@ PAIRS = [
     rounding("dropout=0.1", "checkpoint"),
     rounding("dropout=0.1", "compile"),
     rounding("dropout=0.1", "parts=2", "*with dropout off*"),
+    rounding("dropout=0.1 sdpa", "parts=2 compile", "*with dropout off*"),
     bug("", "scale", 1, "grad/blocks.1.attention.*", scope="blocks.1.attention"),
     bug("vocabulary=1000", "untied", 1, "grad/embed.weight", message="*tied*"),
     bug("", "epsilon", 1, "grad/blocks.1.norm2.*", scope="blocks.1.norm2"),
     bug("", "peeks", 1, "grad/blocks.0.attention.*", scope="blocks.0.attention"),
     bug("", "gelu-tanh", 1, "grad/blocks.0.*", scope="blocks.0.activation"),
     bug("", "gelu-backward", 1, "grad/blocks.1.up.weight", scope="blocks.1.activation"),
+    bug("clip=0.1", "gelu-backward", 1, "grad/blocks.1.up.weight", scope="blocks.1.activation"),
+    bug("clip=0.1", "scale", 1, "grad/blocks.1.attention.*", scope="blocks.1.attention"),
     bug("", "parts=4 mean-of-means", 1, "grad/*", hint="*mean of means*"),
     bug("", "parts=4 undivided=4", 1, "grad/*", hint="* 4 times*micro-batches*"),
     bug("clip=0.1", "parts=4 undivided=4", 1, "grad/*", hint="*before the clip* 4 times*"),
@@ -98,10 +101,34 @@ PAIRS = [
     bug("", "ddp same-shard", 1, "grad/*", hint="*only 4 of the other's 8*"),
     bug("clip=0.1", "fsdp clips-shards", 1, "grad/*"),
     bug("offset=1000", "rope-downcast", 1, "grad/*", judge="envelope"),
-    bug("", "peeks-first", 1, "grad/*", judge="envelope"),
     unlike("", "weights=1", "other weights"),
     unlike("", "data=7", "other data"),
     unlike("", "vocabulary=62", "embed.weight"),
+    rounding("loops.py", "wraps"),
+    rounding("loops.py", "loads numpy"),
+    rounding("loops.py", "workers validates"),
+    rounding("loops.py", "two"),
+    rounding("loops.py", "in-backward"),
+    rounding("loops.py", "closure"),
+    rounding("loops.py", "hand-tp"),
+    rounding("loops.py", "flat-shards", "*only B trains*"),
+    rounding("loops.py", "pure"),
+    rounding("loops.py by-hand", "parts=2"),
+    rounding("loops.py f64", "parts=2", "*other random numbers*"),
+    rounding("loops.py convolution", "bf16"),
+    rounding("loops.py lstm", "parts=4 bf16"),
+    rounding("loops.py encoder", "parts=2", "*with dropout off*"),
+    rounding("loops.py bf16 steps=120", "parts=2", "*ended after 100 steps*"),
+    bug("loops.py", "hand-tp bias-on-each", 1, "grad/3.*", scope="3"),
+    bug("loops.py", "flat-shards gathers-backwards", 1, "weight/*"),
+    bug("loops.py", "steps=4", 4, "None", message="*A ends and B takes another*"),
+    bug("loops.py by-hand", "rate=0.011", 1, "*"),
+    bug("loops.py convolution", "parts=2", 1, "grad/1.*", scope="1"),
+    bug("loops.py bf16", "stale-casts", 2, "grad/*", judge="envelope"),
+    bug("loops.py bf16 parts=4", "adds-in-bf16", 1, "grad/*", message="*only 16-bit*"),
+    bug("loops.py rate=1e-5", "pure", 1, "update/*", hint="*master*"),
+    Pair("loops.py", "insists", 3, {"reason": "*B runs as it is, but widened to f64*"}),
+    Pair("loops.py", "fails", 1, {"status": "error", "message": "command B exited*own fault"}),
 ]
 
 

@@ -164,6 +164,8 @@ class Recorder:
         if not self.stepped or self.coming["passes"] or among & self.stepped:
             self._open()
         self.coming["seen"] = self.coming["passes"]
+        if not type(optimizer).__module__.startswith("torch.optim."):
+            self.facts["custom_optimizer"] = True
         self.facts["skipped"] = skipped or self.facts.get("skipped", False)
         self._add_gradients(among, getattr(optimizer, "grad_scale", None))
 

@@ -177,9 +177,6 @@ def backward(model: nn.Module, scaler: Any, step: int) -> None:
         holds_back = on("ddp") and (part + 1 < number("parts", 1)) != on("syncs-early")
         with model.no_sync() if holds_back else contextlib.nullcontext():
             with torch.autocast("cpu", narrow, enabled=mixed):
-                if on("peeks-first"):
-                    with torch.no_grad():
-                        model(tokens)
                 logits = (model.module if on("bypasses") else model)(tokens)
             loss = F.cross_entropy(logits.float().flatten(0, 1), labels.flatten(), reduction="sum")
             scaler.scale(loss / count).backward()

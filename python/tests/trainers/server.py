@@ -16,7 +16,7 @@ def train(request: dict, rank: int, port: int) -> int:  # type: ignore[type-arg]
 
     os.environ.update(request["environment"])
     if request["ranks"] > 1:
-        os.environ.update(RANK=str(rank), WORLD_SIZE=str(request["ranks"]))
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(request["ranks"]))
         os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     sys.argv = request["argv"]
     try:
