@@ -26,7 +26,7 @@ from ..arrays import (
     widen,
 )
 from ..derive import gradient
-from ..rules import Partly, rule
+from ..rules import Call, Partly, rule
 from ..values import Value
 from .activations import peak
 
@@ -56,7 +56,10 @@ def labels(targets: Value, lengths: Lengths, blank: int) -> Value:
     return where(real, take(targets, where(real, starts + state // 2, -1)), blank)
 
 
-def losses(x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int) -> Value:
+def losses(
+    call: Call, x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int
+) -> Value:
+    call.is_chain = True
     label = labels(targets, lengths, blank)
     state = iota(label.shape[1])
     may_skip = label.ne(pad(label, 1, 2, -2, -1))
@@ -72,19 +75,34 @@ def losses(x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: i
 
 @rule("_ctc_loss")
 def ctc_loss(
-    x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int = 0, zero: bool = False
+    call: Call,
+    x: Value,
+    targets: Value,
+    frames: Lengths,
+    lengths: Lengths,
+    blank: int = 0,
+    zero: bool = False,
 ) -> tuple[Value, None]:
-    return losses(x, targets, frames, lengths, blank), None
+    return losses(call, x, targets, frames, lengths, blank), None
 
 
 def logit_gradient(
-    g: Value, x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int, zero: bool
+    call: Call,
+    g: Value,
+    x: Value,
+    targets: Value,
+    frames: Lengths,
+    lengths: Lengths,
+    blank: int,
+    zero: bool,
 ) -> Value | Partly:
-    loss = losses(x, targets, frames, lengths, blank)
-    slope = gradient(lambda v: losses(v, targets, frames, lengths, blank), x, full(loss.shape, 1.0))
+    loss = losses(call, x, targets, frames, lengths, blank)
+    slope = gradient(
+        lambda v: losses(call, v, targets, frames, lengths, blank), x, full(loss.shape, 1.0)
+    )
     # A kernel finds each share as exp(alpha + beta + loss - x), after as many steps as x has.
     size = where(isinf(loss), 0, magnitude(loss)).unsqueeze(-1) + where(isinf(x), 0, magnitude(x))
-    slope = widen(slope, magnitude(slope, 4 * x.shape[0]) * size)
+    slope = widen(slope, magnitude(slope, 4 * call.in_a_row(x.shape[0])) * size)
     impossible = isinf(loss).unsqueeze(-1)
     live = iota(x.shape[0]).reshape(-1, 1, 1) < column(frames)
     result = where(live & ~impossible, (exp(x) + slope) * g.reshape(-1, 1), 0)
@@ -93,6 +111,7 @@ def logit_gradient(
 
 @rule("_ctc_loss_backward")
 def ctc_loss_backward(
+    call: Call,
     g: Value,
     x: Value,
     targets: Value,
@@ -103,13 +122,13 @@ def ctc_loss_backward(
     blank: int,
     zero: bool = False,
 ) -> Value | Partly:
-    return logit_gradient(g, x, targets, frames, lengths, blank, zero)
+    return logit_gradient(call, g, x, targets, frames, lengths, blank, zero)
 
 
 @rule("_cudnn_ctc_loss miopen_ctc_loss")
 def cudnn_ctc_loss(
-    x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int, *_: bool
+    call: Call, x: Value, targets: Value, frames: Lengths, lengths: Lengths, blank: int, *_: bool
 ) -> tuple[Partly, Value | Partly]:
-    loss = losses(x, targets, frames, lengths, blank)
-    slope = logit_gradient(full(loss.shape, 1.0), x, targets, frames, lengths, blank, False)
+    loss = losses(call, x, targets, frames, lengths, blank)
+    slope = logit_gradient(call, full(loss.shape, 1.0), x, targets, frames, lengths, blank, False)
     return Partly(loss, ~isinf(loss)), slope

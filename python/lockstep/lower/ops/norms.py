@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..arrays import along, either, magnitude, rsqrt, sqrt, where, widen
+from ..arrays import along, either, magnitude, rsqrt, shift, sqrt, where, widen
 from ..rules import Call, rule
 from ..values import Axes, Maybe, Operand, Value, rounded, value
 from .reductions import moments
@@ -30,11 +30,21 @@ def affine(y: Value, weight: Maybe, bias: Maybe) -> Value:
     return y if bias is None else y + widen(bias, magnitude(bias), wide=True)
 
 
-def input_gradient(g: Value, y: Value, rstd: Value, dims: Axes, centred: bool = True) -> Value:
-    """The gradient of x, given that of y = unit(x)."""
-    g = rounded(g)
-    along_y = y * (g * y).mean(dims, True)
-    return rounded((g - along_y - g.mean(dims, True) if centred else g - along_y) * rstd)
+def covariance(g: Value, y: Value, offset: Maybe, dims: Axes) -> Value:
+    """The sum of g * y, where y = x * rstd - offset. A kernel may sum the two parts apart."""
+    total = (g * y).sum(dims, True)
+    if offset is None:
+        return total
+    rows = g.rows(dims)
+    plain = Value("sum", (rows,), rows.shape[:-1], wide=True).reshape(*total.shape)
+    return widen(total, (plain - shift(plain)) * offset * 2, "int")
+
+
+def input_gradient(g: Value, y: Value, mean: Maybe, rstd: Value, dims: Axes) -> Value:
+    """The gradient of x, given that of y = unit(x, mean, rstd)."""
+    g, offset = rounded(g), None if mean is None else mean * rstd
+    along_y = y * (covariance(g, y, offset, dims) / y.count(dims))
+    return rounded((g - along_y if mean is None else g - along_y - g.mean(dims, True)) * rstd)
 
 
 def chosen(results: Sequence[Maybe], wanted: Wanted) -> list[Maybe]:
@@ -67,8 +77,9 @@ def layer_norm_backward(
 ) -> list[Maybe]:
     dims = last(len(shape))
     rstd = rstd.reshape(*x.reduced_shape(dims, True))
-    y = unit(x, None if mean is None else mean.reshape(*rstd.shape), rstd)
-    dx = input_gradient(affine(g, weight, None), y, rstd, dims, mean is not None)
+    mean = None if mean is None else mean.reshape(*rstd.shape)
+    y = unit(x, mean, rstd)
+    dx = input_gradient(affine(g, weight, None), y, mean, rstd, dims)
     return chosen([dx, (g * y).sum_to(shape), g.sum_to(shape)], wanted)
 
 
@@ -127,8 +138,8 @@ def group_norm_backward(
     g, x = (t.reshape(n, groups, channels // groups, area) for t in (g, x))
     mean, rstd = (t.reshape(n, groups, 1, 1) for t in (mean, rstd))
     y = unit(x, mean, rstd)
-    dx = input_gradient(affine(g, by_group(weight, groups), None), y, rstd, [2, 3])
-    return chosen([dx, (g * y).sum([0, 3]), g.sum([0, 3])], wanted)
+    dx = input_gradient(affine(g, by_group(weight, groups), None), y, mean, rstd, [2, 3])
+    return chosen([dx, covariance(g, y, mean * rstd, 3).sum(0), g.sum([0, 3])], wanted)
 
 
 def others(x: Value) -> list[int]:
@@ -210,8 +221,8 @@ def batch_norm_backward(
     centre, scale = by_channel(x, *((mean, rstd) if training else (running_mean, running_var)))
     scale = scale if training else rsqrt(scale + eps)
     y, weighted = unit(x, centre, scale), affine(g, *by_channel(x, weight, None))
-    dx = input_gradient(weighted, y, scale, others(x)) if training else weighted * scale
-    return chosen([dx, (g * y).sum(others(x)), g.sum(others(x))], wanted)
+    dx = input_gradient(weighted, y, centre, scale, others(x)) if training else weighted * scale
+    return chosen([dx, covariance(g, y, centre * scale, others(x)), g.sum(others(x))], wanted)
 
 
 @rule("cudnn_batch_norm_backward miopen_batch_norm_backward")

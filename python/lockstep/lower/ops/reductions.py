@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ..arrays import (
@@ -12,6 +13,7 @@ from ..arrays import (
     iota,
     isinf,
     isnan,
+    magnitude,
     power,
     scatter,
     shift,
@@ -23,6 +25,8 @@ from ..rules import FLOATS, Call, convert, rule
 from ..values import Axes, Operand, Value, rounded, value
 from .activations import logsumexp
 from .views import diagonal
+
+LONGEST_CHAIN = 4096  # As in reference/ops/chain.h.
 
 
 def converted(x: Value, dtype: Any) -> Value:
@@ -113,11 +117,17 @@ def norm(
 
 
 def moments(x: Value, dims: Axes, correction: float = 0) -> tuple[Value, Value]:
-    """The mean and the variance, with their axes kept. The variance is that of two passes."""
-    centre = x.mean(dims, True)
-    deviation = x - centre
-    freedom = max(x.count(dims) - correction, 0)
-    return centre, (deviation * deviation).sum(dims, True) / freedom
+    """The mean and the variance, with their axes kept.
+
+    In two passes, the mean's error enters the variance only as its square. Welford's one pass takes
+    each deviation from a running mean, whose roundings add up like a random walk. The mean square
+    less the squared mean is worse than either, and is not allowed for.
+    """
+    centre, n = x.mean(dims, True), x.count(dims)
+    drift = magnitude(centre, 2 * math.sqrt(min(n, LONGEST_CHAIN)))
+    deviation, error = widen(x - shift(centre), drift, wide=True), centre - shift(centre)
+    squares = (deviation * deviation).sum(dims, True)
+    return centre, widen(squares, error * error * n, "int") / max(n - correction, 0)
 
 
 @rule("var_mean.correction var_mean.correction_out")

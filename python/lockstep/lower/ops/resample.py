@@ -29,7 +29,7 @@ from ..arrays import (
 )
 from ..derive import transpose
 from ..rules import rule
-from ..values import Unknown, Value, node, rounded, whole
+from ..values import Unknown, Value, node, whole
 
 Sizes = Sequence[int]
 Filter = Callable[[Value], Value]
@@ -94,7 +94,10 @@ def smooth(weight: Filter, reach: int, corners: bool, antialias: bool) -> Resize
         if antialias:
             weights = where((taps >= 0) & (taps < n), weights, 0)
             weights = weights / weights.sum(-1, True)
-        weights = rounded(weights).reshape(*taps.shape, *[1] * (x.rank - axis - 1))
+        # A kernel may find one weight as 1 less another, which it has rounded.
+        weights = widen(weights, abs(distance) <= reach).reshape(
+            *taps.shape, *[1] * (x.rank - axis - 1)
+        )
         y = (slabs(x, axis, clamp(taps, 0, n - 1)) * weights).sum(axis + 1)
         return [y, x] if count == n and step != 1 else [y]  # A kernel may skip such an axis.
 
