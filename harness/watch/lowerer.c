@@ -8,14 +8,16 @@
 
 enum { PATIENCE = 900 }; /* seconds */
 
-/* The package's folder takes the place of the working one, whose files must not be imported. */
+/* The package's folder takes the place of the working one, whose files must not be imported.
+ * With -S, the user's sitecustomize waits until what it prints cannot be taken for an answer. */
 static const char program[] = "import sys; sys.path[:1] = [sys.argv[1]] + [p for p in sys.path[:1] "
                               "if p]; from lockstep.serve import main; main()";
 
 static bool start(ls_lowerer *lowerer, ls_error *error) {
     char folder[PATH_MAX];
     const char *named = *lowerer->python ? lowerer->python : getenv("LOCKSTEP_PYTHON");
-    const char *const argv[] = {named && *named ? named : "python3", "-c", program, folder, NULL};
+    const char *const argv[] = {
+        named && *named ? named : "python3", "-S", "-c", program, folder, NULL};
     if (!ls_bundled_path("python", folder, error))
         return false;
     if (ls_adapter_start(&lowerer->process, argv, error))

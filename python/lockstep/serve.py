@@ -6,8 +6,11 @@ formulas, apart from the user's, so that it neither slows their threads nor chan
 
 from __future__ import annotations
 
+import contextlib
+import io
 import json
 import os
+import site
 import sys
 import time
 import traceback
@@ -127,6 +130,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints must not be taken for an answer
+    with contextlib.redirect_stdout(io.StringIO()):
+        site.main()
     server = Server()
     for line in sys.stdin.buffer:
         print(_answer(server, json.loads(line)), file=answers, flush=True)

@@ -90,7 +90,7 @@ def test_a_reproducer_runs_the_whole_call(watched: Outcome, capsys: pytest.Captu
 def test_a_recording_is_judged_alike_and_its_failures_can_be_expected(
     watched: Outcome, folder: Path
 ) -> None:
-    known = {"backend": "torch", "cases": ["watch::aten.sinh.*"], "judge": "formula", "reason": "planted"}
+    known = {"backend": "torch", "cases": ["watch::aten.sinh.*"], "judge": "formula", "op": "aten.sinh.*", "reason": "planted"}
     (folder / "known.json").write_text(json.dumps({"schema": 2, "expectations": [known]}))
     audit = run("audit", folder / "audit", "--expectations", folder / "known.json", folder / "calls")
     assert audit.report["calls"]["judged"] == watched.report["calls"]["judged"]

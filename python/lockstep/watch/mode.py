@@ -117,10 +117,24 @@ class Watch(TorchDispatchMode):
             return op.func.redispatch(below, *args, **kwargs)
 
 
+def _pass_higher_order_ops() -> None:
+    """PyTorch 2.8 wants a rule for each of them and each mode."""
+    dispatch = torch._ops.HigherOrderOperator.dispatch
+
+    def dispatch_with_rule(op: Any, /, key: Any, *args: Any, **kwargs: Any) -> Any:
+        rule = lambda mode, *args, **kwargs: mode.__torch_dispatch__(op, (), args, kwargs)  # noqa: E731
+        op.python_key_table.setdefault(Watch, rule)
+        return dispatch(op, key, *args, **kwargs)
+
+    torch._ops.HigherOrderOperator.dispatch = dispatch_with_rule
+
+
 def install(recorder: Recorder) -> None:
     skip = eval_frame._FrameAction.SKIP
     strategy = eval_frame._FrameExecStrategy(skip, skip)
     eval_frame.set_code_exec_strategy(Watch.__torch_dispatch__.__code__, strategy)
+    if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):
+        _pass_higher_order_ops()
     recorder.mode = Watch(recorder)
     torch._C._push_on_torch_dispatch_stack(recorder.mode)
     atexit.register(recorder.leave)

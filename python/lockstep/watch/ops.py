@@ -27,6 +27,14 @@ _COMPUTE_NOTHING = frozenset(
 )
 # Their backward formulas ask whether a mode is on: see observer.py.
 _DETOURS = ("prod", "masked_fill", "masked_fill_") + ("cumprod",) * (torch.__version__ < "2.12")
+_SILENT_WRITERS = (
+    "native_batch_norm",
+    "cudnn_batch_norm",
+    "miopen_batch_norm",
+    "batch_norm_update_stats",
+    "batch_norm_gather_stats",
+    "batch_norm_gather_stats_with_counts",
+)
 _ANSWERS = ("_local_scalar_dense", "equal")
 _SILENT_SPACES = ("profiler", "prim", "inductor")
 _COMPOSITE_SPACES = ("fsdp", "_dtensor", "_c10d_functional_autograd")
@@ -47,7 +55,7 @@ class Op:
         writes = [f for f in schema.arguments if f.alias_info and f.alias_info.is_write]
         self.outs = [formal.name for formal in writes if formal.is_out]
         self.written = [formal.name for formal in writes]
-        if "batch_norm" in self.base and "backward" not in self.base:  # Their schemas are silent.
+        if self.base in _SILENT_WRITERS:  # Their schemas are silent.
             statistics = {"running_mean", "running_var"} & set(self.formals)
             self.written += sorted(statistics - set(self.written))
         self.answers = self.base in _ANSWERS
