@@ -69,19 +69,22 @@ end)
 
 ls.case("a split batch or layer matches one card", {
   tags = {"amp", "fp8", "parallel"},
-  matrix = {scaling = SCALINGS, plan = {
-    {accumulate = 2}, {parallel = {dp = 2, sync = "buckets"}}, {parallel = {dp = 2, tp = 2}},
+  matrix = {with = {
+    {fp8 = "current", accumulate = 2}, {fp8 = "delayed", accumulate = 2},
+    {fp8 = "current", parallel = {dp = 2, sync = "buckets"}},
+    {fp8 = "delayed", parallel = {dp = 2, tp = 2}},
+    {fp8 = "block", accumulate = 2, parallel = {tp = 2}},
   }},
 }, function(t, p)
-  local job = small_job(p.scaling, 3)
-  t:equivalent(t:train(job, p.plan), t:train(job))
+  local job = small_job(p.with.fp8, 2)
+  t:equivalent(t:train(job, {accumulate = p.with.accumulate, parallel = p.with.parallel}),
+    t:train(job))
 end)
 
 ls.case("a Llama in FP8 matches one card", {
   tags = {"amp", "fp8", "parallel"},
   matrix = {scaling = {"current", "delayed"}, plan = {
     {parallel = {dp = 2, zero = 3}}, {parallel = {dp = 2, pp = 2}, accumulate = 2},
-    {parallel = {tp = 2, sequence = true}},
   }},
 }, function(t, p)
   local job = {

@@ -49,6 +49,12 @@ static const ls_member policy_members[] = {
     {NULL},
 };
 
+/* The adder's two numbers are read as ints, since ls_liberties has no room for those. */
+typedef struct {
+    ls_liberties liberties;
+    int fp8_sum_bits, fp8_sum_span;
+} declared_liberties;
+
 static const ls_member liberty_members[] = {
     LS_MEMBER(ls_liberties, ulps, DOUBLE),
     LS_MEMBER(ls_liberties, half_accumulator, BOOL),
@@ -56,6 +62,8 @@ static const ls_member liberty_members[] = {
     LS_MEMBER(ls_liberties, tf32, BOOL),
     LS_MEMBER(ls_liberties, truncating_matmul, BOOL),
     LS_MEMBER(ls_liberties, flushes_subnormals, BOOL),
+    LS_MEMBER(declared_liberties, fp8_sum_bits, INT),
+    LS_MEMBER(declared_liberties, fp8_sum_span, INT),
     {NULL},
 };
 
@@ -139,6 +147,18 @@ static bool read_declaration(adapter *self, const char *key, const ls_member *me
            ls_fail_within(error, "%s", key);
 }
 
+static bool read_liberties(adapter *self, ls_error *error) {
+    declared_liberties read = {self->backend.liberties};
+    if (!read_declaration(self, "liberties", liberty_members, &read, error))
+        return false;
+    read.liberties.fp8_sum_bits = (uint8_t)read.fp8_sum_bits;
+    read.liberties.fp8_sum_span = (uint16_t)read.fp8_sum_span;
+    self->backend.liberties = read.liberties;
+    return (read.liberties.fp8_sum_bits == read.fp8_sum_bits &&
+            read.liberties.fp8_sum_span == read.fp8_sum_span) ||
+           ls_fail(error, LS_INVALID, "liberties: fp8_sum_bits or fp8_sum_span is out of range");
+}
+
 static bool check_op_names(const ls_names *names, ls_error *error) {
     for (int i = 0; i < names->count; i++)
         if (!ls_find_op(names->items[i]))
@@ -153,8 +173,7 @@ static bool read_declarations(adapter *self, ls_error *error) {
         (!features || ls_names_from_json(features, &self->features, &self->arena, error) ||
          ls_fail_within(error, "features")) &&
         read_declaration(self, "policy", policy_members, &backend->policy, error) &&
-        read_declaration(self, "liberties", liberty_members, &backend->liberties, error) &&
-        check_op_names(&backend->policy.low, error) &&
+        read_liberties(self, error) && check_op_names(&backend->policy.low, error) &&
         check_op_names(&backend->policy.wide, error) &&
         check_op_names(&backend->policy.widened, error);
     const double epsilon = backend->policy.clip_epsilon, ulps = backend->liberties.ulps;

@@ -6,11 +6,10 @@ import os
 import subprocess
 from pathlib import Path
 
+import lockstep
 import pytest
 import torch
 from safetensors.torch import save_file
-
-import lockstep
 
 HALVES = {"bf16": torch.bfloat16, "f16": torch.float16}
 FP8 = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}

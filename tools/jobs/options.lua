@@ -42,7 +42,7 @@ end
 
 -- Where rows are mixed, ranks may hold copies of them, which an FP8 layer refuses.
 local function fp8(d)
-  if d:chance(0.7) or d.mixes_rows and d.shares > 1 or d.framework and d.tp > 1 then return end
+  if d:chance(0.7) or d.mixes_rows and d.shares > 1 then return end
   local scaling = d:pick{'"current"', '"delayed"', '"delayed"', '"block"'}
   return d:fields{
     {"scaling", scaling}, {"history", scaling == '"delayed"' and d:pick{false, 1, 2}},

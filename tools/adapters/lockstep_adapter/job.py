@@ -108,6 +108,14 @@ class Amp:
 
 
 @dataclass(frozen=True)
+class Fp8:
+    scaling: str
+    history: int
+    powers_of_two: bool
+    exclude: list[str]
+
+
+@dataclass(frozen=True)
 class Recompute:
     regions: list[list[str]]
     preserve_rng: bool
@@ -167,6 +175,7 @@ class Job:
         self.clip = _record(Clip, data["clip"])
         self.amp = _record(Amp, data["amp"])
         self.scaler = _record(Scaler, data["amp"]["scaler"])
+        self.fp8 = _record(Fp8, data["amp"]["fp8"])
         self.recompute = _record(Recompute, data["recompute"])
         self.parallel = _record(Parallel, data["parallel"])
         self.overflows = [_record(Overflow, overflow) for overflow in data["overflows"]]

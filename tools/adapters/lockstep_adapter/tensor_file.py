@@ -1,4 +1,5 @@
-"""safetensors for NumPy. The library's NumPy interface lacks bf16, which is uint16 here."""
+"""safetensors for NumPy. The library's NumPy interface lacks bf16, e4m3 and e5m2, which are
+uint16, int8 and uint8 here."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,8 @@ _DTYPES = {
     "F32": "float32",
     "F16": "float16",
     "BF16": "uint16",
+    "F8_E4M3": "int8",
+    "F8_E5M2": "uint8",
     "I64": "int64",
     "BOOL": "bool",
 }

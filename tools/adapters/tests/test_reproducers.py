@@ -25,6 +25,7 @@ SYMPTOMS = {
     "torch_dtensor_cross_entropy": "means is 5.36, not 4.15",
     "torch_dtensor_found_inf": "rank 1 did not skip the step",
     "torch_dtensor_mse": "Greatest relative difference: 2.0",
+    "torch_e4m3_overflow": "465 becomes nan",
     "torch_embedding_sum": "1024 uses give the gradient 256",
     "torch_fsdp_average": "the mean of two gradients of 1 is 2",
     "torch_rsqrt_f16": "the gradient is -inf",

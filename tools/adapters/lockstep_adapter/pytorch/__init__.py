@@ -39,8 +39,11 @@ class Torch(Framework):
         "view size is not compatible",
         "No viable backend",  # the one that --option attention names cannot take the call
         "No available kernel",
+        "Promotion for Float8 Types is not supported",
+        "_scaled_mm only supports per-tensor scaling",
+        "_scaled_mm is only supported on CUDA devices with",
     )
-    features = COMMON_FEATURES
+    features = (*COMMON_FEATURES, "fp8", "e4m3", "e5m2")
 
     def __init__(self, cuda: bool) -> None:
         super().__init__(cuda)
@@ -72,6 +75,9 @@ class Torch(Framework):
                 "half_split_k": matmul.allow_fp16_reduced_precision_reduction
                 or matmul.allow_bf16_reduced_precision_reduction,
             }
+            major, minor = torch.cuda.get_device_capability()
+            if (major, minor) >= (8, 9) and major != 10:  # as for the cuda device
+                liberties |= {"fp8_sum_bits": 13, "fp8_sum_span": 128}
         policy = {
             "own_lists": True,
             **AUTOCAST["cuda" if self.cuda else "cpu"],
@@ -107,6 +113,8 @@ class Torch(Framework):
                 "DistributedDataParallel can compress only to f16 or bf16": job.replicas > 1
                 and parallel.sync != "manual"
                 and reduce_dtype in ("f32", "f64"),
+                "the adapter scales FP8 by blocks only on the CPU": self.cuda
+                and job.fp8.scaling == "block",
                 "FSDP2 cannot split a scalar": parallel.zero == 2
                 and any(job.drawn(leaf).ndim == 0 for leaf in job.params),
                 "this PyTorch was built without torch.distributed": job.ranks > 1

@@ -29,10 +29,19 @@ DTYPES = {
     "f32": torch.float32,
     "f16": torch.float16,
     "bf16": torch.bfloat16,
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
     "i64": torch.int64,
     "u8": torch.bool,
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
+# The integers that stand for the types that NumPy lacks, as in tensor_file.py.
+_CARRIERS = {
+    torch.bfloat16: torch.uint16,
+    torch.float8_e4m3fn: torch.int8,
+    torch.float8_e5m2: torch.uint8,
+}
+_CARRIED = {carrier: dtype for dtype, carrier in _CARRIERS.items()}
 
 # torch.autocast's lists, as far as they touch lockstep's ops. Every job checks them.
 AUTOCAST = {
@@ -100,9 +109,7 @@ _KERNELS: dict[str, Callable[..., Tensor]] = {
 
 def _to_array(x: Tensor) -> Array:
     x = x.detach().cpu()
-    if x.dtype == torch.bfloat16:
-        return np.array(x.view(torch.int16).numpy().view(np.uint16))
-    return np.array(x.numpy())
+    return np.array(x.view(_CARRIERS.get(x.dtype, x.dtype)).numpy())
 
 
 def local_origin(x: DTensor) -> list[int]:
@@ -126,9 +133,8 @@ class TorchOps(Ops):
         self.device = device
 
     def tensor(self, array: Array, leaf: Leaf) -> Tensor:
-        half = array.dtype == np.uint16
-        x = torch.from_numpy(np.array(array.view(np.int16) if half else array))
-        x = self.place((x.view(torch.bfloat16) if half else x).to(self.device), leaf)
+        x = torch.from_numpy(np.array(array))
+        x = self.place(x.view(_CARRIED.get(x.dtype, x.dtype)).to(self.device), leaf)
         return x.requires_grad_(leaf.grad)
 
     def full(self, shape: Sequence[int], value: float, dtype: str) -> Tensor:

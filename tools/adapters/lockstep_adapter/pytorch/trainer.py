@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..job import Job
 from ..model import Tensor
 from ..trainer import Trainer
+from .fp8 import Fp8Layers
 from .ops import DTYPES, MeshOps, TorchOps, local_origin
 
 _MOMENTS = {"m": "exp_avg", "v": "exp_avg_sq"}
@@ -49,7 +50,7 @@ class TorchTrainer(Trainer):
     def __init__(self, job: Job, rank: int, device: torch.device) -> None:
         super().__init__(job, rank)
         self.device = device
-        self.ops = (MeshOps if self.placed else TorchOps)(job, device)
+        self.ops: TorchOps = (MeshOps if self.placed else TorchOps)(job, device)
         parallel = job.parallel
         self.reduce_dtype = DTYPES[parallel.reduce_dtype] if parallel.has_reduce_dtype else None
         self.stepped = False
@@ -73,6 +74,17 @@ class TorchTrainer(Trainer):
             self.optimizer, [group.rate for group in job.groups]
         )
         self.scaler = self._make_scaler()
+        graphs = job.parts[self.rank if job.replicas > 1 else 0]
+        self.fp8 = Fp8Layers(self.ops, self.recording, graphs)
+        self.ops.kernels = {**self.ops.kernels, "matmul": self.fp8.matmul}
+
+    def _run_step(self) -> None:
+        super()._run_step()
+        self.fp8.end_step()
+
+    def _record_state(self) -> None:
+        super()._record_state()
+        self.fp8.record_state()
 
     def _replicate(self) -> DistributedDataParallel:
         size = self.job.parallel.bucket_bytes
@@ -197,7 +209,7 @@ class TorchTrainer(Trainer):
         return {key: state.get(own, torch.zeros_like(param)) for key, own in keys.items()}
 
     def _stateful(self) -> list[Any]:
-        return [self.model, self._own_optimizer(), self.schedule, self.scaler]
+        return [self.model, self._own_optimizer(), self.schedule, self.scaler, self.fp8]
 
     def _generator(self) -> Any:
         return torch.cuda if self.device.type == "cuda" else torch
