@@ -82,7 +82,8 @@ class Framework(ABC):
         except (OSError, ValueError, KeyError) as error:
             traceback.print_exc()
             return {"status": "failed", "message": f"cannot run {folder}: {error!r}"}
-        return {"status": "ok", "types": recordings[0].types}
+        types = {node: dtype for each in recordings[::-1] for node, dtype in each.types.items()}
+        return {"status": "ok", "types": types}
 
     def run_ranks(self, job: Job) -> list[Recording]:
         with tempfile.TemporaryDirectory(dir=job.folder.absolute()) as scratch:

@@ -43,6 +43,7 @@ class Op:
     phase: str
     node: int
     custom: int
+    stage: int
     reduction: "Op | None" = None  # of a loss: the op after it, which the same call does
 
     def is_named_by(self, names: Sequence[str]) -> bool:
@@ -131,6 +132,8 @@ class Parallel:
     bucket_bytes: int
     sequence: bool
     zero: int
+    pp: int
+    schedule: str
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,8 @@ def _op(data: dict[str, Any]) -> Op:
     attrs = {key: float(x) if isinstance(x, str) else x for key, x in data["attrs"].items()}
     outputs = [_value(value) for value in data["outputs"]]
     return _record(
-        Op, {"name": "", "reduction": None} | data | {"attrs": attrs, "outputs": outputs}
+        Op,
+        {"name": "", "reduction": None, "stage": 0} | data | {"attrs": attrs, "outputs": outputs},
     )
 
 
@@ -177,7 +181,7 @@ class Job:
         self.scaler = _record(Scaler, data["amp"]["scaler"])
         self.fp8 = _record(Fp8, data["amp"]["fp8"])
         self.recompute = _record(Recompute, data["recompute"])
-        self.parallel = _record(Parallel, data["parallel"])
+        self.parallel = _record(Parallel, {"pp": 1, "schedule": "1f1b"} | data["parallel"])
         self.overflows = [_record(Overflow, overflow) for overflow in data["overflows"]]
         self.leaves = {
             leaf["name"]: _record(Leaf, {"frozen": False, "group": 0} | leaf)
@@ -188,7 +192,18 @@ class Job:
 
     @property
     def ranks(self) -> int:
-        return self.parallel.dp * self.parallel.tp
+        return self.parallel.pp * self.parallel.dp * self.parallel.tp
+
+    @property
+    def placed(self) -> bool:
+        """Whether the framework splits the tensors."""
+        return self.parallel.dp * self.parallel.tp > self.replicas
+
+    @property
+    def narrows_params(self) -> bool:
+        """Whether AMP stores some parameters in 16 bits."""
+        wide = (self.drawn(leaf).dtype == "float32" for leaf in self.params)
+        return self.amp.level != "none" and self.amp.cast_params and any(wide)
 
     @property
     def mesh(self) -> dict[str, int]:
@@ -213,6 +228,13 @@ class Job:
     @property
     def params(self) -> list[Leaf]:
         return [leaf for leaf in self.leaves.values() if leaf.role == "param"]
+
+    def stages_of(self, leaf: Leaf) -> list[int]:
+        """Those that hold a copy of a parameter."""
+        feeds = (
+            op for op in self.parts[0][0] if (op.op, op.name) == ("feed", f"param/{leaf.name}")
+        )
+        return sorted({op.stage for op in feeds}) or [0]
 
     def rate_factor(self, group: Optimizer) -> float | None:
         """The group's rate over the optimizer's, if that is the same at every update."""

@@ -132,9 +132,10 @@ class Pass:
                 else _Number(value, output.dtype)
             )
 
-    def run(self, feeds: Values) -> Tensor:
+    def run(self, feeds: Values) -> list[Tensor]:
+        """What the stage sends on; from the last, the result."""
         values = self._run_calls(self._structure.calls, feeds)
-        return self._tensor(values[self._structure.result.inputs[0]])
+        return [self._tensor(values[i]) for i in self._structure.sent]
 
     def record(self, name: str, x: Tensor, value: Value) -> None:
         part = self._ops.part(x)

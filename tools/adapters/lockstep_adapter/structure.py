@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from .job import Op
+from .job import FLOATS, Op
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _join_losses(graph: Sequence[Op], listed: Sequence[str]) -> list[Op]:
             loss
             and not op.outputs[0].shape
             and sum(op.inputs[0] in other.inputs for other in graph) == 1
-            and (op.scope, op.custom) == (loss.scope, loss.custom)
+            and (op.scope, op.custom, op.stage) == (loss.scope, loss.custom, loss.stage)
             and op.is_named_by(listed) == loss.is_named_by(listed)
             and (op.op == "sum" or (op.op == "mean") == (loss.op == "cross_entropy"))
         ):
@@ -133,29 +133,58 @@ def _join_losses(graph: Sequence[Op], listed: Sequence[str]) -> list[Op]:
     return joined
 
 
+def _find_reached(calls: Sequence[Op | Custom], result: Op) -> set[int]:
+    """The values that a gradient of the result reaches."""
+    reached = set(result.inputs)
+    for call in reversed(calls):
+        detaches = isinstance(call, Op) and call.op == "detach"
+        if not detaches and reached.intersection(_made(ops_of([call]))):
+            reached.update(call.inputs if isinstance(call, Op) else call.gradients)
+    return reached
+
+
+def _stage_of(call: Op | Custom) -> int:
+    return call.stage if isinstance(call, Op) else call.forward[-1].stage
+
+
 class Structure:
+    """One stage of a graph. It receives from the stage before all that it or a later one reads."""
+
     def __init__(
-        self, graph: Sequence[Op], regions: Sequence[Sequence[str]], amp_lists: Sequence[str]
+        self,
+        graph: Sequence[Op],
+        regions: Sequence[Sequence[str]],
+        amp_lists: Sequence[str],
+        stage: int,
     ) -> None:
         graph = _join_losses([_without_rng(op) for op in graph if op.name != "rng"], amp_lists)
         self.values = {value.id: value for op in graph for value in op.outputs}
-        self.feeds = [op for op in graph if op.op == "feed"]
+        feeds = [op for op in graph if op.op == "feed"]
+        self.feeds = [op for op in feeds if op.stage == stage]
         self.fills = [op for op in graph if op.op == "fill"]
-        self.result = next(op for op in graph if op.name in ("loss", "out"))
+        result = next(op for op in graph if op.name in ("loss", "out"))
         calls: list[Op | Custom] = []
         for op in graph:
             if op.op == "custom_result":
                 calls.append(_take_custom(calls, op, graph))
-            elif op.op not in ("feed", "fill") and not op.custom and op is not self.result:
+            elif op.op not in ("feed", "fill") and not op.custom and op is not result:
                 calls.append(op)
-        self.trained = self._find_trained(calls)
-        self.calls = _group_regions([*calls, self.result], regions)
+        calls.append(result)
 
-    def _find_trained(self, calls: Sequence[Op | Custom]) -> set[str]:
-        """The feeds that a gradient of the result reaches."""
-        reached = set(self.result.inputs)
-        for call in reversed(calls):
-            detaches = isinstance(call, Op) and call.op == "detach"
-            if not detaches and reached.intersection(_made(ops_of([call]))):
-                reached.update(call.inputs if isinstance(call, Op) else call.gradients)
-        return {op.name for op in self.feeds if op.outputs[0].id in reached}
+        def crossing(boundary: int) -> list[int]:
+            made = _made(op for op in graph if op.stage < boundary and op.op != "fill")
+            read = {i for call in calls if _stage_of(call) >= boundary for i in call.inputs}
+            return [i for i in made if i in read]
+
+        reached = _find_reached(calls, result)
+        self.trained = {op.name for op in feeds if op.outputs[0].id in reached}
+        self.received = crossing(stage)
+        self.sent = result.inputs if stage == result.stage else crossing(stage + 1)
+        self.returns_gradients = all(
+            crossing(boundary)
+            and all(i in reached and self.values[i].dtype in FLOATS for i in crossing(boundary))
+            for boundary in range(1, result.stage + 1)
+        )
+        own = [call for call in calls if _stage_of(call) == stage]
+        sending = replace(result, inputs=self.sent, scope="")
+        self.calls = _group_regions([*own, sending], regions)[:-1]

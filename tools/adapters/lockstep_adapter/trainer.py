@@ -9,7 +9,7 @@ from .job import Job, Op, Value
 from .model import Ops, Pass, Tensor, Values
 from .structure import Structure
 from .tensor_file import cut
-from .trace import Recording
+from .trace import Part, Recording
 
 
 class Trainer(ABC):
@@ -21,11 +21,15 @@ class Trainer(ABC):
     def __init__(self, job: Job, rank: int) -> None:
         self.job = job
         self.rank = rank
-        self.placed = job.ranks > 1 and job.replicas == 1  # the framework splits the tensors
+        self.placed = job.placed
+        self.stage, self.rank_in_stage = divmod(rank, job.ranks // job.parallel.pp)
         self.recording = Recording(rank)
-        graphs = job.parts[rank if job.replicas > 1 else 0]
+        self.graphs = job.parts[self.rank_in_stage if job.replicas > 1 else 0]
         listed = job.amp.white + job.amp.black
-        self.structures = [Structure(graph, job.recompute.regions, listed) for graph in graphs]
+        self.structures = [
+            Structure(graph, job.recompute.regions, listed, self.stage) for graph in self.graphs
+        ]
+        self.held = [leaf for leaf in job.params if self.stage in job.stages_of(leaf)]
         self.params: dict[str, Tensor] = {}
         self.updates = 0
 
@@ -35,7 +39,7 @@ class Trainer(ABC):
 
     @property
     def has_unused_params(self) -> bool:
-        return not all(leaf.frozen or self.is_trained(leaf.name) for leaf in self.job.params)
+        return not all(leaf.frozen or self.is_trained(leaf.name) for leaf in self.held)
 
     def group_members(self, group: int) -> list[Tensor]:
         """Frozen ones too, as in model.parameters(): it is for the optimizer to pass them over."""
@@ -47,6 +51,10 @@ class Trainer(ABC):
     def master(self, name: str) -> Tensor:
         """The tensor that the optimizer updates."""
         return self.params[name]
+
+    def running_params(self) -> dict[str, Part]:
+        """The parameters as the model reads them."""
+        return {name: self.ops.part(param) for name, param in self.params.items()}
 
     @abstractmethod
     def seed(self, seed: int) -> None: ...
@@ -99,7 +107,7 @@ class Trainer(ABC):
 
     def run(self) -> Recording:
         # Ranks that hold copies of one tensor must draw the same masks for it.
-        seed = (self.job.seed + (self.rank if self.job.replicas > 1 else 0)) % 2**31
+        seed = (self.job.seed + (0 if self.placed else self.rank)) % 2**31
         self.seed(seed)
         self.build()
         self._record_state()
@@ -123,8 +131,8 @@ class Trainer(ABC):
                 self._record(f"{stage}/{name}", param.grad)
 
     def _record_state(self) -> None:
-        for name, param in self.params.items():
-            self._record(f"param/{name}", param)
+        for name, part in self.running_params().items():
+            self.recording.add(f"param/{name}", part)
             self._record(f"weight/{name}", self.master(name))
             if self.is_trained(name):
                 for key, tensor in self.optimizer_state(name).items():
@@ -137,13 +145,21 @@ class Trainer(ABC):
             for key, value in self.scaler_state().items():
                 self.recording.add_scalar(key, value, "float32" if key == "scale" else "int64")
 
+    def run_micro_batches(self) -> None:
+        job = self.job
+        for micro in range(len(self.structures)):
+            later = job.parallel.sync == "manual" or micro < len(self.structures) - 1
+            with getattr(self.wrapped, "no_sync", nullcontext)() if later else nullcontext():
+                batch = MicroBatch(self, micro)
+                loss = self.forward(batch.loss)
+                if not job.forward_only:
+                    # Data-parallel wrappers average the ranks' gradients, where the parts add up.
+                    self.backward(loss * job.replicas if job.replicas > 1 else loss)
+                    batch.finish()
+
     def _run_step(self) -> None:
         job = self.job
-        for micro, structure in enumerate(self.structures):
-            self.recording.micro = micro
-            later = job.parallel.sync == "manual" or structure is not self.structures[-1]
-            with getattr(self.wrapped, "no_sync", nullcontext)() if later else nullcontext():
-                self._run_micro_batch(structure)
+        self.run_micro_batches()
         if job.forward_only:
             return
         if job.parallel.sync == "manual" and job.replicas > 1:
@@ -162,50 +178,63 @@ class Trainer(ABC):
         if job.scaler.kind != "none":
             self.recording.add_scalar("skipped", not applied, "float32")
 
-    def _data(self, feed: Op) -> Tensor:
-        leaf, value = self.job.leaf_of(feed), feed.outputs[0]
-        whole = self.job.drawn(leaf, self.recording.step)
-        return self.ops.tensor(cut(whole, value.origin, value.shape), leaf)
 
-    def _run_micro_batch(self, structure: Structure) -> None:
-        fed = {op: self.job.leaf_of(op) for op in structure.feeds}
-        data = {op: self._data(op) for op, leaf in fed.items() if leaf.role != "param"}
-        run = Pass(self.job, structure, self.ops, self.recording)
-        hooks: list[Any] = []
+class MicroBatch:
+    """One graph's data, and its way through this rank's stage."""
 
-        def function(params: dict[str, Tensor]) -> Tensor:
-            feeds: Values = {
-                op.outputs[0].id: data[op] if op in data else params[leaf.name]
-                for op, leaf in fed.items()
-            }
-            if structure is self.structures[-1]:
-                hooks.extend(params[p].register_hook(self.with_infinity) for p in self._overflows())
-            return run.run(feeds)
+    def __init__(self, trainer: Trainer, micro: int) -> None:
+        self._trainer, self._job, self._micro = trainer, trainer.job, micro
+        self._structure = trainer.structures[micro]
+        self._leaves = {op: self._job.leaf_of(op) for op in self._structure.feeds}
+        self._data = {
+            op: self._draw(op) for op, leaf in self._leaves.items() if leaf.role != "param"
+        }
+        self._pass = Pass(self._job, self._structure, trainer.ops, trainer.recording)
+        self._hooks: list[Any] = []
 
-        loss = self.forward(function)
-        if self.job.forward_only:
-            return
-        # Data-parallel wrappers average the ranks' gradients, where the parts add up.
-        self.backward(loss * self.job.replicas if self.job.replicas > 1 else loss)
-        for hook in hooks:
+    def _draw(self, feed: Op) -> Tensor:
+        leaf, value = self._leaves[feed], feed.outputs[0]
+        whole = self._job.drawn(leaf, self._trainer.recording.step)
+        return self._trainer.ops.tensor(cut(whole, value.origin, value.shape), leaf)
+
+    def forward(self, params: dict[str, Tensor], *received: Tensor) -> list[Tensor]:
+        trainer = self._trainer
+        trainer.recording.micro = self._micro
+        feeds: Values = dict(zip(self._structure.received, received, strict=True))
+        for op, leaf in self._leaves.items():
+            feeds[op.outputs[0].id] = self._data[op] if op in self._data else params[leaf.name]
+        if self._structure is trainer.structures[-1]:
+            spoilt = [params[name] for name in self._overflows() if name in params]
+            self._hooks += [param.register_hook(trainer.with_infinity) for param in spoilt]
+        return self._pass.run(feeds)
+
+    def loss(self, params: dict[str, Tensor]) -> Tensor:
+        return self.forward(params)[0]
+
+    def finish(self) -> None:
+        """After the backward pass."""
+        self._trainer.recording.micro = self._micro
+        for hook in self._hooks:
             hook.remove()
-        for op, x in data.items():
+        for op, x in self._data.items():
             if x.grad is not None:
-                self._record_input_gradient(run, fed[op].name, x.grad, op.outputs[0])
+                self._record_input_gradient(self._leaves[op].name, x.grad, op.outputs[0])
 
     def _overflows(self) -> list[str]:
         """Ranks that share a graph must all change a distributed tensor, or none."""
-        sharing = self.job.ranks // self.job.replicas
+        job, trainer = self._job, self._trainer
+        in_stage = job.ranks // job.parallel.pp
+        sharing = in_stage // job.replicas
         return [
             overflow.param
-            for overflow in self.job.overflows
-            if overflow.step == self.recording.step
-            and overflow.rank // sharing == self.rank // sharing
+            for overflow in job.overflows
+            if overflow.step == trainer.recording.step
+            and overflow.rank % in_stage // sharing == trainer.rank_in_stage // sharing
         ]
 
-    def _record_input_gradient(self, run: Pass, name: str, gradient: Tensor, value: Value) -> None:
+    def _record_input_gradient(self, name: str, gradient: Tensor, value: Value) -> None:
         """No framework averages or unscales the gradient of an input."""
-        raw = gradient / self.job.replicas
-        scale = self.scaler_state()["scale"] if self.job.scaler.kind != "none" else 1.0
-        run.record(f"raw_grad/{name}", raw, value)
-        run.record(f"grad/{name}", raw * (1 / scale), value)
+        raw = gradient / self._job.replicas
+        scale = self._trainer.scaler_state()["scale"] if self._job.scaler.kind != "none" else 1.0
+        self._pass.record(f"raw_grad/{name}", raw, value)
+        self._pass.record(f"grad/{name}", raw * (1 / scale), value)

@@ -16,6 +16,7 @@ from ..job import Job, refuse
 if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 8):
     raise Unavailable(f"PyTorch {torch.__version__} is too old: lockstep needs 2.8 or later")
 
+from . import pipeline
 from .fused import BACKENDS, attention
 from .ops import AUTOCAST, elementwise_mse
 from .trainer import TorchTrainer
@@ -43,7 +44,7 @@ class Torch(Framework):
         "_scaled_mm only supports per-tensor scaling",
         "_scaled_mm is only supported on CUDA devices with",
     )
-    features = (*COMMON_FEATURES, "fp8", "e4m3", "e5m2")
+    features = (*COMMON_FEATURES, "zero3", "pipeline", "fp8", "e4m3", "e5m2")
 
     def __init__(self, cuda: bool) -> None:
         super().__init__(cuda)
@@ -94,13 +95,18 @@ class Torch(Framework):
         amp, scaler, parallel = job.amp, job.scaler, job.parallel
         dynamic = scaler.kind == "dynamic"
         reduce_dtype = parallel.reduce_dtype if parallel.has_reduce_dtype else None
+        o2 = job.narrows_params
+        if parallel.pp > 1:
+            pipeline.check(job)
         refuse(
             {
-                "PyTorch has no O2": amp.level == "O2",
                 "torch.autocast takes no white list": amp.white,
                 "torch.autocast has one promotion rule, the eager one": amp.promote != "eager",
-                "PyTorch has no 16-bit parameters with masters": amp.level != "none"
-                and (amp.cast_params or amp.master_weights or amp.master_grad),
+                "FSDP2's 16-bit parameters always have master weights and gradients": amp.level
+                != "none"
+                and len({amp.cast_params, amp.master_weights, amp.master_grad}) > 1,
+                "only FSDP2 has 16-bit parameters, and it splits and sums gradients": o2
+                and (job.placed or (job.replicas > 1 and parallel.zero < 2)),
                 "GradScaler shrinks after every overflow": dynamic and scaler.shrink_after != 1,
                 "SGD keeps no velocity at momentum 0": job.optimizer.kind == "momentum"
                 and job.optimizer.momentum == 0,
@@ -115,9 +121,9 @@ class Torch(Framework):
                 and reduce_dtype in ("f32", "f64"),
                 "the adapter scales FP8 by blocks only on the CPU": self.cuda
                 and job.fp8.scaling == "block",
-                "FSDP2 cannot split a scalar": parallel.zero == 2
+                "FSDP2 cannot split a scalar": (parallel.zero >= 2 or o2)
                 and any(job.drawn(leaf).ndim == 0 for leaf in job.params),
-                "this PyTorch was built without torch.distributed": job.ranks > 1
+                "this PyTorch was built without torch.distributed": (job.ranks > 1 or o2)
                 and not dist.is_available(),
             }
         )
@@ -126,12 +132,14 @@ class Torch(Framework):
         device = torch.device("cuda", rank) if self.cuda else torch.device("cpu")
         if self.cuda:
             torch.cuda.set_device(device)
-        if job.ranks > 1:
+        if job.ranks > 1 or job.narrows_params:
             torch.set_num_threads(max(1, torch.get_num_threads() // job.ranks))
             store = dist.FileStore(str(scratch / "store"), job.ranks)
             backend = "nccl" if self.cuda else "gloo"
             dist.init_process_group(backend, store=store, rank=rank, world_size=job.ranks)
-        trainer = TorchTrainer(job, rank, device)
+        trainer = (pipeline.PipelineTrainer if job.parallel.pp > 1 else TorchTrainer)(
+            job, rank, device
+        )
         chosen: dict[str, Any] = {"attention": partial(attention, backend=self.option("attention"))}
         if self.option("elementwise_mse") == "true":
             chosen["mse"] = elementwise_mse

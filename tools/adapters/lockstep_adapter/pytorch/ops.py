@@ -108,7 +108,7 @@ _KERNELS: dict[str, Callable[..., Tensor]] = {
 
 
 def _to_array(x: Tensor) -> Array:
-    x = x.detach().cpu()
+    x = x.detach().to("cpu", copy=True)  # NumPy would pin a storage that FSDP2 must free
     return np.array(x.view(_CARRIERS.get(x.dtype, x.dtype)).numpy())
 
 

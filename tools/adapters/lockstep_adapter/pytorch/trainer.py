@@ -2,38 +2,25 @@
 
 import io
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor
-from torch.nn.parallel import DistributedDataParallel
 
 from ..job import Job
 from ..model import Tensor
+from ..trace import Part
 from ..trainer import Trainer
 from .fp8 import Fp8Layers
+from .module import Model, reduce_dtype, replicate, shard_fully
 from .ops import DTYPES, MeshOps, TorchOps, local_origin
 
 _MOMENTS = {"m": "exp_avg", "v": "exp_avg_sq"}
 _STATES = {"momentum": {"velocity": "momentum_buffer"}, "adam": _MOMENTS, "adamw": _MOMENTS}
-
-
-class _Model(torch.nn.Module):
-    def __init__(self, params: dict[str, Tensor]) -> None:
-        super().__init__()
-        self.names = list(params)
-        self.weights = torch.nn.ParameterList(params.values())
-
-    def named(self) -> dict[str, Tensor]:
-        return dict(zip(self.names, self.weights, strict=True))
-
-    def forward(self, function: Callable[[dict[str, Tensor]], Tensor]) -> Tensor:
-        return function(self.named())
 
 
 class _NoUpdate(torch.optim.Optimizer):
@@ -47,12 +34,16 @@ class _NoUpdate(torch.optim.Optimizer):
 
 
 class TorchTrainer(Trainer):
+    scaler_kind: Any = torch.amp.GradScaler
+
     def __init__(self, job: Job, rank: int, device: torch.device) -> None:
         super().__init__(job, rank)
         self.device = device
         self.ops: TorchOps = (MeshOps if self.placed else TorchOps)(job, device)
-        parallel = job.parallel
-        self.reduce_dtype = DTYPES[parallel.reduce_dtype] if parallel.has_reduce_dtype else None
+        if dist.is_available() and dist.is_initialized() and not self.placed:
+            sizes = (job.parallel.pp, job.replicas)
+            self.mesh = init_device_mesh(device.type, sizes, mesh_dim_names=("pp", "dp"))
+        self.reduce_dtype = reduce_dtype(job)
         self.stepped = False
 
     def seed(self, seed: int) -> None:
@@ -60,13 +51,12 @@ class TorchTrainer(Trainer):
 
     def build(self) -> None:
         job = self.job
-        leaves = {leaf.name: self.ops.tensor(job.drawn(leaf), leaf) for leaf in job.params}
-        self.model = _Model(
-            {name: torch.nn.Parameter(x, not job.leaves[name].frozen) for name, x in leaves.items()}
-        )
-        self.wrapped = self.model
-        if job.replicas > 1 and not job.forward_only:
-            self.wrapped = self._shard_fully() if job.parallel.zero == 2 else self._replicate()
+        params = {
+            leaf.name: torch.nn.Parameter(self.ops.tensor(job.drawn(leaf), leaf), not leaf.frozen)
+            for leaf in self.held
+        }
+        self.model = Model(params, self._kept_wide() if job.narrows_params else ())
+        self.wrapped = self._shard_or_replicate()
         self.params = self.model.named()
         self.optimizer = self._make_optimizer()
         self.optimizer.register_step_post_hook(lambda *_: setattr(self, "stepped", True))
@@ -74,8 +64,7 @@ class TorchTrainer(Trainer):
             self.optimizer, [group.rate for group in job.groups]
         )
         self.scaler = self._make_scaler()
-        graphs = job.parts[self.rank if job.replicas > 1 else 0]
-        self.fp8 = Fp8Layers(self.ops, self.recording, graphs)
+        self.fp8 = Fp8Layers(self.ops, self.recording, self.graphs)
         self.ops.kernels = {**self.ops.kernels, "matmul": self.fp8.matmul}
 
     def _run_step(self) -> None:
@@ -86,26 +75,33 @@ class TorchTrainer(Trainer):
         super()._record_state()
         self.fp8.record_state()
 
-    def _replicate(self) -> DistributedDataParallel:
-        size = self.job.parallel.bucket_bytes
-        options: dict[str, Any] = {"bucket_cap_mb": size / 2**20} if size else {}
-        wrapped = DistributedDataParallel(
-            self.model, find_unused_parameters=self.has_unused_params, **options
-        )
-        if self.reduce_dtype == torch.float16:
-            wrapped.register_comm_hook(None, default_hooks.fp16_compress_hook)
-        elif self.reduce_dtype == torch.bfloat16:
-            wrapped.register_comm_hook(None, default_hooks.bf16_compress_hook)
-        return wrapped
+    def _kept_wide(self) -> set[str]:
+        """O2 narrows only f32 parameters, and not a norm's gain and bias."""
+        graph = self.graphs[0]
+        of_norms = {i for op in graph if op.op == "layer_norm" for i in op.inputs[1:]}
+        names = {op.name for op in graph if op.op == "feed" and op.outputs[0].id in of_norms}
+        return {
+            leaf.name
+            for leaf in self.held
+            if f"param/{leaf.name}" in names or self.job.drawn(leaf).dtype != "float32"
+        }
 
-    def _shard_fully(self) -> Any:
-        """FSDP2 that keeps its parameters until backward ends is ZeRO's second stage."""
-        return fully_shard(
-            self.model,
-            mesh=init_device_mesh(self.device.type, (self.job.replicas,)),
-            reshard_after_forward=False,
-            mp_policy=MixedPrecisionPolicy(reduce_dtype=self.reduce_dtype),
-        )
+    def _shard_or_replicate(self) -> torch.nn.Module:
+        job = self.job
+        if job.narrows_params or (job.parallel.zero >= 2 and job.replicas > 1):
+            return shard_fully(self.model, job, self.mesh["dp"])
+        if job.replicas == 1 or job.forward_only:
+            return self.model
+        return replicate(self.model, job, self.mesh["dp"], self.has_unused_params)
+
+    def running_params(self) -> dict[str, Part]:
+        """FSDP2 makes the 16-bit parameters as it gathers them."""
+        if not (self.job.narrows_params and self.model.names):
+            return super().running_params()
+        self.model.unshard()
+        gathered = {name: self.ops.part(x) for name, x in self.model.own().items()}
+        self.model.reshard()
+        return super().running_params() | gathered
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
         """The base rate is 1, so that the schedule's factors are the job's rates."""
@@ -123,24 +119,32 @@ class TorchTrainer(Trainer):
             {"params": self.group_members(index), "weight_decay": group.weight_decay}
             for index, group in enumerate(self.job.groups)
         ]
-        if self.job.parallel.zero == 1:
-            return ZeroRedundancyOptimizer(groups, kind, lr=1.0, **options)
+        if self.job.parallel.zero == 1 and self.params:
+            return ZeroRedundancyOptimizer(
+                groups, kind, self.mesh["dp"].get_group(), lr=1.0, **options
+            )
         optimizer: torch.optim.Optimizer = kind(groups, lr=1.0, **options)
         return optimizer
 
     def _make_scaler(self) -> torch.amp.GradScaler:
         spec = self.job.scaler
-        kind: Any = torch.amp.GradScaler
+        options = {"init_scale": spec.init, "enabled": spec.kind != "none"}
         if spec.kind == "dynamic":
-            return kind(self.device.type, spec.init, spec.grow, spec.shrink, spec.grow_after)
-        return kind(self.device.type, spec.init, enabled=spec.kind == "static")
+            options |= {"growth_factor": spec.grow, "growth_interval": spec.grow_after}
+            options |= {"backoff_factor": spec.shrink}
+        return self.scaler_kind(self.device.type, **options)
 
-    def forward(self, function: Callable[[dict[str, Tensor]], Tensor]) -> Tensor:
+    def autocast(self) -> AbstractContextManager[Any]:
         amp = self.job.amp
         if amp.level == "none":
-            return self.wrapped(function)
-        with torch.autocast(self.device.type, DTYPES[amp.dtype]):
-            return self.wrapped(function)
+            return nullcontext()
+        context: AbstractContextManager[Any] = torch.autocast(self.device.type, DTYPES[amp.dtype])
+        return context
+
+    def forward(self, function: Callable[[dict[str, Tensor]], Tensor]) -> Tensor:
+        self.model.function = function
+        with self.autocast():
+            return self.wrapped()
 
     def backward(self, loss: Tensor) -> None:
         loss = loss.to_local() if self.placed else loss
@@ -160,11 +164,11 @@ class TorchTrainer(Trainer):
             for param in self.with_gradients():
                 gradient = param.grad.to(self.reduce_dtype or param.dtype)
                 param.grad = gradient.redistribute(placements=param.placements).to(param.dtype)
-        elif self.job.replicas > 1 and self.job.parallel.sync == "manual":
+        elif self.job.replicas > 1 and self.job.parallel.sync == "manual" and self.with_gradients():
             gradients = [param.grad for param in self.with_gradients()]
             fused = torch.cat([gradient.flatten() for gradient in gradients])
             fused = fused.to(self.reduce_dtype or fused.dtype) / self.job.replicas
-            dist.all_reduce(fused)
+            dist.all_reduce(fused, group=self.mesh["dp"].get_group())
             parts = fused.split([gradient.numel() for gradient in gradients])
             for gradient, part in zip(gradients, parts, strict=True):
                 gradient.copy_(part.view_as(gradient))
