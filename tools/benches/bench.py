@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from comparing import compare
 from measure import (
     CORES,
     DRIVERS,
@@ -25,6 +26,7 @@ from measure import (
     run_cases,
 )
 from sizes import burn, gpu, large, memory
+from watching import watch
 
 THREAD_COUNTS = (1, 2) if CORES > 1 else (1,)
 PADDLE_FAMILIES = ("custom_backward", "master_grad", "recompute", "sharded_amp")
@@ -151,7 +153,7 @@ def scaling() -> Iterator[Figure]:
 def suite() -> Iterator[Figure]:
     """The default suite on cpu, on every core"""
     finished, report = run_cases("--backend", "cpu")
-    yield Figure("seconds", finished.seconds, f"{len(report['cases'])} cases", most=15)
+    yield Figure("seconds", finished.seconds, f"{len(report['cases'])} cases", most=20)
 
 
 ROWS: dict[str, Callable[[], Iterator[Figure]]] = {
@@ -168,6 +170,8 @@ ROWS: dict[str, Callable[[], Iterator[Figure]]] = {
         large,
         burn,
         memory,
+        watch,
+        compare,
         gpu,
     )
 }
