@@ -35,7 +35,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       nodeSelector:
-        nvidia.com/gpu.present: "true"
+        nvidia.com/gpu.present: "true"  # as NVIDIA's GPU Operator labels them
       tolerations:
         - key: nvidia.com/gpu
           operator: Exists

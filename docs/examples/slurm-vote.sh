@@ -4,8 +4,8 @@
 # The outcome is in FOLDER/vote.log and FOLDER/vote/index.html. FOLDER must be new, and on a file
 # system that the nodes share. The ARGUMENTs go to `lockstep run` (--backend cuda --each-device).
 # NODES is a list such as gpu[01-64]; by default it is every node of SBATCH_PARTITION, or of the
-# cluster. MINUTES (10) is the burn's length. A node that has not finished after HOURS (12) is left
-# out, and the vote names it as missing.
+# cluster. MINUTES (10) is the burn's length. A node that is down or busy for WAIT (720) minutes
+# is left out, and the vote names it as missing.
 # shellcheck disable=SC2016 # the variables in the job scripts are for the jobs to expand
 set -eu
 
@@ -18,6 +18,7 @@ nodes=$(scontrol show hostnames "$NODES")
 mkdir "$FOLDER" # an old report must not stand in for a node that dies
 logs=$(printf '%s\n' "$FOLDER" | sed 's/%/%%/g') # sbatch expands % in a log's name
 name=lockstep-$(date +%s)-$$
+limit=$((MINUTES + 30))
 
 # The tests of single ops let the vote say which op differs.
 cat >"$FOLDER/node.sh" <<'NODE'
@@ -32,7 +33,7 @@ NODE
 for node in $nodes; do
     mkdir -p "$FOLDER/nodes/$node/ops" "$FOLDER/nodes/$node/burn"
     sbatch --job-name="$name" --nodelist="$node" --nodes=1 --exclusive --mem=0 --no-requeue \
-        --time=$((MINUTES + 30)) --deadline="now+${HOURS:-12}hours" --export=ALL \
+        --time="$limit" --deadline="now+$((limit + ${WAIT:-720}))minutes" --export=ALL \
         --output="$logs/nodes/$node/log" "$FOLDER/node.sh" "$@" || echo "$node is left out" >&2
 done
 

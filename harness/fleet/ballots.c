@@ -225,7 +225,8 @@ static bool cast_result(const sheet *in, const json_t *result) {
         voter->passes++;
     }
     bool ok = cast(in, result, later ? LS_LATER_ROUND : 0, ls_text_at(result, "digest"));
-    LS_EACH_AT(digest, burn, "digests")
+    /* Rounds that failed are in these digests, and a failure must not outvote a pass. */
+    LS_EACH_AT(digest, ls_integer_at(burn, "errors") ? NULL : burn, "digests")
         if (digest_at > 0 && digest_at < 62)
             ok = ok && cast(in, result, (int)digest_at, json_string_value(digest));
     return ok;

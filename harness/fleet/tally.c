@@ -30,7 +30,7 @@ static ls_voter *voter_of(const tally *in, const ls_cast_vote *vote) {
 
 #define EACH_VOTE(vote, ballot)                                                                    \
     for (const ls_cast_vote *vote = (ballot)->votes; vote < (ballot)->votes + (ballot)->n_votes;   \
-         vote++) /* NOLINT(bugprone-macro-parentheses) */
+         vote++)
 
 /* The first run in which two answers differ. The runs before it were equal, and a kernel test
  * makes its own inputs, so its op is the one that differs. */
@@ -68,13 +68,13 @@ static bool charge(const tally *in, ls_voter *voter, const ls_answer *answer, co
 /* Adds `detail` to the finding of that name, which is made if need be. Takes over both. */
 static bool share_finding(const tally *in, const char *kind, json_t *name, const char *text,
                           json_t *detail, bool first) {
-    json_auto_t *owned = name;
     json_auto_t *key = name ? json_sprintf("%s %s %s", kind, text, json_string_value(name)) : NULL;
     json_t *entry = json_object_get(in->entries, json_string_value(key));
     if (key && !entry) {
         entry = ls_add_finding(in->document, kind, json_incref(name), json_string(text));
         entry = json_object_set(in->entries, json_string_value(key), entry) == 0 ? entry : NULL;
     }
+    json_decref(name);
     json_t *details = json_object_get(entry, "details");
     return json_array_insert_new(details, first ? 0 : json_array_size(details), detail) == 0;
 }

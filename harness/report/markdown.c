@@ -95,7 +95,7 @@ static bool print_group(const summary *in, const json_t *group, size_t *shown) {
     fputs("\n#### ", in->out);
     if (count > 1) {
         print_cause(in, group);
-        fputs("\n\nThe smallest is this ", in->out);
+        fputs("\n\nThe smallest: ", in->out);
     }
     bool ok = print_failure(in, ls_case_of_cause(in->record, group, 0));
     size_t named = 1;

@@ -174,9 +174,10 @@ class Vote(ReportTest):
         self.assertEqual(
             self.vote(node("x"), node("y", ecc_uncorrected=1), status=1), {"named": card}
         )
-        late = node("y")
+        late = node("y", odd="9")
+        late["cases"][1]["burn"]["errors"] = 1
         late["cases"].append(case("a", "fail", seed=900, device="1"))
-        self.assertEqual(self.vote(node("x"), late, status=1), {"named": card})
+        self.assertEqual(self.vote(late, status=1), {"named": card})
 
     def test_slow_and_hot_cards_are_listed(self) -> None:
         near, far = node("x", flops=0.9e15, celsius=79), node("y", flops=0.8e15, celsius=80)
