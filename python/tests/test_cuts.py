@@ -132,6 +132,7 @@ LAYERS: dict[str, Callable[[], torch.Tensor]] = {
     "_embedding_bag": lambda: F.embedding_bag(IDS, randn(23, 17), mode="max"),
     "index index_put": lambda: randn(23, 5, 9)[IDS],
     "cat stack": lambda: torch.stack([torch.cat([randn(9, 4, 9), randn(9, 2, 9)], 1)] * 2, 2),
+    "cat": lambda: torch.cat([randn(700), randn(0), randn(3), randn(90)]),
     "slice_backward select_backward": lambda: randn(9, 8, 7, 6)[:, 1::2, 3],
     "topk scatter": lambda: randn(9, 8, 7).topk(3, 1).values,
     "_foreach_norm _foreach_addcdiv_": lambda: update(torch.optim.AdamW, foreach=True),

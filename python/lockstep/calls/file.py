@@ -8,6 +8,7 @@ import math
 import mmap
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
@@ -177,14 +178,26 @@ def types_of(call: Call, tensors: File | Writer) -> str:
 
 
 def join(paths: Iterable[PathLike], to: PathLike) -> None:
-    """Writes the calls of several files to one. Tensors stay on disk meanwhile."""
+    """Writes the calls of any number of files to one. Their tensors wait in a temporary file."""
     writer = Writer()
-    for number, path in enumerate(paths):
-        file = File(path)
-        if number == 0:
-            writer.about = {key: value for key, value in file.about.items() if key != "python"}
-        other = {k: v for k, v in file.about.items() if k != "python" and writer.about.get(k) != v}
-        for call in file.calls:
-            about = {**other, **call.get("about", {})}
-            writer.adopt({**call, "about": about} if about else call, file.blobs)
-    writer.save(to)
+    spans: dict[str, slice] = {}
+    with tempfile.TemporaryFile(dir=os.path.dirname(os.path.abspath(to))) as spool:
+        spool.write(b"\0")  # An empty file cannot be mapped.
+        for number, path in enumerate(paths):
+            file, part = File(path), Writer()
+            about = {key: value for key, value in file.about.items() if key != "python"}
+            writer.about = writer.about if number else about
+            other = {key: value for key, value in about.items() if writer.about.get(key) != value}
+            for call in file.calls:
+                modes = {**other, **call.get("about", {})}
+                part.adopt({**call, "about": modes} if modes else call, file.blobs)
+            writer.calls += part.calls
+            for key in part.blobs.keys() - spans.keys():
+                blob = part.blobs[key]
+                spans[key] = slice(spool.tell(), spool.tell() + len(blob.data))
+                spool.write(blob.data)
+                writer.blobs[key] = blob._replace(data=b"")
+        spool.flush()
+        data = memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
+        writer.blobs = {k: blob._replace(data=data[spans[k]]) for k, blob in writer.blobs.items()}
+        writer.save(to)

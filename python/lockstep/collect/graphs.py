@@ -72,5 +72,6 @@ class Graph:
         return dict(self.apply(op, [stack, axis], result, **same))
 
     def call(self, head: calls.Call) -> calls.Call:
-        graph = {"calls": self.calls, "claims": self.claims, "compiled": False}
+        # A shallow graph is judged as one op is, by its radii.
+        graph = {"calls": self.calls, "claims": self.claims, "compiled": False, "shallow": True}
         return {**head, "args": [], "kwargs": {}, "result": None, "graph": graph}

@@ -58,6 +58,8 @@ class Copy:
 
     def _store(self, tensor: torch.Tensor, spec: Any) -> dict[str, Any]:
         check_storable(tensor)
+        if tensor.requires_grad and tensor.is_cpu and tensor.untyped_storage().is_shared():
+            raise Unrecordable("its weights lie in shared memory, where other processes may write")
         stride: Any = tensor.stride()
         reference = {"tensor": f"{self._name}{len(self.blobs)}", "stride": stride, "device": tensor.device.type}
         if spec and lacks_memory(tensor):
@@ -123,6 +125,7 @@ def record(
     if op.written and not capturing:
         try:
             with torch._C.DisableTorchFunction():
+                _await_transfer(given, None)
                 copies = _copy_arguments(recorder, op, signature, given, [])
         except Exception as error:
             why = recorder.explain(error)
@@ -137,6 +140,7 @@ def record(
             recorder.unknown(op.name, signature.types, "it was captured into a CUDA graph")
             return result
         try:
+            _await_transfer(given, result)
             if not op.written:
                 copies = _copy_arguments(recorder, op, signature, given, as_list(op, result))
             for number, copy in enumerate(copies):
@@ -152,6 +156,13 @@ def record(
         recorder.unknown(op.name, signature.types, why)
     recorder.sampler.charge(signature, sum(copy.cut.plan.work for copy in copies))
     return result
+
+
+def _await_transfer(given: Given, result: Any) -> None:
+    """A copy to the host waits for its stream, but a host's tensor does not wait for its copy."""
+    if given.get("non_blocking"):
+        for device in {tensor.device for tensor in tensors_in([given, result]) if tensor.is_cuda}:
+            torch.cuda.current_stream(device).synchronize()
 
 
 def _name_case(recorder: Recorder, op: Op, signature: Signature, values: list[Any]) -> bool:

@@ -45,6 +45,7 @@ class Watch(TorchDispatchMode):
         self._recorder = recorder
         self._ops: dict[int, Op] = {}
         self._ranks = Ranks(recorder)
+        self._outputs = self._ranks.collectives.outputs
         self._observer = Observer(recorder)
 
     def __torch_dispatch__(
@@ -61,8 +62,6 @@ class Watch(TorchDispatchMode):
             return func(*args, **kwargs)
         recorder = self._recorder
         recorder.sources.note_nodes()
-        if self._ranks.collectives.pending:
-            self._ranks.collectives.poll()
         if self._observer.results:
             self._observer.hook_node()
         op = self._ops.get(id(func))
@@ -76,6 +75,8 @@ class Watch(TorchDispatchMode):
         kind = op.kind
         if kind is Kind.IGNORED:
             return op.run(*args, **kwargs)
+        if self._outputs.pending:
+            self._outputs.before_op([args, kwargs])
         if kind is Kind.KERNEL:
             result = self._kernel(op, args, kwargs)
             if op.detours:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import sys
 import sysconfig
 import threading
@@ -81,10 +82,15 @@ class Sources:
 
     def raised_by_user(self, error: BaseException) -> bool:
         """Whether an error that was caught in the recorder came from a signal's handler."""
+        handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+        codes = [getattr(getattr(h, "func", h), "__code__", None) for h in handlers]
         entry: TracebackType | None = error.__traceback__
-        while entry and not self.is_users(entry.tb_frame.f_code.co_filename):
+        while entry:
+            code = entry.tb_frame.f_code
+            if code in codes or self._kind(code.co_filename) in (USER, LIBRARY):
+                return True
             entry = entry.tb_next
-        return entry is not None
+        return False
 
     def hide_frames(self, error: BaseException) -> None:
         """Takes the recorder out of the traceback of an op that raised."""

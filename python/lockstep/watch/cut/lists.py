@@ -16,7 +16,7 @@ from .picks import Picks
 from .plan import DROPPED, WHOLE, Given, Labels, Members
 
 LEAST_SLICE = 512
-MOST_MEMBERS = 32
+MOST_MEMBERS, MOST_PIECES = 32, 4
 _REDUCTIONS = ("_foreach_norm", "_foreach_max", "_foreach_powsum")
 _OPTIMIZERS = ("_fused_adam", "_fused_sgd", "_fused_adagrad", "_amp_foreach")
 
@@ -30,6 +30,8 @@ def cut_list(op: Op, given: Given, limit: int, rng: random.Random, first: bool) 
         return _elementwise(op, given, limit, rng)
     if op.base == "split_with_sizes_copy":
         return _split(given, limit, rng)
+    if op.base == "cat":
+        return _cat(given, limit, rng)
     if op.base == "_chunk_cat" and given["dim"] == 0:
         return _chunks(given, limit, rng)
     return None
@@ -77,24 +79,41 @@ def _elementwise(op: Op, given: Given, limit: int, rng: random.Random) -> Labels
     return labels
 
 
-def _split(given: Given, limit: int, rng: random.Random) -> Labels | None:
-    sizes, rank = given["split_sizes"], given["self"].dim()
+def _pieces(
+    sizes: list[int], rank: int, dim: int, limit: int, rng: random.Random
+) -> tuple[Members, tuple[Any, ...], int, str]:
+    """A run from either end of a few pieces; the same places of their whole; its length; words."""
     places = [place for place, size in enumerate(sizes) if size]
-    if not places:
-        return None
-    places = sorted(rng.sample(places, min(len(places), 4)))
-    run = min(max(1, limit // 16), *(sizes[place] for place in places))
+    places = sorted(rng.sample(places, min(len(places), MOST_PIECES)))
+    run = min(max(1, limit // (4 * MOST_PIECES)), *(sizes[place] for place in places))
     starts = {place: rng.choice((0, sizes[place] - run)) for place in places}
     offsets = [0, *itertools.accumulate(sizes)]
 
     def spec(picks: Picks) -> tuple[Any, ...]:
-        return tuple(picks if axis is None else axis for axis in axes(rank, given["dim"]))
+        return tuple(picks if axis is None else axis for axis in axes(rank, dim))
 
     kept = Members({place: spec(Picks((start,), run)) for place, start in starts.items()})
-    source = spec(Picks(tuple(offsets[place] + start for place, start in starts.items()), run))
-    values = {"split_sizes": [run] * len(places)}
-    words = f"{run} places of {len(places)} of {len(sizes)} pieces"
-    return Labels({"self": source, "out": kept}, [kept], lambda _: values, words=words, moves=True)
+    whole = spec(Picks(tuple(offsets[place] + start for place, start in starts.items()), run))
+    return kept, whole, run, f"{run} places of {len(places)} of {len(sizes)} pieces"
+
+
+def _split(given: Given, limit: int, rng: random.Random) -> Labels:
+    sizes, rank = given["split_sizes"], given["self"].dim()
+    kept, whole, run, words = _pieces(sizes, rank, given["dim"], limit, rng)
+    values = {"split_sizes": [run] * len(kept.specs)}
+    return Labels({"self": whole, "out": kept}, [kept], lambda _: values, words=words, moves=True)
+
+
+def _cat(given: Given, limit: int, rng: random.Random) -> Labels | None:
+    """For when the joined axis is itself too long."""
+    tensors, dim = given["tensors"], given["dim"]
+    if len({(tensor.dtype, tensor.dim()) for tensor in tensors}) > 1:
+        return None
+    sizes = [tensor.shape[dim] for tensor in tensors]
+    if sum(sizes) <= max(limit, LEAST_SLICE):
+        return None
+    kept, whole, _, words = _pieces(sizes, tensors[0].dim(), dim, limit, rng)
+    return Labels({"tensors": kept}, [whole], words=words, moves=True)
 
 
 def _chunks(given: Given, limit: int, rng: random.Random) -> Labels:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ...calls.values import Unrecordable
@@ -15,6 +17,7 @@ from ..cut.plan import Given
 # In the order of c10d's ReduceOp.
 REDUCTIONS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor")
 MOST_TENSORS = 8
+_WATCH = __name__.rsplit(".", 2)[0]
 
 
 class Piece(NamedTuple):
@@ -146,7 +149,22 @@ def _all_to_all(inputs: Any, known: Any, given: Given, me: int, size: int) -> Ex
 
 
 def _reduction(given: Any) -> str:
-    name = given.lower() if isinstance(given, str) else dict(enumerate(REDUCTIONS)).get(given.op())
+    name = given.lower() if isinstance(given, str) else dict(enumerate(REDUCTIONS)).get(_code(given))
     if name not in REDUCTIONS:
-        raise Unrecordable("its reduction's factor cannot be read")
+        raise Unrecordable("its reduction cannot be read")
     return name
+
+
+def _code(boxed: Any) -> int:
+    """Before PyTorch 2.10 a mode cannot read a ReduceOp, but the function that made it has it."""
+    if torch.__version__ >= "2.10":
+        return int(boxed.op())
+    frame: Any = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(_WATCH):
+        frame = frame.f_back
+    if frame and frame.f_globals.get("__name__", "") == "torch.distributed.distributed_c10d":
+        options = [value for value in frame.f_locals.values() if hasattr(value, "reduceOp")]
+        return int(options[0].reduceOp.op) if options else -1
+    # From C++, in a backward pass: DDP's reducer, which sums.
+    in_engine = not frame or frame.f_code.co_name == "_engine_run_backward"
+    return 0 if in_engine else -1
