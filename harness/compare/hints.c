@@ -136,7 +136,8 @@ void ls_hint_update(const ls_departure *found, ls_failure *failure) {
                 ls_factor_of(named));
     else if (!isnan(decay))
         ls_hint(failure, "the gap is %.3g times the weight: the weight decay differs", decay);
-    else
+    else if (ls_find_summary(found->a, "grad", named->name) &&
+             ls_find_summary(found->b, "grad", named->name))
         ls_hint(failure, "the gradients agree, so the optimizer's settings or state differ");
 }
 

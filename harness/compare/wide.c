@@ -64,7 +64,12 @@ static bool judge_step(ls_wide_step *step, ls_error *error) {
         ls_report_weights(step);
         return true;
     }
-    const double residue = GRADIENT_RESIDUE / LEAST_ALLOWED * ls_pool(&step->gradients).want_norm;
+    const ls_gap all = ls_pool(&step->gradients);
+    /* A loop without an optimizer may or may not clear its last gradients before it exits. */
+    if (ls_flag_at(ls_facts(step->a), "without_optimizer") &&
+        fmin(all.want_norm, all.got_norm) == 0 && ls_pool(&step->updates).want_norm > 0)
+        step->gradients.count = 0;
+    const double residue = GRADIENT_RESIDUE / LEAST_ALLOWED * all.want_norm;
     LS_EACH_GAP(gap, &step->gradients)
         gap->allowed = step->allowed * residue;
     if (!hold(step, &step->gradients, step->allowed))

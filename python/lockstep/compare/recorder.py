@@ -224,6 +224,7 @@ class Recorder:
         if not self.step or self.stopping or self.process != os.getpid():
             return
         if self.without_optimizer:
+            self.facts["without_optimizer"] = True
             self._add_gradients(self.step.names.trained)
             self._close(self.step.names.trained)
         elif self.layers:

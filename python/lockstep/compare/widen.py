@@ -11,6 +11,7 @@ The type that was meant is known where the script names it. A request for f64 is
 
 from __future__ import annotations
 
+import threading
 import weakref
 from typing import Any
 
@@ -133,8 +134,28 @@ class Widen(TorchDispatchMode):
         return map_tensors(lambda x: x.to(WIDER.get(x.dtype, x.dtype)), drawn)
 
 
+def _spread_to_threads(mode: Widen) -> None:
+    """A mode belongs to one thread, and loaders convert weights in others."""
+    start_thread = threading.Thread.start
+
+    def start_widened(thread: Any) -> None:
+        run = thread.run
+
+        def run_widened() -> None:
+            torch._C._push_on_torch_dispatch_stack(mode)
+            try:
+                run()
+            finally:
+                torch._C._pop_torch_dispatch_stack(None)
+
+        thread.run = run_widened
+        start_thread(thread)
+
+    threading.Thread.start = start_widened  # type: ignore[assignment,method-assign]
+
+
 def start(layers: Layers | None, noise: Noise | None) -> Widen:
-    """Widens this thread, and autograd's, for good."""
+    """Widens this process for good."""
     mode = Widen(layers, noise)
     torch.set_default_dtype(torch.float64)
     enter_autocast, new_parameter = torch.autocast.__enter__, torch.nn.Parameter.__new__
@@ -157,5 +178,6 @@ def start(layers: Layers | None, noise: Noise | None) -> Widen:
     torch.set_default_dtype, torch.get_default_dtype = set_default_dtype, lambda: mode.default
     torch.autocast.__enter__ = enter
     torch.nn.Parameter.__new__ = staticmethod(make_parameter)
+    _spread_to_threads(mode)
     mode.__enter__()
     return mode

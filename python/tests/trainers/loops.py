@@ -67,7 +67,9 @@ def make_model() -> nn.Sequential:
     if on("encoder"):
         front = [nn.TransformerEncoderLayer(6, 2, 16, batch_first=True), *front]
     last = nn.Linear(32, 3)
-    model = nn.Sequential(*front, nn.Linear(24, 32), nn.Tanh(), Wrapper(last) if on("wraps") else last)
+    model = nn.Sequential(
+        *front, nn.Linear(24, 32), nn.Tanh(), Wrapper(last) if on("wraps") else last
+    )
     if on("loads"):
         torch.save(model.state_dict(), file := io.BytesIO())
         model.load_state_dict(torch.load(io.BytesIO(file.getvalue())), assign=True)
@@ -141,6 +143,8 @@ def train() -> None:
             if on("validates"):
                 with torch.no_grad():
                     model(inputs)
+    if on("clears"):
+        model.zero_grad()
     assert not on("insists") or next(model.parameters()).dtype == torch.float32
     assert not on("fails"), "the script's own fault"
 
