@@ -58,7 +58,12 @@ static json_t *make_failure(open_file *file, const json_t *call, const json_t *f
         json_sprintf("%s of %s is wrong: %s%s%s%s%s", ls_text_at(worst, "claim"),
                      ls_text_at(call, "op"), ls_text_at(worst, "why"), *cut ? "; judged: " : "",
                      cut, more ? "" : "\nthe call was not saved: ", more ? "" : error.message));
-    return copy_members(failure, more, explained, LS_LENGTH(explained));
+    const char *pattern = ls_text_at(json_object_get(worst, "failure"), "hint");
+    const char *blame = ls_text_at(more, "hint");
+    failure = copy_members(failure, more, explained, LS_LENGTH(explained));
+    return *pattern && *blame
+               ? ls_json_with(failure, "hint", json_sprintf("%s; %s", pattern, blame))
+               : failure;
 }
 
 static bool write_line(const open_file *file, const json_t *call, const json_t *finding) {

@@ -1,10 +1,11 @@
 """What a watched process leaves in FOLDER/journal, and how the collector reads it.
 
-A process only appends, and buffers nothing, so one that is killed loses nothing. NAME.0, NAME.1, ...
-hold records: two lengths, a JSON object, and the bytes of the blobs that it lists. NAME.counts is an
-array of counters that the process keeps mapped: the number of steps, then `seen` and `unknown` for
-each case. The mapping holds a lock on that file, which tells the reader that the process is alive.
-The reader deletes what it has read, and the writer waits while the folder is full.
+A process only appends, and buffers nothing, so one that is killed loses nothing. NAME.0, NAME.1,
+... hold records: two lengths, a JSON object, and the bytes of the blobs that it lists. NAME.counts
+is an array of counters that the process keeps mapped: the number of steps, then `seen` and
+`unknown` for each case. The mapping holds a lock on that file, which tells the reader that the
+process is alive. The reader deletes what it has read, and the writer waits while the folder is
+full.
 """
 
 from __future__ import annotations

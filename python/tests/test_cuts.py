@@ -9,15 +9,14 @@ from typing import Any
 import pytest
 import torch
 import torch.nn.functional as F
-from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
-
 from lockstep.calls.values import decode, from_blob
 from lockstep.watch.copies import Copy, as_list
 from lockstep.watch.cut import plans
 from lockstep.watch.cut.picks import pick
 from lockstep.watch.cut.plan import Cut
 from lockstep.watch.ops import Kind, Op
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def assert_same(got: Any, recorded: Any, where: str) -> None:
@@ -125,7 +124,9 @@ LAYERS: dict[str, Callable[[], torch.Tensor]] = {
     "max_pool2d_with_indices_backward": through(nn.MaxPool2d(2), 5, 7, 6, 6),
     "upsample_bilinear2d_backward": through(nn.UpsamplingBilinear2d(7), 5, 7, 3, 3),
     "_scaled_dot_product_flash_attention_for_cpu": lambda: attention(4, is_causal=True),
-    "_scaled_dot_product_flash_attention_for_cpu_backward": lambda: attention(2, True, enable_gqa=True),
+    "_scaled_dot_product_flash_attention_for_cpu_backward": lambda: attention(
+        2, True, enable_gqa=True
+    ),
     "nll_loss_forward nll_loss_backward _log_softmax": classes,
     "nll_loss2d_forward nll_loss2d_backward": lambda: classes(2, 3),
     "embedding embedding_dense_backward": lambda: F.embedding(IDS, randn(23, 17)),

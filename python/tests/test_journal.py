@@ -6,7 +6,6 @@ import json
 from pathlib import Path
 
 import pytest
-
 from lockstep import calls, journal
 from lockstep.collect import Collector
 from lockstep.formulas import Formulas

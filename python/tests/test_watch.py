@@ -9,11 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import lockstep
 import pytest
 import torch
 from watching import ENVIRONMENT, SCRIPTS, Outcome, line_of, run
-
-import lockstep
 
 EVERYTHING = SCRIPTS / "everything.py"
 PLANTED = {
@@ -68,7 +67,9 @@ def test_what_is_not_judged_is_no_pass(watched: Outcome) -> None:
     assert calls["seen"] == calls["judged"] + calls["unknown"] + calls["inconclusive"]
 
 
-def test_a_reproducer_runs_the_whole_call(watched: Outcome, capsys: pytest.CaptureFixture[str]) -> None:
+def test_a_reproducer_runs_the_whole_call(
+    watched: Outcome, capsys: pytest.CaptureFixture[str]
+) -> None:
     script = str(watched.out / watched.failures["aten.sinh.default"]["saved"] / "repeat.py")
     with pytest.raises(SystemExit) as sound:
         runpy.run_path(script)
@@ -90,9 +91,17 @@ def test_a_reproducer_runs_the_whole_call(watched: Outcome, capsys: pytest.Captu
 def test_a_recording_is_judged_alike_and_its_failures_can_be_expected(
     watched: Outcome, folder: Path
 ) -> None:
-    known = {"backend": "torch", "cases": ["watch::aten.sinh.*"], "judge": "formula", "op": "aten.sinh.*", "reason": "planted"}
+    known = {
+        "backend": "torch",
+        "cases": ["watch::aten.sinh.*"],
+        "judge": "formula",
+        "op": "aten.sinh.*",
+        "reason": "planted",
+    }
     (folder / "known.json").write_text(json.dumps({"schema": 2, "expectations": [known]}))
-    audit = run("audit", folder / "audit", "--expectations", folder / "known.json", folder / "calls")
+    audit = run(
+        "audit", folder / "audit", "--expectations", folder / "known.json", folder / "calls"
+    )
     assert audit.report["calls"]["judged"] == watched.report["calls"]["judged"]
     assert audit.case("aten.sinh.default")["status"] == "xfail"
     assert audit.failures.keys() == PLANTED.keys() - {"aten.sinh.default"}

@@ -11,9 +11,8 @@ import time
 from pathlib import Path
 
 import pytest
-from watching import ENVIRONMENT, command_line, run
-
 from lockstep import calls
+from watching import ENVIRONMENT, command_line, run
 
 ENDLESS = """
 import torch

@@ -1,4 +1,4 @@
-"""Usage: torch_decoder.py STEPS BATCH  Trains a plain decoder, and prints its median step's seconds."""
+"""Usage: torch_decoder.py STEPS BATCH  Trains a decoder, and prints its median step's time."""
 
 import statistics
 import sys

@@ -32,4 +32,6 @@ def watch() -> Iterator[Figure]:
     detail = f"{watched.seconds:.1f} s, unwatched {plain.seconds:.1f} s"
     step = f"a step takes {float(plain.output):.2f} s"
     yield Figure("time", watched.seconds / plain.seconds, f"{detail}; {step}", most=1.5)
-    yield Figure("CPU time", watched_cpu / plain_cpu, f"{calls['judged']} of {calls['seen']} calls judged")
+    yield Figure(
+        "CPU time", watched_cpu / plain_cpu, f"{calls['judged']} of {calls['seen']} calls judged"
+    )

@@ -13,7 +13,7 @@ from .graphs import Graph
 MOST_WAITING, MOST_BYTES = 50_000, 1 << 30
 UNJOINED = "not all of its ranks recorded it; those on other hosts cannot"
 
-Add = Callable[[calls.Call, Optional[calls.Writer], dict[str, Any]], None]  # noqa: UP045
+Add = Callable[[calls.Call, Optional[calls.Writer], dict[str, Any]], None]
 
 
 class Share(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from .. import calls
-from ..calls.values import check_storable, encode, lacks_memory, to_blob
+from ..calls.values import Unrecordable, check_storable, encode, lacks_memory, to_blob
 from .cut import plans
 from .cut.picks import dense_strides
 from .cut.plan import DROPPED, WHOLE, Cut, Gather, Given, Members, labels_at
@@ -61,7 +61,11 @@ class Copy:
         if tensor.requires_grad and tensor.is_cpu and tensor.untyped_storage().is_shared():
             raise Unrecordable("its weights lie in shared memory, where other processes may write")
         stride: Any = tensor.stride()
-        reference = {"tensor": f"{self._name}{len(self.blobs)}", "stride": stride, "device": tensor.device.type}
+        reference = {
+            "tensor": f"{self._name}{len(self.blobs)}",
+            "stride": stride,
+            "device": tensor.device.type,
+        }
         if spec and lacks_memory(tensor):
             tensor = torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
         if isinstance(spec, Gather):
@@ -145,11 +149,13 @@ def record(
                 copies = _copy_arguments(recorder, op, signature, given, as_list(op, result))
             for number, copy in enumerate(copies):
                 call = copy.finish(result, len(args))
-                call.update(
-                    types=signature.types, source=recorder.source(), step=recorder.step()
-                )
+                call.update(types=signature.types, source=recorder.source(), step=recorder.step())
                 recorder.counts[signature.case] += number > 0  # Each part gets a verdict.
                 recorder.write({"call": call}, copy.blobs, op.product or not signature.recorded)
+            omitted = next((c.cut.labels.omits for c in copies if c.cut.labels.omits), "")
+            if omitted and not signature.recorded:
+                recorder.counts[signature.case] += 1
+                why = f"it is too large for {omitted} to be judged"
         except Exception as error:
             why = recorder.explain(error)
     if why:

@@ -1,8 +1,8 @@
 """The dispatch mode, which sees each op of each thread after autograd and autocast.
 
 It lies at the bottom of the stack of modes, and is pushed without `with`, so that none of the flags
-by which PyTorch's Python code knows of a mode is set. While it handles an op it is off the stack, so
-the copies that it makes are neither seen nor differentiated.
+by which PyTorch's Python code knows of a mode is set. While it handles an op it is off the stack,
+so the copies that it makes are neither seen nor differentiated.
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -78,7 +79,7 @@ class Op:
         gives = any("Tensor" in str(result.type) for result in func._schema.returns)
         if self.base in _COMPUTE_NOTHING or not (gives or self.written or self.answers):
             return Kind.IGNORED
-        has = lambda key: torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key)  # noqa: E731
+        has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
         own = ("CPU", "CUDA", "CompositeExplicitAutograd")
         if self.space in _COMPOSITE_SPACES or (
             has("CompositeImplicitAutograd") and not any(map(has, own))
@@ -106,7 +107,7 @@ def _is_structural(formal: Any) -> bool:
     return "int" in kind and "number" not in kind and formal.name not in _POSITIONS
 
 
-def _describe(value: Any, exact: bool) -> Hashable:
+def _describe(value: Any, exact: bool) -> Any:
     if isinstance(value, Tensor):
         try:
             return value.dtype, value.shape, value.stride(), value.device
@@ -117,7 +118,7 @@ def _describe(value: Any, exact: bool) -> Hashable:
         return tuple([_describe(item, exact) for item in value])
     if kind is float or (kind is int and not exact):
         return kind, value if value in _SPECIAL else None
-    return value if kind in _PLAIN else kind  # type: ignore[no-any-return]
+    return value if kind in _PLAIN else kind
 
 
 _PLAIN = (int, bool, str, torch.dtype, torch.device, torch.layout, torch.memory_format)

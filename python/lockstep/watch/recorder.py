@@ -164,7 +164,7 @@ class Recorder:
         return self.sources.here()
 
     def capturing(self) -> bool:
-        """During a CUDA graph's capture, kernels do not run, and a copy to the host would end it."""
+        """In a CUDA graph's capture, kernels do not run, and a copy to the host would end it."""
         if self.captures:
             return True
         return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())

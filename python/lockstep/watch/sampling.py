@@ -1,10 +1,11 @@
 """Which calls are recorded, and how much of each.
 
 A signature is an op with its arguments' types, shapes and strides. Its first call is always
-recorded. So is every later call, while an allowance lasts; after that the gaps between a signature's
-samples grow with the root of its count, up to a limit, so sampling never stops. Each call may take a
-fixed share of a pool of work, and is cut to fit: a small script is judged whole, and a large one
-soon comes down to a few rows a call. No clock is read, so a run samples alike each time.
+recorded. So is every later call, while an allowance lasts; after that the gaps between a
+signature's samples grow with the root of its count, up to a limit, so sampling never stops. Each
+call may take a fixed share of a pool of work, and is cut to fit: a small script is judged whole,
+and a large one soon comes down to a few rows a call. No clock is read, so a run samples alike each
+time.
 
 Work is counted in elements, with eight multiply-adds as one.
 """
@@ -31,7 +32,7 @@ SHARED_STEPS, SHARED_CALLS = 10, 2048
 class Signature:
     """`count` calls have been seen, and the one numbered `due` is the next to record."""
 
-    __slots__ = ("case", "count", "complex", "cut", "due", "recorded", "sampled", "types")
+    __slots__ = ("case", "complex", "count", "cut", "due", "recorded", "sampled", "types")
 
     def __init__(self) -> None:
         self.count = self.due = self.sampled = self.recorded = 0
@@ -54,7 +55,7 @@ class Sampler:
         if signature is None:
             if len(self.recent) >= SIGNATURES_KEPT:
                 self._older, self.recent = self.recent, {}
-            signature = self.recent[key] = self._older.pop(key, None) or Signature()
+            signature = self.recent[key] = self._older.pop(key, Signature())
         return signature
 
     def fork(self) -> None:
@@ -77,6 +78,7 @@ class Sampler:
         signature.sampled = signature.count
         signature.due = signature.count + 1
         if self._allowance <= 0 or work > HEAVY:
+            signature.cut = None  # Its next sample is far off, and should fall elsewhere.
             gap = _gap(signature.count) * (1 + work / HEAVY)
             signature.due += int(gap * (0.5 + self.random.random()))
 

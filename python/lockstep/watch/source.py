@@ -21,7 +21,7 @@ import torch
 USER, LIBRARY, TORCH, HIDDEN = range(4)
 NODES_KEPT = 1 << 17
 _GENERATED = re.compile(r"/[a-z2-7]{2}/c[a-z2-7]{51}\.py$")  # By Inductor, in its cache.
-Line = Optional[tuple[str, int]]  # noqa: UP045
+Line = Optional[tuple[str, int]]
 Place = tuple[Line, Line]  # The user's line, and a library's below it.
 
 _next_node = torch._C._autograd._get_sequence_nr

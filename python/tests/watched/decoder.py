@@ -20,7 +20,11 @@ elif sys.argv[1] == "fsdp":
     for part in (*model.model.layers, model):
         fully_shard(part, mesh=mesh, mp_policy=MixedPrecisionPolicy(torch.bfloat16, torch.float32))
 else:
-    plan = {"gate_proj": ColwiseParallel(), "up_proj": ColwiseParallel(), "down_proj": RowwiseParallel()}
+    plan = {
+        "gate_proj": ColwiseParallel(),
+        "up_proj": ColwiseParallel(),
+        "down_proj": RowwiseParallel(),
+    }
     for layer in model.model.layers:
         parallelize_module(layer.mlp, mesh, plan)
 optimizer = torch.optim.AdamW(model.parameters())

@@ -1,4 +1,4 @@
-"""Does much that a watcher could disturb, and prints a digest of each result. It ends by SIGKILL."""
+"""Does much that a watcher could disturb, prints a digest of each result, and ends by SIGKILL."""
 
 import hashlib
 import os
@@ -23,7 +23,12 @@ def show(name: str, *tensors: Any) -> None:
 
 def train() -> None:
     model = nn.Sequential(
-        nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Dropout(), nn.Flatten(), nn.Linear(64, 5)
+        nn.Conv2d(3, 4, 3),
+        nn.BatchNorm2d(4),
+        nn.ReLU(True),
+        nn.Dropout(),
+        nn.Flatten(),
+        nn.Linear(64, 5),
     )
     optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
     for _ in range(2):

@@ -65,11 +65,18 @@ def other_modes() -> Any:
 
 @feature
 def derivatives() -> Any:
-    model, x = nn.Sequential(nn.Conv1d(2, 2, 3), nn.Tanh()), torch.randn(2, 2, 9, requires_grad=True)
+    model, x = (
+        nn.Sequential(nn.Conv1d(2, 2, 3), nn.Tanh()),
+        torch.randn(2, 2, 9, requires_grad=True),
+    )
     (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
     with forward_ad.dual_level():
         tangent = forward_ad.unpack_dual(model(forward_ad.make_dual(x, x * 2))).tangent
-    return gradients(model, slope.norm()), tangent, torch.func.hessian(lambda v: (v**3).sum())(x[0, 0])
+    return (
+        gradients(model, slope.norm()),
+        tangent,
+        torch.func.hessian(lambda v: (v**3).sum())(x[0, 0]),
+    )
 
 
 @feature
@@ -80,7 +87,11 @@ def subclasses() -> Any:
     x = torch.randn(3, requires_grad=True)
     y = (x.as_subclass(Tagged) * 2).sin()
     jagged = torch.nested.nested_tensor([torch.randn(2, 3), torch.randn(4, 3)], layout=torch.jagged)
-    return type(y).__name__, torch.autograd.grad(y.sum(), x), F.linear(jagged, torch.randn(2, 3)).values()
+    return (
+        type(y).__name__,
+        torch.autograd.grad(y.sum(), x),
+        F.linear(jagged, torch.randn(2, 3)).values(),
+    )
 
 
 @feature

@@ -6,7 +6,9 @@ import tempfile
 import transformers
 
 NAME = "distilbert/distilgpt2"
-words = transformers.AutoTokenizer.from_pretrained(NAME)(inspect.getsource(tempfile)[:3000]).input_ids
+words = transformers.AutoTokenizer.from_pretrained(NAME)(
+    inspect.getsource(tempfile)[:3000]
+).input_ids
 rows = [words[start : start + 32] for start in range(0, 512, 32)]
 with tempfile.TemporaryDirectory() as folder:
     options = transformers.TrainingArguments(

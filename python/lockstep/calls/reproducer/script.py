@@ -38,7 +38,7 @@ def load(key, dtype, stride, device):
 _SPREAD = '''
 
 def spread(part, shape, stride, runs):
-    """The whole tensor that `part` was cut from, since sizes choose kernels. The rest repeats it."""
+    """The whole of `part`, since sizes choose kernels. The rest of it repeats `part`."""
     for axis, (size, (starts, run)) in enumerate(zip(shape, runs)):
         places = [start + step for start in starts for step in range(run)]
         source = torch.arange(size) % max(len(places), 1)
@@ -121,7 +121,7 @@ class Script:
             lines.append(f"torch.set_float32_matmul_precision({precision!r})")
         return lines
 
-    def runs(self, reference: dict[str, Any]) -> list[tuple[list[int], int]]:
+    def runs(self, reference: dict[str, Any]) -> list[Any]:
         """For each axis of a cut tensor, the starts and the length of the runs that were kept."""
         whole = reference["whole"]
         return [tuple(at or ([0], size)) for at, size in zip(whole["at"], whole["shape"])]
@@ -138,7 +138,9 @@ class Script:
             if not self.spreads or "whole" not in value:
                 return loaded
             whole = value["whole"]
-            return f"spread({loaded}, {whole['shape']!r}, {whole['stride']!r}, {self.runs(value)!r})"
+            return (
+                f"spread({loaded}, {whole['shape']!r}, {whole['stride']!r}, {self.runs(value)!r})"
+            )
         if "value" in value:
             return f"v{int(value['value'])}"
         if "float" in value:

@@ -13,9 +13,6 @@ from .general import RULES, elementwise
 from .lists import cut_list
 from .plan import WHOLE, Given, Labels, Plan
 
-# A signature's first call may take this much, where less would leave a result out.
-THOROUGH = 1 << 25
-
 
 def plans(
     op: Op,
@@ -24,7 +21,7 @@ def plans(
     limit: int,
     rng: random.Random,
     first: bool,
-    by_data: bool = True,
+    may_move: bool = True,
 ) -> list[Plan]:
     """Cuts that together cover a call's results. `results` is empty if it has yet to run."""
     # An `out` argument may still have to be resized, and is cut like the result that it becomes.
@@ -44,15 +41,16 @@ def plans(
     rule = elementwise if op.pointwise else RULES.get(op.base.rstrip("_"))
     ways = [listed] if listed else list(rule(op, complete)) if rule else []
     found = []
-    ways = [labels for labels in ways if by_data or not labels.moves]
     for labels in ways:
-        best = plan(labels)
-        if labels.smaller and best.work > (THOROUGH if first else 4 * limit):
-            best = plan(labels.smaller)
-        found.append(best)
-    if all(not each.shrinks for each in found) and whole.work <= limit:
+        if may_move or not labels.moves:
+            best = plan(labels)
+            too_large = best.work > (MOST if first else 4 * limit)
+            found += map(plan, labels.smaller) if labels.smaller and too_large else [best]
+    if not any(each.shrinks or each.labels.words for each in found) and whole.work <= limit:
         return [whole]
-    found = [each for each in found or [whole] if each.work <= MOST]
-    if not found:
+    kept = [each for each in found or [whole] if each.work <= MOST]
+    if not kept:
         raise Unrecordable("too large to copy, and it cannot be cut")
-    return found
+    if len(kept) < len(found):
+        kept[0].labels.omits = "some of its results"
+    return kept

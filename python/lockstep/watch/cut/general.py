@@ -87,8 +87,8 @@ def reduction(op: Op, given: Given) -> Iterator[Labels]:
     yield Labels({"self": spec}, [kept] * op.returns)
 
 
-@rule("""_softmax _log_softmax _safe_softmax _softmax_backward_data _log_softmax_backward_data cumsum
-    cumprod cummax cummin logcumsumexp sort topk glu glu_backward flip roll""")
+@rule("""_softmax _log_softmax _safe_softmax _softmax_backward_data _log_softmax_backward_data
+    cumsum cumprod cummax cummin logcumsumexp sort topk glu glu_backward flip roll""")
 def along(op: Op, given: Given) -> Iterator[Labels]:
     held = given["dims"] if "dims" in given else given["dim"]
     if held != []:
@@ -172,9 +172,8 @@ def embedding_backward(op: Op, given: Given) -> Iterator[Labels]:
     yield Labels({"grad_output": ("columns",)}, [("columns",)])
 
 
-@rule(
-    "_embedding_bag _embedding_bag_forward_only _embedding_bag_backward _embedding_bag_dense_backward"
-)
+@rule("""_embedding_bag _embedding_bag_forward_only _embedding_bag_backward
+    _embedding_bag_dense_backward""")
 def bags(op: Op, given: Given) -> Iterator[Labels]:
     columns = ("columns",)
     largest = columns if given["mode"] == 2 else WHOLE  # Only `max` has an index for each column.

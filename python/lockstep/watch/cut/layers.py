@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 
 from ..ops import Op
 from .general import axes, resized, rule
+from .picks import Picks
 from .plan import DROPPED, WHOLE, Block, Counts, Gather, Given, Labels, Leading
 
 PRODUCTS_PER_ELEMENT = 8
@@ -73,6 +73,7 @@ def convolution(op: Op, given: Given) -> Iterator[Labels]:
     window = math.prod(given["input"].shape[2:]) * math.prod(weight.shape[2:]) / strides
 
     def cut(batch: Any, into: Any, out: Any, mask: list[bool] | None) -> Labels:
+        labels: tuple[Any, ...]
         if groups > 1:
             into, out = Block(GROUPS, inputs // groups), Block(GROUPS, outputs // groups)
             kernel = (into if transposed else out, None, *space)
@@ -193,21 +194,22 @@ _ATTENTION = "flash_attention_for_cpu flash_attention efficient_attention cudnn_
 def attention(op: Op, given: Given) -> Iterator[Labels]:
     """By heads; and where one head is too much, by queries, which leaves out the keys' gradients.
 
-    Under a causal mask only the first queries, with as many keys, make a call of their own.
+    Under a causal mask two sets of queries make a call of their own: the first ones, with as many
+    keys; and the last one, which sees all the keys.
     """
     query, key = given["query"], given["key"]
     if query.dim() != 4 or key.shape[0] != query.shape[0] or query.shape[1] % key.shape[1]:
         return
-    group = query.shape[1] // key.shape[1]
+    group, length = query.shape[1] // key.shape[1], query.shape[2]
     forward = not op.base.endswith("backward")
     per_score = group * (4 + query.shape[3] / PRODUCTS_PER_ELEMENT) * (1 if forward else 2)
 
-    def cut(queries: str | None, keys: str | None) -> Labels:
+    def cut(queries: str | Picks | None, keys: str | None, **changed: Any) -> Labels:
         heads = (BATCH, Block("heads", group))
         rows, scores = (*heads, queries, None), (*heads, queries, keys)
         shared = (BATCH, "heads", keys, None)
         totals = Leading((*heads, queries))
-        args = dict.fromkeys(("query", "out", "grad_out", "grad_out_"), rows)
+        args: dict[str, Any] = dict.fromkeys(("query", "out", "grad_out", "grad_out_"), rows)
         args.update(key=shared, value=shared, logsumexp=totals, attn_mask=scores, attn_bias=scores)
         if forward:
             results = [rows, totals, *[DROPPED] * 7]
@@ -215,21 +217,27 @@ def attention(op: Op, given: Given) -> Iterator[Labels]:
             results = [rows, *[DROPPED] * 3] if queries else [rows, shared, shared, scores]
 
         def values(counts: Counts) -> Given:
-            lengths = {"max_q": counts.get(queries), "max_k": counts.get(keys)}
-            return {name: n for name, n in lengths.items() if n and name in given}
+            lengths = {"max_q": 1 if changed else counts.get(queries), "max_k": counts.get(keys)}
+            return {**changed, **{name: n for name, n in lengths.items() if n and name in given}}
 
-        work = per_score * (1 if queries else query.shape[2]) * (1 if keys else key.shape[2])
-        labels = Labels(
-            args, results[: op.returns], values, (work, (BATCH, "heads", queries, keys))
+        work = per_score * (1 if queries else length) * (1 if keys else key.shape[2])
+        return Labels(
+            args,
+            results[: op.returns],
+            values,
+            extra=(work, (BATCH, "heads", queries, keys)),
+            leading=(keys,),
+            sizes={queries: length} if isinstance(queries, str) else {},  # `logsumexp` is padded.
+            words="the last query" if changed else "",
+            omits="the gradients of its keys and values" if queries and not forward else "",
         )
-        sizes: Counts = {queries: query.shape[2]} if queries else {}  # `logsumexp` may be padded.
-        return dataclasses.replace(labels, leading=(keys,), sizes=sizes)
 
     whole_heads = cut(None, None)
     if not given["is_causal"]:
-        whole_heads.smaller = cut("queries", None)
-    elif query.shape[2] == key.shape[2]:
-        whole_heads.smaller = cut("first tokens", "first tokens")
+        whole_heads.smaller = (cut("queries", None),)
+    elif length == key.shape[2]:
+        last = cut(Picks((length - 1,), 1), None, is_causal=False)
+        whole_heads.smaller = (cut("first tokens", "first tokens"), last)
     yield whole_heads
 
 

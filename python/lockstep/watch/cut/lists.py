@@ -46,7 +46,7 @@ def _words(kept: Members, items: list[Any]) -> str:
 def _whole_members(sizes: list[int], limit: int, rng: random.Random, largest: bool) -> list[int]:
     """Those that fit, or else the smallest. Long sums go wrong first, so once the largest too."""
     places = rng.sample(range(len(sizes)), len(sizes))
-    kept = []
+    kept: list[int] = []
     for place in places:
         if sizes[place] <= limit and len(kept) < MOST_MEMBERS:
             kept.append(place)
@@ -62,7 +62,7 @@ def _elementwise(op: Op, given: Given, limit: int, rng: random.Random) -> Labels
     if not lists or isinstance(given.get("scalars"), torch.Tensor):
         return None
     length = max(map(len, lists.values()))
-    # Tensors that differ in type or layout may take other paths, so each kind comes before a second.
+    # Tensors that differ in type or layout may take other paths, so one of each comes first.
     kinds: dict[Any, list[int]] = {}
     ranks = {}
     for place in rng.sample(range(length), length):

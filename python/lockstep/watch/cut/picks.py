@@ -37,14 +37,14 @@ class Picks(NamedTuple):
     def places(self) -> list[int]:
         return [start + step for start in self.starts for step in range(self.run)]
 
-    def index(self, device: torch.device) -> torch.Tensor:
+    def tensor(self, device: torch.device) -> torch.Tensor:
         starts = torch.tensor(self.starts, dtype=torch.int64, device="cpu")
         if self.run > 1:
             starts = (starts[:, None] + torch.arange(self.run, device="cpu")).flatten()
         return starts.to(device)
 
 
-At = tuple[Optional[Picks], ...]  # noqa: UP045
+At = tuple[Optional[Picks], ...]
 
 
 def pick(size: int, count: int, rng: random.Random, ends: bool, wanted: int | None = None) -> Picks:
@@ -77,7 +77,7 @@ class Take:
             picks = picks or Picks((0,), shape[axis])
             # Axes between two index tensors need one too, or PyTorch would reorder the result.
             if scattered and scattered[0] <= axis <= scattered[-1]:
-                index.append(picks.index(device).view(-1, *[1] * (scattered[-1] - axis)))
+                index.append(picks.tensor(device).view(-1, *[1] * (scattered[-1] - axis)))
             else:
                 index.append(slice(picks.starts[0], picks.starts[0] + picks.run))
         self._index = tuple(index)

@@ -49,8 +49,8 @@ class Gather(NamedTuple):
     function: Callable[[torch.Tensor, Given], torch.Tensor]
 
 
-# A value's spec is one of the three above, DROPPED, or a tuple with an entry for each axis: a label,
-# a Block, fixed Picks, or None.
+# A value's spec is one of the three above, DROPPED, or a tuple with an entry for each axis: a
+# label, a Block, fixed Picks, or None.
 WHOLE: tuple[()] = ()
 DROPPED = "dropped"
 
@@ -69,7 +69,8 @@ class Labels:
     words: str = ""
     moves: bool = False  # Whether it does more than keep places of each tensor.
     product: list[int] | None = None  # A matrix product's m, n and k.
-    smaller: Labels | None = None  # A poorer cut, for when this one cannot be made small enough.
+    smaller: tuple[Labels, ...] = ()  # For when this cut cannot be made small enough.
+    omits: str = ""  # Results that no cut of the call covers.
 
 
 def leaves(value: Any, spec: Any) -> Iterator[tuple[torch.Tensor, Any]]:

@@ -1,4 +1,4 @@
-"""Records what a rank gives to a collective and what it gets, at places that all ranks draw alike."""
+"""Records what a rank gives to a collective and what it gets, at places that all draw alike."""
 
 from __future__ import annotations
 

@@ -149,7 +149,9 @@ def _all_to_all(inputs: Any, known: Any, given: Given, me: int, size: int) -> Ex
 
 
 def _reduction(given: Any) -> str:
-    name = given.lower() if isinstance(given, str) else dict(enumerate(REDUCTIONS)).get(_code(given))
+    name = (
+        given.lower() if isinstance(given, str) else dict(enumerate(REDUCTIONS)).get(_code(given))
+    )
     if name not in REDUCTIONS:
         raise Unrecordable("its reduction cannot be read")
     return name

@@ -1,7 +1,7 @@
 """Reads a collective's outputs after it has ended, and before anything changes them.
 
-Waiting for it at once could deadlock a script that overlaps its collectives. So they are read at the
-first of these, each of which a sound script reaches only when the collective has ended:
+Waiting for it at once could deadlock a script that overlaps its collectives. So they are read at
+the first of these, each of which a sound script reaches only when the collective has ended:
 
 - its own `Work.wait` returns, or `wait_tensor` for a functional collective;
 - an op touches an output, and the work's future is complete;

@@ -33,7 +33,7 @@ class Sharded:
         self._thread = threading.local()
         self._meshes: dict[Any, tuple[tuple[int, ...], tuple[int, ...]]] = {}
 
-    def call(self, op: Op, dtensor: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, op: Op, dtensor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._thread.__dict__.pop("running", None):
             return NotImplemented
         # A random op's draws follow its shards, and a number comes from one rank's shard alone.
@@ -97,7 +97,7 @@ class Sharded:
         if self._recorder.capturing():
             raise Unrecordable("it was captured into a CUDA graph")
         rng, first = random.Random(turn.name), turn.count == 1
-        ways = plans(op, given, results, turn.limit, rng, first, by_data=False)
+        ways = plans(op, given, results, turn.limit, rng, first, may_move=False)
         plan = ways[turn.count % len(ways)]
         if plan.work > HEAVY and turn.count & (turn.count - 1):
             return None
@@ -109,7 +109,7 @@ class Sharded:
 
 
 class _Shards:
-    def __init__(self, recorder: Recorder, dtensor: type, mesh: Any) -> None:
+    def __init__(self, recorder: Recorder, dtensor: Any, mesh: Any) -> None:
         self._recorder, self._dtensor, self._mesh = recorder, dtensor, mesh
         self.blobs: dict[str, calls.Blob] = {}
 
