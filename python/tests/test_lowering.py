@@ -137,6 +137,8 @@ def choices():
     yield "NaN is lost", "wrong", "relu.default", [t(NAN, INF)], t(0.0, INF)
     yield "NaN spreads", "inconclusive", "cumsum.default", [t(1.0, INF), 0], t(NAN, NAN)
     yield "NaN from a mask", "wrong", "_log_softmax.default", [t(0.0, -INF), 0, False], t(NAN, NAN)
+    least = t(-(2**63), -(2**63))
+    yield "the least integer", "right", "add.Tensor", [least, t(5, -5)], least + t(5, -5)
     yield "a product wraps", "inconclusive", "mul.Tensor", [t(3**39), 5], t(3**39) * 5
     yield "no rule", "unknown", "special_airy_ai.default", [x], x
     yield "other arguments", "unknown", "relu.default", [x, "new"], x

@@ -25,7 +25,7 @@ static double typical_size(const ls_ball *want) {
 
 static bool is_blunt(ls_dtype dtype, double want, double radius, double typical) {
     if (!ls_is_float(dtype))
-        return radius >= 0.5;
+        return radius >= fmax(0.5, fabs(want) * 0x1p-49) || isinf(radius);
     return isinf(radius) || radius > fmax(fmax(fabs(want), typical) / 2, FLT_MIN / FLT_EPSILON);
 }
 

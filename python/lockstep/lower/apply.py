@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from . import ops  # noqa: F401  (Fills the table.)
-from .arrays import same
-from .rules import FLOATS, RULES, Call, Partly, convert, leaves, run, settle_call
-from .values import Unknown, Value, rounded, settle
+from .arrays import same, shift, where
+from .rules import FLOATS, OVERFLOWS, RULES, Call, Partly, convert, leaves, run, settle_call
+from .values import Unknown, Value, node, rounded, settle, whole
 
 # Arguments that do not bear on a result's values, or that its recorded type and shape already give.
 IGNORED = {"layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"}
@@ -49,7 +49,9 @@ def fit(x: Value, like: Value) -> Value:
         if x.size != like.size and x.rank:
             raise Unknown(f"a result has shape {list(like.shape)}, and should have {list(x.shape)}")
         x = x.reshape(*like.shape) if x.rank else x.expand(*like.shape)
-    x = convert(x, like.dtype)
+    may_wrap, x = x.op in OVERFLOWS and like.op == "input", convert(x, like.dtype)
+    if may_wrap and like.dtype == "int64":  # At the very end of the range, 53 bits cannot tell.
+        x = where(abs(shift(x)).eq(2**63), whole(node("copysign", x, like)), x)
     settle([x], "f32", True)
     return x
 

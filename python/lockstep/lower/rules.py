@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from .arrays import INF, where, wide, widen
+from .arrays import INF, magnitude, shift, where, wide, widen
 from .values import Unknown, Value, node, rounded, settle, value, whole
 
 FLOATS = {
@@ -136,8 +136,9 @@ def convert(x: Value, dtype: str) -> Value:
         return x if x.op in ("lt", "le", "eq", "ne", "isnan") else x.ne(0)
     if not x.whole:
         x = whole(node("trunc", x))
-    if x.op in OVERFLOWS:  # The reference holds whole numbers only up to 2^53.
-        x = whole(widen(x, where(abs(x) < 2**53, 0, INF), "int"))
+    if x.op in OVERFLOWS:  # The reference holds whole numbers to 53 bits, and does not wrap at 64.
+        lost = where(abs(shift(x)) <= 2**63, magnitude(x, 2**-52), INF)
+        x = whole(widen(x, where(abs(shift(x)) < 2**53, 0, lost), "int"))
     if dtype in RANGES and x.dtype != "bool":
         least, count = RANGES[dtype]
         return (x - least) % count + least

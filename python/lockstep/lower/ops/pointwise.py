@@ -15,6 +15,7 @@ from typing import Any
 from ..arrays import (
     INF,
     NAN,
+    either,
     exp,
     floor,
     isinf,
@@ -189,7 +190,13 @@ def clamp_between(x: Value, low: Operand | None = None, high: Operand | None = N
 
 @pointwise("lerp")
 def lerp(x: Value, end: Value, weight: Operand) -> Value:
-    return x + (end - x) * weight
+    """Where the end is nearer, a kernel may count back from there."""
+    forth = x + (end - x) * weight
+    if not isinstance(weight, Value) and abs(weight) < 0.5:
+        return forth
+    return where(
+        abs(value(weight)) < 0.5, forth, either(forth, end - (end - x) * (1 - value(weight)))
+    )
 
 
 @rule("nan_to_num")
