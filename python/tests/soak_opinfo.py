@@ -29,6 +29,9 @@ LEFT_OUT = ("fft.", "sparse.", "jiterator", "hash_tensor")
 KNOWN = {
     "soft_margin_overflow": ("soft_margin_loss soft_margin_loss_backward", "f16"),
     "loss_gradient_f16": ("mse_loss_backward huber_loss_backward binary_cross_entropy_backward", "f16"),
+    "sums_in_16_bits": ("embedding_dense_backward", "bf16 f16"),
+    "out_with_gaps": ("gelu.out avg_pool3d.out narrow_copy.out", "f32 bf16 f16"),
+    "remainder_overflow": ("remainder fmod", "f32 bf16"),
     "grid_sample_16_bits": ("grid_sampler_2d grid_sampler_2d_backward", "bf16 f16"),
 }
 Runs = Iterator[tuple[str, Callable[[], Any]]]
@@ -120,7 +123,7 @@ def packet(call: Json) -> str:
 
 def is_known(finding: Json) -> bool:
     return any(
-        packet(finding) in ops.split() and any(x in finding["types"].split(", ") for x in types.split())
+        {packet(finding), finding["op"].removeprefix("aten.")} & set(ops.split()) and any(x in finding["types"].split(", ") for x in types.split())
         for ops, types in KNOWN.values()
     )
 

@@ -218,6 +218,19 @@ def test_an_overflow_raises_no_alarm(dtype, tmp_path):
     assert [x for x in findings if x["verdict"] in ("wrong", "unknown")] == []
 
 
+@pytest.mark.parametrize("dtype", [BF16, torch.float32])
+def test_long_attention_is_judged_sharply(dtype, tmp_path):
+    torch.manual_seed(0)
+    q, k, v = (torch.randn(1, 1, n, 8, dtype=dtype, requires_grad=True) for n in (4, 2048, 2048))
+    with Recording() as recording:
+        F.scaled_dot_product_attention(q, k, v).backward(torch.randn_like(q))
+    writer = recording.writer
+    assert {x["verdict"] for x in audit(writer, tmp_path)} <= {"right", "imprecise"}
+    fused = [call for call in writer.calls if "attention" in call["op"]]
+    spoilt = spoilt_copies(writer, fused, 0.05, False, False)
+    assert [x["verdict"] for x in audit(spoilt, tmp_path)] == ["wrong", "wrong"]
+
+
 def test_optimizers_are_judged(tmp_path):
     torch.manual_seed(0)
     recording, optim = Recording(repeats=2), torch.optim

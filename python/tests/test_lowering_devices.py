@@ -84,7 +84,26 @@ def attentions(add):
     )
 
 
+def by_tensor_core(a, b, chain):
+    """Each step cuts 32 terms and the sum so far to 13 bits below the largest of them."""
+    total = 0
+    for part in (a.double()[:, None] * b.double().T).split(chain, -1):
+        running = torch.zeros(*part.shape[:2], 1)
+        for terms in part.split(32, -1):
+            terms = torch.cat([terms, running], -1)
+            unit = 2 ** (terms.abs().amax(-1, True).log2().floor() - 13)
+            running = ((terms / unit).trunc() * unit).sum(-1, True)
+        total = total + running[..., 0]
+    return total.float()
+
+
 def fp8_products(add):
+    one, x, w = torch.ones(()), randn(16, 1024), randn(1024, 16)
+    for a, b in ((x.to(E4M3), w.to(E4M3)), (x.abs().to(E4M3), w.abs().to(E4M3))):
+        for fast in (False, True):
+            y = by_tensor_core(a, b, 1024 if fast else 128)
+            add("_scaled_mm", [a, b, one, one, None, None, torch.float32, fast], y)
+
     a, b = randn(4, 256, dtype=E4M3), randn(256, 128, dtype=E4M3)
     rows, columns, bias = randn(4, 1).exp(), randn(1, 128).exp(), randn(128, dtype=BF16)
     y = (a.double() * rows) @ (b.double() * columns)
@@ -103,8 +122,9 @@ def products(add):
     add("_grouped_mm", [a, b, ends], y)
     add("_grouped_mm", [b.mT, a.T, ends], y.T)
     add("_grouped_mm", [a, b[0], ends], torch.stack([a[:, :2] @ b[0, :2], a[:, 2:7] @ b[0, 2:7]]))
-    cut = [(x.view(torch.int32) & -(1 << 13)).view(torch.float32) for x in (a, b[0])]
-    add("mm", [a, b[0]], cut[0] @ cut[1], about={"matmul.allow_tf32": True})
+    a, b = randn(2, 30_000), randn(30_000, 2)
+    cut = [(x.view(torch.int32) & -(1 << 13)).view(torch.float32) for x in (a, b)]
+    add("mm", [a, b], cut[0] @ cut[1], about={"matmul.allow_tf32": True})
 
     x, w = randn(2, 4, 6, 5), randn(4, 2, 3, 2)
     settings = [[1, 2], [2, 1], 2, False, False, False]

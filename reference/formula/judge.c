@@ -4,6 +4,7 @@
 #include "reference/formula/noise.h"
 #include "reference/formula/primitive.h"
 #include "reference/number/round.h"
+#include "reference/ops/chain.h"
 
 #include <float.h>
 #include <stdio.h>
@@ -82,13 +83,42 @@ static void hold(const ls_claim *claim, ls_ruling *ruling) {
     }
 }
 
+static void swap(ls_ruling *a, ls_ruling *b) {
+    const ls_ruling first = *a;
+    *a = *b;
+    *b = first;
+}
+
+/* Radii that say nothing often just add up the worst of many roundings. Then an error within the
+ * usual noise is right. One beyond it is wrong only if roundings that all went one way could not
+ * explain it: those of the longest chain of additions, or of LS_BLOCKS narrow partial sums. */
+static bool settle_by_noise(const ls_lowering *lowering, const ls_format *narrow,
+                            ls_ruling *rulings, ls_error *error) {
+    const double one_way = sqrt(narrow ? LS_BLOCKS : LS_LONGEST_CHAIN);
+    ls_ruling *drawn = NULL;
+    for (int i = 0; i < lowering->n_claims; i++) {
+        if (rulings[i].grade != LS_INCONCLUSIVE || !ls_is_float(lowering->claims[i].format.dtype))
+            continue;
+        if (!drawn && !(drawn = ls_judge_by_noise(lowering, narrow, error)))
+            return false;
+        if (drawn[i].grade == LS_RIGHT ||
+            (drawn[i].grade == LS_WRONG && drawn[i].share > one_way && isfinite(drawn[i].share)))
+            swap(&rulings[i], &drawn[i]);
+    }
+    ls_free_rulings(drawn, lowering->n_claims);
+    return true;
+}
+
 static ls_ruling *judge_by_radii(const ls_lowering *lowering, const ls_format *narrow,
                                  ls_error *error) {
     ls_sides *sides = ls_evaluate_claims(lowering, &(ls_evaluation){LS_WITH_RADII, narrow}, error);
     ls_ruling *rulings = sides ? ls_start_rulings(sides, lowering->n_claims, error) : NULL;
     for (int i = 0; rulings && i < lowering->n_claims; i++)
         hold(&lowering->claims[i], &rulings[i]);
-    return rulings;
+    if (!rulings || settle_by_noise(lowering, narrow, rulings, error))
+        return rulings;
+    ls_free_rulings(rulings, lowering->n_claims);
+    return NULL;
 }
 
 static bool has_overflowed(const ls_ruling *rulings, int count) {
@@ -138,9 +168,7 @@ static void reconsider(ls_ruling *ruling, ls_ruling *narrowed) {
         ruling->share = narrowed->share;
         return;
     }
-    const ls_ruling first = *ruling;
-    *ruling = *narrowed;
-    *narrowed = first;
+    swap(ruling, narrowed);
 }
 
 ls_ruling *ls_judge_lowering(const ls_lowering *lowering, ls_error *error) {

@@ -2,7 +2,7 @@
 
 from . import (  # noqa: F401
     activations,
-    attention,
+    attention_backends,
     convolution,
     ctc,
     embedding,

@@ -146,7 +146,9 @@ rule("cudnn_convolution_transpose")(
     )
 )
 rule("cudnn_convolution_relu")(
-    lambda call, *args: relu(convolution(call, *args[:6], False, [0], args[6]))
+    lambda call, x, w, bias, stride, padding, *rest: relu(
+        padding_first(call, x, w, bias, padding, stride, *rest)
+    )
 )
 
 

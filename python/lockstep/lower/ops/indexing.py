@@ -43,7 +43,8 @@ def true_positions(mask: Value, count: int) -> Value:
 
 def index_positions(shape: Sequence[int], indices: Indices, count: int | None) -> Value:
     """NumPy's advanced indexing. `count` is the number of true elements in each mask."""
-    strides, terms, used, d = dense_strides(shape), [], [], 0
+    used: list[int] = []
+    strides, terms, d = dense_strides(shape), [], 0
     for index in indices:
         if index is not None and index.dtype in ("bool", "uint8"):
             if count is None:

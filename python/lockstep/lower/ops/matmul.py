@@ -6,10 +6,23 @@ a reduction in 16 bits, no partial sum may be narrower than f32.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..arrays import along, either, gather, iota, magnitude, minimum, slabs, where, wide, widen
+from ..arrays import (
+    along,
+    either,
+    gather,
+    iota,
+    magnitude,
+    minimum,
+    slabs,
+    sqrt,
+    where,
+    wide,
+    widen,
+)
 from ..rules import Call, Partly, rule
 from ..values import Unknown, Value, rounded
 from .activations import gelu, relu
@@ -29,7 +42,10 @@ def operand(call: Call, x: Value, family: str = "matmul", dtype: str | None = No
     else:
         allowed = call.about.get("matmul.allow_tf32" if family == "matmul" else "cudnn.allow_tf32")
         mode = "tf32" if allowed else None
-    return widen(x, magnitude(x, 2), mode, wide=True) if mode in ("tf32", "bf16") else x
+    if mode not in ("tf32", "bf16"):
+        return x
+    call.is_chain = True  # Over a long sum, the worst of all these roundings would say nothing.
+    return widen(x, magnitude(x, 2), mode, wide=True)
 
 
 def product(call: Call, a: Value, b: Value, dtype: str) -> Value:
@@ -71,7 +87,7 @@ def addmm(
 
 
 @rule("_addmm_activation")
-def addmm_activation(call: Call, *args: Value, use_gelu: bool = False, **factors: float) -> Value:
+def addmm_activation(call: Call, *args: Value, use_gelu: bool = False, **factors: Any) -> Value:
     y = addmm(call, *args, **factors)
     if not use_gelu:
         return relu(y)
@@ -130,17 +146,18 @@ def block_scales(scale: Value, shape: Sequence[int]) -> Value:
 
 
 def fp8_product(call: Call, a: Value, b: Value, fast: bool) -> Value:
-    """FP8 tensor cores keep 13 bits below the largest of the 32 terms and the sum that they join.
+    """FP8 tensor cores cut each term 13 bits below the largest of 32 terms and the running sum.
 
-    Each cut is then under 2^-13 of that largest, which no more than the sum of magnitudes so far
-    can be. Unless accumulation is fast, the sum moves to f32 after every 128 terms.
+    Unless accumulation is fast, that sum moves to f32 after every 128 terms. Cuts go towards zero:
+    those of terms with one sign add up, to a share of the result, and the others as a random walk.
     """
     result = wide(a @ b)
     if call.device == "cpu":
         return result
-    k = a.shape[-1]
-    chain = k if fast else min(k, 128)
-    return widen(result, magnitude(abs(a) @ abs(b), call.in_a_row(33 + chain / 32) * 2**-13), "int")
+    chain = 32 + (a.shape[-1] if fast else min(a.shape[-1], 128))
+    norm = sqrt((a * a) @ (b * b))
+    walk = math.sqrt(chain) * (1 if call.in_graph else 12)
+    return widen(result, wide(magnitude(result, chain / 2) + magnitude(norm, walk)) * 2**-13, "int")
 
 
 @rule("_scaled_mm")
@@ -187,16 +204,18 @@ def scaled_mm_v2(
     return scaled_mm(call, a, b, scale_a[0], scale_b[0], bias, fast=fast)
 
 
-def grouped(a: Value, b: Value, ends: Value | None, multiply: Any) -> Value | Partly:
+def grouped(
+    a: Value, b: Value, ends: Value | None, multiply: Callable[[Value, Value], Value]
+) -> Value | Partly:
     """A matrix operand is cut into groups at `ends`; nothing is written past the last."""
     if ends is None:
-        return multiply(a, b)  # type: ignore[no-any-return]
+        return multiply(a, b)
     groups = ends.size
     length = a.shape[0] if b.rank == 3 else b.shape[1] if a.rank == 3 else a.shape[1]
     group = (iota(length).unsqueeze(-1) >= ends).sum(-1)
     member = group.eq(along(iota(groups), 0, 3))  # [groups, 1, length]
     if a.rank == b.rank:
-        return multiply(where(member, a, 0), where(member.T, b, 0))  # type: ignore[no-any-return]
+        return multiply(where(member, a, 0), where(member.T, b, 0))
     group = group.unsqueeze(-1) if b.rank == 3 else group.unsqueeze(0)
     every = multiply(a, b)
     own = minimum(group, groups - 1).expand(*every.shape[1:]).unsqueeze(0)

@@ -185,6 +185,12 @@ def batch_norm(
     return (y, mean, rstd, None) if training else (y, None, None, None)
 
 
+def in_mode(call: Call, training: bool, args: Sequence[Any]) -> Any:
+    """For the ops whose name says whether they train."""
+    x, weight, bias, running_mean, running_var, momentum, eps = args
+    return batch_norm(call, x, weight, bias, running_mean, running_var, training, momentum, eps)
+
+
 def with_statistics(call: Call, results: Sequence[Maybe]) -> list[Maybe]:
     return [*results, call.writes["running_mean"], call.writes["running_var"]]
 
@@ -193,14 +199,14 @@ rule("_native_batch_norm_legit.no_stats _native_batch_norm_legit.no_stats_out")(
     lambda call, x, w, b, *rest: batch_norm(call, x, w, b, None, None, *rest)
 )
 rule("_native_batch_norm_legit_no_training _batch_norm_no_update")(
-    lambda call, *args: batch_norm(call, *args[:5], False, *args[5:])
+    lambda call, *args: in_mode(call, False, args)
 )
-rule("_batch_norm_with_update")(lambda call, *args: batch_norm(call, *args[:5], True, *args[5:]))
+rule("_batch_norm_with_update")(lambda call, *args: in_mode(call, True, args))
 rule("_native_batch_norm_legit_functional")(
     lambda call, *args: with_statistics(call, batch_norm(call, *args)[:3])
 )
 rule("_batch_norm_with_update_functional")(
-    lambda call, *args: with_statistics(call, batch_norm(call, *args[:5], True, *args[5:]))
+    lambda call, *args: with_statistics(call, in_mode(call, True, args))
 )
 
 
@@ -226,8 +232,10 @@ def batch_norm_backward(
 
 
 @rule("cudnn_batch_norm_backward miopen_batch_norm_backward")
-def cudnn_batch_norm_backward(x: Value, g: Value, *rest: Any) -> list[Maybe]:
-    return batch_norm_backward(g, x, *rest[:5], True, rest[5], [True] * 3)  # type: ignore[call-arg]
+def cudnn_batch_norm_backward(
+    x: Value, g: Value, weight: Value, _: Maybe, __: Maybe, mean: Value, rstd: Value, *rest: Any
+) -> list[Maybe]:
+    return batch_norm_backward(g, x, weight, None, None, mean, rstd, True, 0, [True] * 3)
 
 
 # The steps of SyncBatchNorm.

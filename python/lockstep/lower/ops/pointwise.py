@@ -166,7 +166,7 @@ def div(call: Call, x: Operand, y: Operand, *, rounding_mode: str | None = None)
     if rounding_mode == "trunc" or call.dtype not in FLOATS:
         x, y = in_common_type(x, y)
         return node("trunc", exact("div", x, y) if x.whole and y.whole else x / y)
-    return value(promoted(x, call.dtype)) / promoted(y, call.dtype)
+    return value(promoted(x, call.dtype)) / value(promoted(y, call.dtype))
 
 
 @pointwise("pow prims.pow")

@@ -130,11 +130,11 @@ def register(
 
 
 def transposed(resize: Resize, shape: Sizes, axis: int, factor: float | None, g: Value) -> Value:
-    ways = [
-        transpose(lambda x, i=i: resize(x, axis, g.shape[axis], factor)[i], shape, g)  # type: ignore[misc]
-        for i in range(len(resize(full(shape, 0.0), axis, g.shape[axis], factor)))
-    ]
-    return hull(ways)
+    def forward(way: int, x: Value) -> Value:
+        return resize(x, axis, g.shape[axis], factor)[way]
+
+    count = len(resize(full(shape, 0.0), axis, g.shape[axis], factor))
+    return hull([transpose(functools.partial(forward, way), shape, g) for way in range(count)])
 
 
 def hull(ways: Sequence[Value]) -> Value:

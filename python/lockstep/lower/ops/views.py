@@ -186,7 +186,12 @@ def spread(view: Callable[..., Value]) -> Callable[..., Value]:
     return lambda g, shape, *args: transpose(lambda x: view(x, *args), shape, g)
 
 
-for name, function in {"slice": part, "select": Value.select, "diagonal": diagonal}.items():
+PARTS: dict[str, Callable[..., Value]] = {
+    "slice": part,
+    "select": Value.select,
+    "diagonal": diagonal,
+}
+for name, function in PARTS.items():
     rule(f"{name}_scatter")(overwrite(function))
     rule(f"{name}_backward")(spread(function))
 rule("as_strided_scatter")(
