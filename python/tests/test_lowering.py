@@ -139,6 +139,10 @@ def choices():
     yield "NaN from a mask", "wrong", "_log_softmax.default", [t(0.0, -INF), 0, False], t(NAN, NAN)
     least = t(-(2**63), -(2**63))
     yield "the least integer", "right", "add.Tensor", [least, t(5, -5)], least + t(5, -5)
+    sixes, by = t(6.0, -6, 7, -7), t(2.0, 2, INF, INF)
+    yield "a whole quotient", "right", "floor_divide.default", [sixes, by], t(3.0, -3, 0, -1)
+    yield "one too few", "wrong", "floor_divide.default", [sixes, by], t(2.0, -3, 0, -1)
+    yield "a seed", "right", "_local_scalar_dense.default", [t(3**39)], 3**39
     yield "a product wraps", "inconclusive", "mul.Tensor", [t(3**39), 5], t(3**39) * 5
     yield "no rule", "unknown", "special_airy_ai.default", [x], x
     yield "other arguments", "unknown", "relu.default", [x, "new"], x

@@ -60,6 +60,22 @@ void ls_add_roundings(const ls_application *at, const double *y, double *radius,
     }
 }
 
+static double levels_of_sum(const ls_summands *terms) {
+    return terms->count > LS_BLOCKS / 2 ? 1 + log2(LS_BLOCKS) : 1 + ceil(log2(terms->count));
+}
+
+/* One term after another, the squares of the partial sums average a third of the sum's and half of
+ * the terms'. Their roundings add as a random walk does, but those of equal terms lean one way. */
+static double typical_error_of_sum(const ls_application *at, const ls_summands *terms,
+                                   double depth) {
+    const double squared = terms->sum * terms->sum, leaning = fmin(terms->repeats, depth) / 16;
+    const double own = sqrt(depth * (squared * (1. / 3 + leaning) + terms->squares / 2));
+    if (at->narrow.unit == 0)
+        return at->own.unit * own;
+    return at->own.unit * own +
+           at->narrow.unit * sqrt(2 * squared + levels_of_sum(terms) * terms->squares);
+}
+
 /* An addition errs by a share of its partial sum. Only an order that is chosen from the data drives
  * those up to the terms' sizes; in any other they stay within the trend and four times the norm.
  * In the narrow format, each of LS_BLOCKS partial sums is rounded, and then each level of the tree
@@ -67,11 +83,9 @@ void ls_add_roundings(const ls_application *at, const double *y, double *radius,
 double ls_error_of_sum(const ls_application *at, const ls_summands *terms, double depth) {
     if (at->own.unit == 0 || terms->sizes == 0)
         return 0;
-    const double norm = sqrt(terms->squares),
-                 levels = 1 + ceil(log2(fmin(terms->count, LS_BLOCKS)));
     if (at->typical)
-        return (sqrt(depth) * at->own.unit + sqrt(levels) * at->narrow.unit) *
-               sqrt(terms->sum * terms->sum + terms->squares);
+        return typical_error_of_sum(at, terms, depth);
+    const double norm = sqrt(terms->squares), levels = levels_of_sum(terms);
     const double reach = fmin(terms->sizes, terms->trend + 4 * norm);
     if (reach > at->own.largest)
         return INFINITY;

@@ -64,6 +64,7 @@ void ls_add_roundings(const ls_application *at, const double *y, double *radius,
 /* The terms of a sum. `trend` is the sum of the sizes of the sums of LS_BLOCKS blocks. */
 typedef struct {
     double count, sum, sizes, squares, trend;
+    double repeats; /* terms that equal the last one which was not 0 */
 } ls_summands;
 
 enum { LS_BLOCKS = 32 };

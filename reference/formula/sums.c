@@ -9,6 +9,7 @@ typedef struct {
     ls_summands terms; /* `sum` is the result, whatever the join */
     double radius;     /* that it inherits */
     double low, high;  /* of a maximum or minimum */
+    double last;       /* term that was not 0 */
     bool carried, unbounded;
 } joined;
 
@@ -20,6 +21,8 @@ static inline void add_number(joined *all, ls_join join, double x, double radius
     if (join == LS_JOIN_SUM) {
         const double size = fabs(x) + radius;
         terms->sum += x;
+        terms->repeats += x != 0 && x == all->last;
+        all->last = x != 0 ? x : all->last;
         terms->sizes += size;
         terms->squares += size * size;
         terms->trend = fabs(terms->sum) > terms->trend ? fabs(terms->sum) : terms->trend;

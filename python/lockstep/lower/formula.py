@@ -125,11 +125,16 @@ def claims_of_call(reader: Reader, call: Json) -> list[Claim]:
     return [*claims.values(), *more]
 
 
+def is_deep(call: Json) -> bool:
+    """Whether it is a graph of so many ops that radii would outgrow the values."""
+    return "graph" in call and not call["graph"].get("shallow")
+
+
 def claims_of_graph(reader: Reader, call: Json) -> list[Claim]:
     about = {**reader.file.about, **call.get("about", {})}
     for inner in call["graph"]["calls"]:
         try:
-            outputs, _ = reader.meaning(inner, about, True)
+            outputs, _ = reader.meaning(inner, about, is_deep(call))
         except Unknown as error:
             raise Unknown(f"it calls {inner['op']}: {error}") from error
         for _, like, made in outputs:
@@ -186,4 +191,8 @@ def lower(call: Json, file: File) -> Json:
         for node in formula["nodes"]:
             if node["op"] != "widen":
                 node.pop("wide", None)
-    return {**formula, "graph": graph or reader.is_chain, **({"narrow": narrow} if narrow else {})}
+    return {
+        **formula,
+        "graph": is_deep(call) or reader.is_chain,
+        **({"narrow": narrow} if narrow else {}),
+    }

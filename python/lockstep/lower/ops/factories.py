@@ -6,7 +6,7 @@ from typing import Any
 
 from ..arrays import INF, coordinates, full, iota, magnitude, wide, widen
 from ..rules import FLOATS, Call, convert, rule
-from ..values import Operand, Value, node, value
+from ..values import Operand, Value, node, rounded, value
 
 
 def filled(call: Call, fill: Operand) -> Value:
@@ -36,9 +36,13 @@ def eye(call: Call, rows: int, columns: int | None = None, **_: Any) -> Value:
 
 def progression(call: Call, start: Operand, step: Operand) -> Value:
     """A kernel may count from the start, from the end, or from the first of a vector's lanes."""
-    steps = iota(call.results[0].size) * step
-    if steps.whole and value(start).whole and call.dtype not in FLOATS:
-        return steps + start
+    count = call.results[0].size
+    steps = iota(count) * step
+    if not isinstance(start, Value) and not isinstance(step, Value) and start % 1 == step % 1 == 0:
+        if call.dtype not in FLOATS:
+            return iota(count) * int(step) + int(start)
+        if abs(start) + abs(step) * count < 2**24:  # Then every way is exact in f32.
+            return steps + rounded(start)
     reach = magnitude(value(start)) + magnitude(steps)
     return widen(wide(steps + start), reach)
 

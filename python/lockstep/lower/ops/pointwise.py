@@ -17,7 +17,6 @@ from ..arrays import (
     NAN,
     either,
     exp,
-    floor,
     isinf,
     isnan,
     log,
@@ -144,11 +143,16 @@ def fmod(x: Operand, y: Operand) -> Value:
     return exact("fmod", *in_common_type(x, y))
 
 
+def wraps(x: Value, y: Value) -> Value:
+    """Whether to round x / y down gives less than to round it towards zero."""
+    return sign(exact("fmod", x, y)) * sign(y) < 0
+
+
 @rule("remainder prims.remainder")
 def remainder(x: Operand, y: Operand) -> Value:
     x, y = in_common_type(x, y)
     rest = exact("fmod", x, y)
-    return where(sign(rest) * sign(y) < 0, rest + y, rest)
+    return where(wraps(x, y), rest + y, rest)
 
 
 @rule("floor_divide")
@@ -156,7 +160,8 @@ def floor_divide(x: Operand, y: Operand) -> Value:
     x, y = in_common_type(x, y)
     if x.whole and y.whole:
         return x // y
-    return where(isinf(y) & (sign(x) * sign(y) < 0), -1, rounded(floor(x / y)))
+    quotient = node("rint", (x - exact("fmod", x, y)) / y) - wraps(x, y)
+    return where(y.eq(0), x / y, rounded(quotient))
 
 
 @rule("div true_divide prims.div")
@@ -165,7 +170,9 @@ def div(call: Call, x: Operand, y: Operand, *, rounding_mode: str | None = None)
         return floor_divide(x, y)
     if rounding_mode == "trunc" or call.dtype not in FLOATS:
         x, y = in_common_type(x, y)
-        return node("trunc", exact("div", x, y) if x.whole and y.whole else x / y)
+        if x.whole and y.whole:
+            return node("trunc", exact("div", x, y))
+        return where(exact("fmod", x, y).eq(0), rounded(node("rint", x / y)), node("trunc", x / y))
     return value(promoted(x, call.dtype)) / value(promoted(y, call.dtype))
 
 
