@@ -143,7 +143,7 @@ def fmod(x: Operand, y: Operand) -> Value:
     return exact("fmod", *in_common_type(x, y))
 
 
-def wraps(x: Value, y: Value) -> Value:
+def steps_down(x: Value, y: Value) -> Value:
     """Whether to round x / y down gives less than to round it towards zero."""
     return sign(exact("fmod", x, y)) * sign(y) < 0
 
@@ -152,7 +152,7 @@ def wraps(x: Value, y: Value) -> Value:
 def remainder(x: Operand, y: Operand) -> Value:
     x, y = in_common_type(x, y)
     rest = exact("fmod", x, y)
-    return where(wraps(x, y), rest + y, rest)
+    return where(steps_down(x, y), rest + y, rest)
 
 
 @rule("floor_divide")
@@ -160,7 +160,7 @@ def floor_divide(x: Operand, y: Operand) -> Value:
     x, y = in_common_type(x, y)
     if x.whole and y.whole:
         return x // y
-    quotient = node("rint", (x - exact("fmod", x, y)) / y) - wraps(x, y)
+    quotient = node("rint", (x - exact("fmod", x, y)) / y) - steps_down(x, y)
     return where(y.eq(0), x / y, rounded(quotient))
 
 
