@@ -19,7 +19,7 @@ ls.case("each stage draws its own dropout masks, and recomputes and restarts alo
   tags = {"parallel", "pipeline", "recompute"},
 }, function(t)
   local job = {
-    model = mlp{widths = layers.widths, dropout = 0.25}, steps = 2, accumulate = {3, 5},
+    model = mlp{widths = layers.widths, dropout = 0.25}, steps = 2, accumulate = 4,
     optimizer = ls.momentum{lr = 0.05}, amp = {dtype = "bf16"},
   }
   local staged = t:train(job, {parallel = {pp = 3, stages = {1, 1, 2}}})
@@ -27,6 +27,11 @@ ls.case("each stage draws its own dropout masks, and recomputes and restarts alo
     parallel = {pp = 2}, recompute = {blocks = {{"layer1", "layer2"}}}, restart_after = 1,
   }))
   t:equivalent(staged, t:train(job))
+end)
+
+ls.case("micro-batches may be unequal, and fewer than the stages", {tags = tags}, function(t)
+  local job = {model = mlp(layers), accumulate = {3, 5}}
+  t:identical(t:train(job, {parallel = {pp = 4}}), t:train(job))
 end)
 
 -- The word table is read by the first block and by the last.
@@ -41,7 +46,7 @@ ls.case("a tied weight trains as on one card", {
     model = gpt{batch = 4, length = 2, width = 4, vocabulary = 8, layers = 1}, steps = 2,
     optimizer = ls.sgd{lr = 0.1}, clip = {global_norm = 0.01},
   }
-  t:equivalent(t:train(job, {parallel = p.plan, accumulate = 2}), t:train(job))
+  t:equivalent(t:train(job, {parallel = p.plan, accumulate = p.plan.dp and 2 or 4}), t:train(job))
 end)
 
 ls.case("a weight may be used twice in one stage, and a value may skip one", {tags = tags},
@@ -56,7 +61,7 @@ ls.case("a weight may be used twice in one stage, and a value may skip one", {ta
       return ls.mse(nn.linear(m, "last", bare, 6) + early, x)
     end
     local job = {model = model, optimizer = ls.sgd{lr = 0.1}, clip = {global_norm = 0.1}}
-    t:equivalent(t:train(job, {parallel = {pp = 3}, accumulate = 2}), t:train(job))
+    t:equivalent(t:train(job, {parallel = {pp = 3}, accumulate = 4}), t:train(job))
   end)
 
 ls.case("an overflow in one stage skips the update in all", {

@@ -93,6 +93,12 @@ local function draw_case(d)
   d.ep = room{1, 1, 1, 1, 1, 1, 1, 2, 2, 3, 4}
   d.shares = d.dp * d.ep -- of the batch
   d.batch = d:length(2, true) + d:pick{1, 2} * (d.shares - 1)
+  -- A framework's schedules take micro-batches of one size, and one for each stage at least.
+  if d.framework and d.tp == 1 and d.dp <= 2 and d:chance(0.08) then
+    d.pp = d.dp == 1 and d:pick{2, 3} or 2
+    d.micro_batches = d.pp + d:pick{0, 1}
+    d.batch = d.micro_batches * d.dp * d:pick{1, 2}
+  end
   d.sequence = not d.is_long and d:chance(0.4)
   local input = layers.input(d)
   d.input_blocks = input:find("^nn%.") and 1 or 0

@@ -91,6 +91,7 @@ local function parallel(d)
 end
 
 local function accumulate(d)
+  if d.micro_batches and not d.mixes_rows then return d.micro_batches end
   if d.mixes_rows or d.batch < 2 * d.shares or d:chance(d.pp > 1 and 0.15 or 0.65) then
     return
   end
