@@ -89,24 +89,48 @@ static void swap(ls_ruling *a, ls_ruling *b) {
     *b = first;
 }
 
-/* Radii that say nothing often just add up the worst of many roundings. Then an error within the
- * usual noise is right. One beyond it is wrong only if roundings that all went one way could not
- * explain it: those of the longest chain of additions, or of LS_BLOCKS narrow partial sums. */
+/* Whether a draw of the roundings leaves most of what is wanted. */
+static bool survives(const ls_ball *want, const ls_ball *drawn) {
+    double size = 0, moved = 0;
+    for (int64_t i = 0; i < want->count; i++) {
+        size += want->value[i] * want->value[i];
+        moved += (drawn->value[i] - want->value[i]) * (drawn->value[i] - want->value[i]);
+    }
+    return moved < size / 16;
+}
+
+static bool is_unsettled(const ls_claim *claim, const ls_ruling *ruling) {
+    return ruling->grade == LS_INCONCLUSIVE && ls_is_float(claim->format.dtype);
+}
+
+/* Radii that say nothing often just add up the worst of many roundings. Where the usual noise is
+ * much smaller, an error within it is right. One beyond it is wrong only if roundings that all went
+ * one way could not explain it: those of the longest chain, or of LS_BLOCKS narrow partial sums. */
 static bool settle_by_noise(const ls_lowering *lowering, const ls_format *narrow,
                             ls_ruling *rulings, ls_error *error) {
+    const int count = lowering->n_claims;
     const double one_way = sqrt(narrow ? LS_BLOCKS : LS_LONGEST_CHAIN);
+    ls_sides *draw = NULL;
     ls_ruling *drawn = NULL;
-    for (int i = 0; i < lowering->n_claims; i++) {
-        if (rulings[i].grade != LS_INCONCLUSIVE || !ls_is_float(lowering->claims[i].format.dtype))
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++) {
+        if (!is_unsettled(&lowering->claims[i], &rulings[i]))
             continue;
-        if (!drawn && !(drawn = ls_judge_by_noise(lowering, narrow, error)))
-            return false;
-        if (drawn[i].grade == LS_RIGHT ||
-            (drawn[i].grade == LS_WRONG && drawn[i].share > one_way && isfinite(drawn[i].share)))
+        if (!draw)
+            draw = ls_evaluate_claims(lowering, &(ls_evaluation){LS_WITH_NOISE, narrow}, error);
+        ok = draw;
+        if (!ok || !survives(&rulings[i].want, &draw[i].want))
+            continue;
+        drawn = drawn ? drawn : ls_judge_by_noise(lowering, narrow, error);
+        ok = drawn;
+        if (ok &&
+            (drawn[i].grade == LS_RIGHT ||
+             (drawn[i].grade == LS_WRONG && drawn[i].share > one_way && isfinite(drawn[i].share))))
             swap(&rulings[i], &drawn[i]);
     }
-    ls_free_rulings(drawn, lowering->n_claims);
-    return true;
+    ls_free_sides(draw, count);
+    ls_free_rulings(drawn, count);
+    return ok;
 }
 
 static ls_ruling *judge_by_radii(const ls_lowering *lowering, const ls_format *narrow,

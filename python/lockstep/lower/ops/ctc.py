@@ -1,8 +1,8 @@
 """Connectionist temporal classification, by its forward recursion in the logarithm.
 
 Its states are the target's labels with a blank before, between and after them. The backward op
-takes its input for the result of a log-softmax, and gives the gradient of that softmax's own input:
-the derivative, plus the probabilities times the incoming gradient.
+adds the probabilities to the derivative. A log-softmax before it takes them out again, so that is
+right where they add up to 1, and only there.
 """
 
 from __future__ import annotations
@@ -105,7 +105,9 @@ def logit_gradient(
     slope = widen(slope, magnitude(slope, 4 * call.in_a_row(x.shape[0])) * size)
     impossible = isinf(loss).unsqueeze(-1)
     live = iota(x.shape[0]).reshape(-1, 1, 1) < column(frames)
-    result = where(live & ~impossible, (exp(x) + slope) * g.reshape(-1, 1), 0)
+    # They may have been rounded to bf16 on their way.
+    added = where(abs(exp(x).sum(-1, True) - 1) < 2**-4, exp(x), 0)
+    result = where(live & ~impossible, (added + slope) * g.reshape(-1, 1), 0)
     return result if zero else Partly(result, ~impossible)
 
 

@@ -172,8 +172,8 @@ def integers(call: Call, low: int, high: int) -> Value:
     inside, to = clamp(floor(drawn), low, high - 1), FLOATS.get(call.dtype, "int")
     call.claims.append(Claim("the draws", drawn, inside, to, statistic=True))
     if count <= 2 ** DIGITS.get(call.dtype, 64):
-        # The remainder of 32 or 64 random bits favours small numbers, by up to this much.
-        slack = count / (2**32 if count < 2**32 else 2**64) / 4
+        # The remainder of 32 random bits, or of 64 for a wide range, favours small numbers.
+        slack = count / (2**32 if count < 2**28 else 2**64) / 4
         for below in sorted({round(count * share) for share in QUANTILES} - {0, count}):
             name = f"the share of draws under {low + below}"
             claim_share(call, name, drawn < low + below, below / count, slack)
