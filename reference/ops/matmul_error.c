@@ -6,23 +6,15 @@
 
 enum { MAX_SPLITS = 32 }; /* roundings that half_split_k is allowed in the worst case */
 
-static double reach_of_scales(const ls_tensor *inverses) {
-    const float *x = inverses->data;
-    double reach = 1;
-    for (int64_t i = 0, count = ls_elements(&inverses->type); i < count; i++)
-        reach = fmax(reach, x[i]);
-    return reach;
-}
-
 /* A device may multiply the two scales first, or the sum by each in turn. */
-static void allow_for_scales(const ls_kernel *kernel, double k, ls_matmul_liberties *taken) {
+static void allow_for_scales(const ls_product_tile *tile, double k, ls_matmul_liberties *taken) {
+    const ls_kernel *kernel = tile->kernel;
     const ls_liberties *liberties = &kernel->liberties;
     const ls_tensor *inputs = kernel->inputs;
-    const double of_scales = reach_of_scales(&inputs[2]) * reach_of_scales(&inputs[3]);
     const double of_sums = k * ls_largest(inputs[0].type.dtype) * ls_largest(inputs[1].type.dtype);
     taken->scalings = 3;
-    taken->magnified = of_sums + k * of_scales;
-    taken->scales_overflow = ls_overflows(kernel, of_sums * of_scales);
+    taken->magnified = of_sums + k * tile->reach_of_scales;
+    taken->scales_overflow = ls_overflows(kernel, of_sums * tile->reach_of_scales);
     if (liberties->fp8_sum_bits == 0)
         return;
     taken->adder_unit = ldexp(1, -liberties->fp8_sum_bits);
@@ -43,7 +35,7 @@ ls_matmul_liberties ls_liberties_of_tile(const ls_product_tile *tile) {
         taken.half_roundings = fmin(k, MAX_SPLITS);
     taken.headroom = taken.half_roundings > 0 ? kernel->largest / ls_largest(dtype) : 1;
     if (ls_is_scaled(kernel))
-        allow_for_scales(kernel, k, &taken);
+        allow_for_scales(tile, k, &taken);
     return taken;
 }
 

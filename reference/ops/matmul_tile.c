@@ -16,12 +16,23 @@ void ls_cut_product(ls_tiled_product *product, int64_t most_rows, int64_t most_c
     product->tile_columns = ls_blocks(n, ls_blocks(n, most_columns));
 }
 
+static double reach_of_scales(const ls_tensor *inverses) {
+    const float *x = inverses->data;
+    double reach = 1;
+    for (int64_t i = 0, count = ls_elements(&inverses->type); i < count; i++)
+        reach = fmax(reach, x[i]);
+    return reach;
+}
+
 bool ls_run_product(ls_kernel *kernel, ls_tiled_product *product,
                     void (*body)(ls_task *task, int64_t item), int64_t scratch, ls_error *error) {
     const int64_t rows = product->tile_rows, columns = product->tile_columns;
     const int64_t tiles = ls_elements(&product->batch) * ls_blocks(product->shape.m, rows) *
                           ls_blocks(product->shape.n, columns);
     const int64_t cost = (rows + columns) * product->shape.k + rows * columns;
+    if (ls_is_scaled(kernel))
+        product->reach_of_scales =
+            reach_of_scales(&kernel->inputs[2]) * reach_of_scales(&kernel->inputs[3]);
     return ls_run_loop(kernel, &(ls_loop){body, tiles, cost, scratch, product}, error);
 }
 
@@ -48,6 +59,7 @@ ls_product_tile ls_tile_at(const ls_task *task, int64_t item) {
     const int64_t down = ls_blocks(whole->m, product->tile_rows);
     const int64_t across = ls_blocks(whole->n, product->tile_columns);
     ls_product_tile tile = {task->kernel, whole, item / (down * across), .shape = *whole};
+    tile.reach_of_scales = product->reach_of_scales;
     tile.in_a = ls_broadcast_index(&product->batch_a, &product->batch, tile.matrix);
     tile.in_b = ls_broadcast_index(&product->batch_b, &product->batch, tile.matrix);
     tile.row = item / across % down * product->tile_rows;

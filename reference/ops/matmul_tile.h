@@ -10,6 +10,7 @@ typedef struct {
     ls_gemm shape; /* of each matrix */
     ls_type batch, batch_a, batch_b;
     int64_t tile_rows, tile_columns;
+    double reach_of_scales; /* the most by which inverse scales magnify a sum, and at least 1 */
 } ls_tiled_product;
 
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
     int64_t matrix, in_a, in_b; /* its matrix of the result, and those of the operands */
     int64_t row, column;        /* of its first element */
     ls_gemm shape;              /* its own rows and columns, and the whole k */
+    double reach_of_scales;     /* of the whole product */
 } ls_product_tile;
 
 /* Positions first, first + step, ... along k. */
