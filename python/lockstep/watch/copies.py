@@ -160,7 +160,8 @@ def record(
             why = recorder.explain(error)
     if why:
         recorder.unknown(op.name, signature.types, why)
-    recorder.sampler.charge(signature, sum(copy.cut.plan.work for copy in copies))
+    thorough = not signature.recorded and any(copy.cut.words for copy in copies)
+    recorder.sampler.charge(signature, sum(copy.cut.plan.work for copy in copies), thorough)
     return result
 
 

@@ -22,7 +22,8 @@ CALL_WORK = 1 << 14
 POOL = 1 << 24
 REFILL = 16  # Work that each call seen adds to the pool.
 LEAST_FIRST, LEAST_LATER = 1 << 14, 1 << 10
-HEAVY = 1 << 20  # A call that cannot be cut below this is sampled from the start.
+# A call that takes more work than this, and more than this share of the allowance, is sampled.
+HEAVY, LARGEST_SHARE = 1 << 20, 1 / 32
 MOST = 1 << 26
 WIDEST_GAP = 256
 SIGNATURES_KEPT = 1 << 15
@@ -68,16 +69,20 @@ class Sampler:
         share = max(self._pool // 16, LEAST_FIRST) if first else max(self._pool // 256, LEAST_LATER)
         return 1 << ((share.bit_length() - 1) & ~1)
 
-    def charge(self, signature: Signature, work: int) -> None:
-        """Notes that the signature's latest call was recorded, and settles which is next."""
-        self._pool = min(
-            POOL, max(0, self._pool - work) + REFILL * (signature.count - signature.sampled)
-        )
-        self._allowance -= 1 + min(work, HEAVY) / CALL_WORK
+    def charge(self, signature: Signature, work: int, thorough: bool = False) -> None:
+        """Notes that the signature's latest call was recorded, and settles which is next.
+
+        After a `thorough` call, the next may take much less work.
+        """
+        since = signature.count - signature.sampled
+        self._pool = min(POOL, max(0, self._pool - work) + REFILL * since)
+        cost = 1 + work / CALL_WORK
+        costly = work > HEAVY and cost > self._allowance * LARGEST_SHARE
+        self._allowance -= 1 + HEAVY / CALL_WORK if costly else cost
         signature.recorded += 1
         signature.sampled = signature.count
         signature.due = signature.count + 1
-        if self._allowance <= 0 or work > HEAVY:
+        if self._allowance <= 0 or (costly and not thorough):
             signature.cut = None  # Its next sample is far off, and should fall elsewhere.
             gap = _gap(signature.count) * (1 + work / HEAVY)
             signature.due += int(gap * (0.5 + self.random.random()))

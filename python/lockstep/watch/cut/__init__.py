@@ -40,7 +40,7 @@ def plans(
     listed = cut_list(op, complete, limit, rng, first)
     rule = elementwise if op.pointwise else RULES.get(op.base.rstrip("_"))
     ways = [listed] if listed else list(rule(op, complete)) if rule else []
-    found = []
+    found: list[Plan] = []
     for labels in ways:
         if may_move or not labels.moves:
             best = plan(labels)

@@ -20,6 +20,8 @@ import torch
 
 from .picks import At, Picks, Take, pick
 
+# Up to this much work, two places of each label are kept: one element's size says too little.
+TWO_PLACES = 1 << 17
 Given = dict[str, Any]
 Counts = dict[Hashable, int]
 
@@ -119,7 +121,7 @@ class Plan:
 
         while (total := work()) > limit and counts:
             largest = max(counts.values())
-            if largest <= 1 or (largest == 2 and total <= 2 * limit):
+            if largest <= 1 or (largest == 2 and total <= max(2 * limit, TWO_PLACES)):
                 break
             for label in [label for label, count in counts.items() if count == largest]:
                 counts[label] = 1 << ((largest - 1).bit_length() - 1)
