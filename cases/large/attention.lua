@@ -1,5 +1,5 @@
 -- Fused attention at the lengths of training, with every element audited. Catches a running softmax
--- that loses a block, a sum over a group's heads kept in 16 bits, and a last tile of one row.
+-- that loses a block, an index that wraps, and a last tile of one row.
 local ls = require "lockstep"
 local sizes = require "models.sizes"
 

@@ -95,7 +95,7 @@ static void store_row(ls_task *task, const ls_score_tile *tile, int64_t row, sof
         sums->errors[i] = lost ? (2 + 0x1p-6) * largest_v
                                : (sums->errors[i] + softmax.sum_error * fabs(sums->values[i])) /
                                      (1 - softmax.sum_error);
-    task->tally.n_inconclusive += lost && !tile->overflows ? width : 0;
+    task->tally.n_inconclusive += lost ? width : 0;
     const bool audits = task->kernel->mode == LS_AUDIT;
     const double slack = sums->unbounded || (lost && audits) ? LS_UNBOUNDED
                          : lost                              ? 1

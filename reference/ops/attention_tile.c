@@ -307,7 +307,8 @@ void ls_store_sums(ls_task *task, int output, int64_t first, ls_weighted_sums *s
     const ls_kernel *kernel = task->kernel;
     const bool overflows = ls_overflows(kernel, sums->reach);
     /* Toward zero, an overflow may stop at a number. */
-    const bool unbounded = sums->unbounded || (overflows && truncates(kernel));
+    const bool unknown = sums->unbounded || (overflows && truncates(kernel));
+    const bool unbounded = unknown && kernel->mode == LS_AUDIT; /* a reference keeps its noise */
     for (int64_t i = 0; kernel->wants_slack && i < sums->count; i++) {
         double *slack = &sums->errors[i];
         task->tally.n_inconclusive +=
@@ -315,7 +316,7 @@ void ls_store_sums(ls_task *task, int output, int64_t first, ls_weighted_sums *s
             *slack > ls_smallest_normal(stored_dtype(kernel)) &&
             ls_rivals(*slack, sums->values[i], sums->scale * sqrt(sums->squares[i]));
         *slack = unbounded ? LS_UNBOUNDED
-                 : sums->may_overflow && !overflows
+                 : (sums->may_overflow || unknown) && !overflows
                      ? ls_may_overflow(*slack)
                      : ls_unless_overflow(kernel, *slack, sums->reach);
     }

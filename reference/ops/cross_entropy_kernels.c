@@ -59,9 +59,12 @@ static void add_smoothing(const ls_kernel *kernel, const ls_exponentials *row, c
     *y += wanted->each * terms.sum;
     const double of_sum = kernel->n_inputs == 2 ? ls_log_sum_slack(kernel, row, n) : 0;
     const double error = ls_sum_slack(kernel, &terms, 2 + wanted->roundings) + (double)n * of_sum;
-    *slack = !isfinite(*y) ? ls_may_overflow(0)
-             : *slack < 0  ? LS_UNBOUNDED
-                           : ls_unless_overflow(kernel, *slack + wanted->each * error, terms.sizes);
+    if (isfinite(*y))
+        *slack = *slack < 0 ? LS_UNBOUNDED : *slack + wanted->each * error;
+    else
+        *slack = ls_may_overflow(0);
+    if (*slack != LS_UNBOUNDED)
+        *slack = ls_unless_overflow(kernel, *slack, terms.sizes);
 }
 
 /* y = (max - x[label]) + log(sum(exp(x - max))) */
@@ -95,9 +98,11 @@ static void bound_gradient(const ls_kernel *kernel, const ls_exponentials *row,
         double own = p[i] > 0 ? p[i] * (error + unit * fabs(x[i] - row->shift - row->log_sum)) : 0;
         const double reach = ls_reach(dy) * (p[i] + own + 1);
         own += unit * (p[i] + (i == wanted->label)) + tiny;
-        if (wanted->each > 0)
-            own += weighing * (p[i] + (i == wanted->label) + wanted->each);
-        x[i] = is_infinite ? ls_may_overflow(0) : ls_product_slack(kernel, fabs(dy) * own, reach);
+        const double of_target =
+            wanted->each > 0 ? weighing * ((i == wanted->label) + wanted->each) : 0;
+        own += wanted->each > 0 ? weighing * p[i] + of_target : 0;
+        x[i] = is_infinite ? ls_may_overflow(fabs(dy) * of_target)
+                           : ls_product_slack(kernel, fabs(dy) * own, reach);
     }
 }
 
