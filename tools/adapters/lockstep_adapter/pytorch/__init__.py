@@ -30,6 +30,7 @@ class Torch(Framework):
         "not implemented for '",
         "does not have a sharding strategy registered",
         "unevenly sharded",
+        "cannot be evenly sharded",
         "unevenly distributed",
         "Attempted to flatten",
         "Attempting to unscale FP16 gradients",
