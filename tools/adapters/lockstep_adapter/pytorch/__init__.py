@@ -17,7 +17,7 @@ if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 8):
     raise Unavailable(f"PyTorch {torch.__version__} is too old: lockstep needs 2.8 or later")
 
 from . import pipeline
-from .fused import BACKENDS, attention
+from .fused import BACKENDS, attention, cross_entropy
 from .ops import AUTOCAST, elementwise_mse
 from .trainer import TorchTrainer
 
@@ -49,7 +49,11 @@ class Torch(Framework):
 
     def __init__(self, cuda: bool) -> None:
         super().__init__(cuda)
-        self.choices = {"elementwise_mse": SWITCH, "attention": tuple(BACKENDS)}
+        self.choices = {
+            "elementwise_mse": SWITCH,
+            "summed_cross_entropy": SWITCH,
+            "attention": tuple(BACKENDS),
+        }
         for name in _LATE_IMPORTS:
             importlib.import_module(name)
 
@@ -144,6 +148,9 @@ class Torch(Framework):
         chosen: dict[str, Any] = {"attention": partial(attention, backend=self.option("attention"))}
         if self.option("elementwise_mse") == "true":
             chosen["mse"] = elementwise_mse
+        if self.option("summed_cross_entropy") == "true":
+            summed = partial(cross_entropy, summed=True)
+            chosen |= {"cross_entropy": summed, "token_cross_entropy": summed}
         trainer.ops.kernels = {**trainer.ops.kernels, **chosen}
         return trainer
 

@@ -44,7 +44,10 @@ def attention(
         )
 
 
-def cross_entropy(op: Op, logits: Tensor, labels: Tensor, all_labels: Tensor = None) -> Tensor:
+def cross_entropy(
+    op: Op, logits: Tensor, labels: Tensor, all_labels: Tensor = None, *, summed: bool = False
+) -> Tensor:
+    """`summed` does without PyTorch's own mean, which DTensor gets wrong."""
     rows = logits.flatten(0, -2) if logits.ndim > 1 else logits.unsqueeze(0)
     options = {}
     if op.op == "token_cross_entropy":
@@ -52,6 +55,8 @@ def cross_entropy(op: Op, logits: Tensor, labels: Tensor, all_labels: Tensor = N
         options["label_smoothing"] = op.attrs["smoothing"]
 
     def loss(reduction: str) -> Tensor:
+        if summed and reduction == "mean":
+            return loss("sum") / (labels != op.attrs.get("ignore_index", -100)).sum()
         return F.cross_entropy(rows, labels.flatten(), reduction=reduction, **options)
 
     if op.reduction:
