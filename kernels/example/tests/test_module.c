@@ -29,6 +29,9 @@ START_TEST(the_example_computes_and_refuses_what_it_lacks) {
     ck_assert(!device->run(device, 0, &call, &error) && error.status == LS_UNSUPPORTED);
     call.op = "softmax";
     ck_assert(!device->run(device, 0, &call, &error) && strstr(error.message, "no op softmax"));
+    call.op = "attention"; /* which is newer than the module, and never reaches it */
+    ck_assert(!device->run(device, 0, &call, &error) && error.status == LS_UNSUPPORTED);
+    ck_assert_ptr_nonnull(strstr(error.message, "does not name attention"));
     device->close(device);
 }
 END_TEST
