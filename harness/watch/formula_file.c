@@ -79,6 +79,7 @@ static bool read_node(const json_t *json, const ls_archive *tensors, ls_node *no
                       (int)json_array_size(of),
                       operands,
                       .wide = ls_flag_at(json, "wide"),
+                      .unstable = ls_flag_at(json, "unstable"),
                       .tensor = *key ? ls_archive_find(tensors, key) : NULL,
                       .axis = ls_integer_at(json, "axis"),
                       .size = ls_integer_at(json, "size")};

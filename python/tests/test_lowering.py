@@ -142,6 +142,16 @@ def choices():
     sixes, by = t(6.0, -6, 7, -7), t(2.0, 2, INF, INF)
     yield "a whole quotient", "right", "floor_divide.default", [sixes, by], t(3.0, -3, 0, -1)
     yield "one too few", "wrong", "floor_divide.default", [sixes, by], t(2.0, -3, 0, -1)
+    yield "a zero's sign", "right", "div.Scalar", [t(1.0), -0.0], t(-INF)
+    unit = F.layer_norm(torch.randn(4, 16), [16])
+    given = [unit, [16], None, None, 1e-5]
+    yield "a mean of 0", "right", "native_layer_norm.default", given, aten.native_layer_norm(*given)
+    for op, given in {
+        "_pack_padded_sequence": [unit, t(5, 5, 2, 1), True],
+        "fake_quantize_per_tensor_affine_cachemask": [unit, 0.3, 1, -4, 3],
+        "fake_quantize_per_channel_affine_cachemask": [unit, x / 7, t(0, 1, 2, 0).int(), 0, -4, 3],
+    }.items():
+        yield op, "right", f"{op}.default", given, getattr(aten, op)(*given)
     yield "a seed", "right", "_local_scalar_dense.default", [t(3**39)], 3**39
     yield "a product wraps", "inconclusive", "mul.Tensor", [t(3**39), 5], t(3**39) * 5
     yield "no rule", "unknown", "special_airy_ai.default", [x], x

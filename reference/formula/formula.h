@@ -26,7 +26,8 @@ typedef struct {
     int n_operands;
     const int *operands; /* earlier nodes */
     ls_format format;
-    bool wide; /* it stays in its format when others are narrowed */
+    bool wide;     /* it stays in its format when others are narrowed */
+    bool unstable; /* a sort may leave equal numbers in any order */
     const ls_tensor *tensor;
     const double *values; /* a constant's, one for each element of view.shape */
     ls_strided view;
@@ -41,7 +42,7 @@ typedef struct {
     int got, want;
     int where; /* elements at which this node is 0 are left out; or -1 */
     ls_format format;
-    bool is_statistic; /* its margin is all that can be asked of a random draw, however wide */
+    bool is_statistic; /* its radius is all that can be asked of it, even beside a value of 0 */
 } ls_claim;
 
 typedef struct {

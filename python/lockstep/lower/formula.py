@@ -61,8 +61,8 @@ class Reader:
 
     def meaning(
         self, call: Json, about: Json, in_graph: bool = False
-    ) -> tuple[list[tuple[str, Any, Any]], list[Claim]]:
-        """Each output's name, tensor and meaning; and what else the op claims."""
+    ) -> tuple[list[tuple[str, Any, Any]], Call]:
+        """Each output's name, tensor and meaning; and what else its rule said."""
         after = {name: self.read(x, True) for name, x in call.get("after", {}).items()}
         args, result = self.read(call["args"]), self.read(call.get("result"), True)
         given = call.get("kwargs", {})
@@ -72,7 +72,11 @@ class Reader:
             result = after["self"] if not outs else outs[0] if len(outs) == 1 else outs
         device = min(self.devices - {"cpu"}, default="cpu")
         context = Call(
-            {**about, **call.get("about", {})}, device, list(leaves(result)), after, in_graph
+            {**about, **call.get("about", {})},
+            device,
+            list(leaves(result)),
+            after,
+            in_graph=in_graph,
         )
         made = apply(call["op"], context, args, kwargs)
         self.is_chain |= context.is_chain
@@ -87,7 +91,7 @@ class Reader:
                 found += pair(name, tensor, context.writes.get(name, made))
             elif any(x.size for x in leaves(tensor)):
                 raise Unknown(f"what it writes to {name} has no stated meaning")
-        return found, context.claims
+        return found, context
 
 
 def pair(name: str, tensor: Any, made: Any) -> Iterator[tuple[str, Any, Any]]:
@@ -115,14 +119,14 @@ def claim(name: str, got: Any, made: Value | Partly) -> Claim:
 
 
 def claims_of_call(reader: Reader, call: Json) -> list[Claim]:
-    outputs, more = reader.meaning(call, reader.file.about)
+    outputs, context = reader.meaning(call, reader.file.about)
     results = [got for _, got, _ in outputs]  # One that means itself was drawn, or chosen.
     claims: dict[tuple[Any, int], Claim] = {}
     for name, got, made in outputs:  # What an op writes, it often returns as well.
         key = (got.members["tensor"] if isinstance(got, Value) else name, id(made))
         if key not in claims and not (isinstance(made, Value) and made in results):
-            claims[key] = claim(name, got, made)
-    return [*claims.values(), *more]
+            claims[key] = claim(name, got, made)._replace(statistic=made in context.statistics)
+    return [*claims.values(), *context.claims]
 
 
 def is_deep(call: Json) -> bool:

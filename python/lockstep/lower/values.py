@@ -255,7 +255,9 @@ def broadcast(*shapes: Sequence[int]) -> Shape:
 
 def plain(x: float) -> float | str:
     """A number as JSON can hold it."""
-    return str(x) if not math.isfinite(x) else x + 0 if abs(x) < 2**53 else float(x)
+    if not math.isfinite(x):
+        return str(x)
+    return int(x) if isinstance(x, int) and abs(x) < 2**53 else float(x)
 
 
 def value(x: Operand) -> Value:

@@ -3,6 +3,7 @@
 from . import (  # noqa: F401
     activations,
     attention_backends,
+    batch_norm,
     convolution,
     ctc,
     embedding,

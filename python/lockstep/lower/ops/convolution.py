@@ -129,6 +129,8 @@ def convolution_backward(
         [operand(call, g, "conv")],
     )
     found = [*(by_transform(call, y) for y in found), g.sum([0, *range(2, g.rank)])]
+    if wanted[0] or wanted[1]:  # Before a norm, the gradient of a bias is 0.
+        call.statistics.append(found[2])
     return [y if wanted[i] else None for i, y in enumerate(found)]
 
 

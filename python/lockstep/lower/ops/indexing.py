@@ -18,6 +18,7 @@ from ..arrays import (
     pad,
     scatter,
     slab_positions,
+    slabs,
     table,
     take,
     where,
@@ -214,6 +215,14 @@ def counted(call: Call, mask: Value) -> Value:
 def masked_select(call: Call, x: Value, mask: Value) -> Value:
     shape = broadcast(x.shape, mask.shape)
     return take(x.expand(*shape), counted(call, mask.expand(*shape)))
+
+
+@rule("_pack_padded_sequence")
+def pack(call: Call, x: Value, lengths: Value, batch_first: bool) -> tuple[Value, Value]:
+    x = x.move(1, 0) if batch_first else x
+    live = iota(x.shape[0]).unsqueeze(-1) < lengths
+    rows = slabs(x.reshape(live.size, *x.shape[2:]), 0, counted(call, live))
+    return rows, live.sum(1).narrow(0, 0, call.results[1].size)
 
 
 @rule("nonzero")

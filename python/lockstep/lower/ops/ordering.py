@@ -21,11 +21,11 @@ def as_rows(x: Value, dim: int) -> Value:
     return x.move(dim, -1) if x.rank else x.reshape(1)
 
 
-def order(rows: Value, descending: bool) -> Value:
-    """A stable sort's indices. NaN is the largest value."""
-    if not descending:
-        return rows.scan("argsort", -1)
-    return rows.shape[-1] - 1 - flip(flip(rows, [-1]).scan("argsort", -1), [-1])
+def order(rows: Value, descending: bool, stable: bool = False) -> Value:
+    """A stable sort's indices. NaN is the largest value. Unless `stable`, ties count as noise."""
+    keys = flip(rows, [-1]) if descending else rows
+    places = Value("argsort", (keys,), keys.shape, unstable=not (stable or rows.whole))
+    return rows.shape[-1] - 1 - flip(places, [-1]) if descending else places
 
 
 def ascending(rows: Value, descending: bool = False) -> Value:
@@ -111,7 +111,7 @@ def stable_sort(
     if not stable:
         return sort(call, x, dim, descending)
     rows = as_rows(x, dim)
-    return ascending(rows, descending).move(-1, dim), order(rows, descending).move(-1, dim)
+    return ascending(rows, descending).move(-1, dim), order(rows, descending, True).move(-1, dim)
 
 
 @rule("topk")

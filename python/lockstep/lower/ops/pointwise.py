@@ -15,6 +15,8 @@ from typing import Any
 from ..arrays import (
     INF,
     NAN,
+    along,
+    clamp,
     either,
     exp,
     isinf,
@@ -248,6 +250,23 @@ def logit(x: Value, eps: float | None = None) -> Value:
 def logit_backward(g: Value, x: Value, eps: float | None = None) -> Value:
     low, outside = (0.0, NAN) if eps is None or eps < 0 else (eps, 0.0)
     return where((x < low) | (x > 1 - value(low)), outside, g / (x * (1 - x)))
+
+
+@rule(
+    "fake_quantize_per_tensor_affine_cachemask"
+    " _fake_quantize_per_tensor_affine_cachemask_tensor_qparams"
+)
+def fake_quantize(x: Value, scale: Operand, zero: Operand, *rest: Any) -> tuple[Value, Value]:
+    """The nearest of the levels, and whether x is within their range."""
+    *enabled, low, high = rest
+    level = node("rint", rounded(x / scale + zero))
+    y, inside = (clamp(level, low, high) - zero) * scale, (level >= low) & (level <= high)
+    return (where(enabled[0], y, x), where(enabled[0], inside, 1)) if enabled else (y, inside)
+
+
+@rule("fake_quantize_per_channel_affine_cachemask")
+def fake_quantize_channels(x: Value, scale: Value, zero: Value, axis: int, *limits: int) -> Any:
+    return fake_quantize(x, along(scale, axis, x.rank), along(zero, axis, x.rank), *limits)
 
 
 @rule("_local_scalar_dense item prims.item")
