@@ -80,7 +80,7 @@ void ls_hint_factor(const ls_recorded_step *a, const ls_recorded_step *b, const 
         cause = "the number of ranks: a sum in place of a mean, or a mean taken twice";
     else if (ls_is_near(factor, power) && fabs(log2(power)) >= 7)
         cause = "a power of two, as a loss scale that is not taken out exactly once";
-    ls_hint(failure, "a constant factor: %s %.6g times A's; suspect %s", subject, factor, cause);
+    ls_hint(failure, "a constant factor: %s %.8g times A's; suspect %s", subject, factor, cause);
 }
 
 static bool is_split_otherwise(const ls_departure *found) {

@@ -8,6 +8,7 @@
 #include "harness/compare/wide.h"
 
 #include "harness/compare/departure.h"
+#include "harness/compare/hints.h"
 #include "harness/compare/inputs.h"
 #include "harness/compare/runs.h"
 
@@ -53,6 +54,14 @@ static void judge_buffers_and_updates(ls_wide_step *step) {
         ls_report_updates(step);
 }
 
+/* PyTorch's clip adds 1e-6 to the norm, so as not to divide by 0. A script's own may not, and on
+ * sharded gradients some releases add it on every rank. Returns the factor that this can explain.
+ */
+static double clip_guard(const ls_recorded_step *step) {
+    const double norm = ls_real_at(ls_facts(step), "clipped_norm");
+    return norm > 0 ? fmin(1e-6 * (double)json_array_size(step->ranks) / norm, MOST_ALLOWED) : 0;
+}
+
 static bool judge_step(ls_wide_step *step, ls_error *error) {
     ls_comparison_state *state = step->state;
     if (!ls_measure_all(step->a, step->b, "weight", &step->weights, error) ||
@@ -69,6 +78,9 @@ static bool judge_step(ls_wide_step *step, ls_error *error) {
     if (ls_flag_at(ls_facts(step->a), "without_optimizer") &&
         fmin(all.want_norm, all.got_norm) == 0 && ls_pool(&step->updates).want_norm > 0)
         step->gradients.count = 0;
+    const double scaled = fabs(ls_factor_of(&all) - 1);
+    if (scaled <= fmax(clip_guard(step->a), clip_guard(step->b)))
+        step->allowed = fmax(step->allowed, 2 * scaled);
     const double residue = GRADIENT_RESIDUE / LEAST_ALLOWED * all.want_norm;
     LS_EACH_GAP(gap, &step->gradients)
         gap->allowed = step->allowed * residue;

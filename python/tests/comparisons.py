@@ -56,6 +56,7 @@ PAIRS = [
     rounding("", "ddp"),
     rounding("clip=0.1", "ddp parts=2 zero"),
     rounding("clip=0.1", "fsdp"),
+    rounding("clip=0.1", "own-clip"),
     rounding("", "fsdp fsdp-bf16 checkpoint"),
     rounding("", "tp"),
     rounding("", "tp f32"),

@@ -94,6 +94,7 @@ class Recorder:
         whole = norm.full_tensor() if hasattr(norm, "full_tensor") else norm
         if 0 < float(limit) < math.inf:
             self.coming.setdefault("clips", []).append(float(whole) / float(limit))
+            self.coming["clipped_norm"] = float(whole)
 
     def _backward(self, tensors: Any, *_: Any, **__: Any) -> None:
         if in_backward():

@@ -189,6 +189,9 @@ def clip(parameters: list[Tensor], optimizer: torch.optim.Optimizer, scaler: Any
         shards = [p.grad.to_local() for p in parameters]
         norm = torch.cat([shard.flatten() for shard in shards]).norm()
         torch._foreach_mul_(shards, min(1.0, number("clip", 1.0) / (float(norm) + 1e-6)))
+    elif on("own-clip"):
+        norm = torch.cat([p.grad.flatten() for p in parameters]).norm()
+        torch._foreach_mul_([p.grad for p in parameters], (number("clip", 1.0) / norm).clamp(max=1))
     else:
         nn.utils.clip_grad_norm_(parameters, number("clip", 1.0))
 
