@@ -4,7 +4,7 @@ local ls = require "lockstep"
 
 local tags = {"kernels", "parallel"}
 
-for _, kernel in ipairs(ls.kernels()) do
+for _, kernel in ipairs(ls.kernels{features = true}) do
   if kernel.collective then
     ls.case(kernel.name, {tags = tags, matrix = {dtype = kernel.dtypes}}, function(t, p)
       t:kernel(kernel.name, p.dtype)

@@ -5,7 +5,7 @@ local ls = require "lockstep"
 local halves = {f16 = true, bf16 = true}
 local floats = {f16 = true, bf16 = true, f32 = true, f64 = true}
 
-for _, kernel in ipairs(ls.kernels()) do
+for _, kernel in ipairs(ls.kernels{features = true}) do
   local wanted = halves[kernel.name:match("^cast to (.*)")] and floats or halves
   local dtypes = {}
   for _, dtype in ipairs(kernel.dtypes) do

@@ -3,7 +3,7 @@
 -- NaN's payload into a number.
 local ls = require "lockstep"
 
-for _, kernel in ipairs(ls.kernels()) do
+for _, kernel in ipairs(ls.kernels{features = true}) do
   local dtypes = {}
   for _, dtype in ipairs(kernel.dtypes) do
     if dtype:find("f") then dtypes[#dtypes + 1] = dtype end

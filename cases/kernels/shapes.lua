@@ -8,7 +8,7 @@ local SUMS = {
   layer_norm_grad = true, embedding_grad = true, token_cross_entropy = true,
 }
 
-for _, kernel in ipairs(ls.kernels()) do
+for _, kernel in ipairs(ls.kernels{features = true}) do
   if kernel.axes > 0 and not kernel.collective then
     ls.case(kernel.name, {tags = {"kernels"}}, function(t)
       local dtype = kernel.name == "cast to f32" and "f16" or "f32"

@@ -11,7 +11,7 @@ local BESIDE = {
   attention_mask_grad = 4,
 }
 
-for _, kernel in ipairs(ls.kernels()) do
+for _, kernel in ipairs(ls.kernels{features = true}) do
   -- A collective's tensors grow with its group, so one size of group goes all the way.
   local shorter = kernel.collective and not kernel.name:find("on 2 ranks")
   local options = {up_to = shorter and 1 << 15 or 1 << 21, beside = BESIDE[kernel.op] or 1}

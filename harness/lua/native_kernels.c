@@ -10,8 +10,8 @@
 #include <math.h>
 #include <string.h>
 
-/* Appends {name, op, dtype, collective, unary, axes, fp8} once for each kernel that the samples
- * are calls of. */
+/* Appends {name, op, dtype, collective, unary, axes, feature, fp8} once for each kernel that the
+ * samples are calls of. */
 static void list_forms(lua_State *lua, const ls_op_def *def, ls_dtype dtype,
                        const ls_samples *samples) {
     const bool unary = ls_is_unary(def, samples);
@@ -28,6 +28,7 @@ static void list_forms(lua_State *lua, const ls_op_def *def, ls_dtype dtype,
         ls_set_text(lua, "dtype", ls_dtype_name(dtype));
         ls_set_boolean(lua, "collective", def->flags & LS_OP_COLLECTIVE);
         ls_set_boolean(lua, "unary", unary);
+        ls_set_boolean(lua, "feature", def->flags & LS_OP_FEATURE);
         ls_set_boolean(lua, "fp8",
                        ls_is_fp8(dtype) || ls_is_fp8(samples->items[i].outputs.types[0].dtype) ||
                            ls_is_fp8(samples->items[i].inputs[0].type.dtype) ||

@@ -166,6 +166,7 @@
 ---@field atol? number Absolute. Default: 0.
 
 ---@class lockstep.KernelsOptions
+---@field features? boolean Also list the ops that a device has only if it names them, such as attention. Default: false.
 ---@field fp8? boolean List the kernels and types of FP8, and not the others. Default: false.
 
 ---@class lockstep.Kernel

@@ -19,6 +19,8 @@ end
 
 api.ls.define{"kernels", "Every kernel in the op table, for making a case of each.",
   takes = {{"options", default = {}, schema.record("KernelsOptions", {
+    {"features", schema.boolean, "Also list the ops that a device has only if it names them, such "
+      .. "as attention.", default = false},
     {"fp8", schema.boolean, "List the kernels and types of FP8, and not the others.",
       default = false},
   })}},
@@ -33,14 +35,15 @@ api.ls.define{"kernels", "Every kernel in the op table, for making a case of eac
   run = function(options)
     local list, by_name = {}, {}
     for _, form in ipairs(all_forms()) do
-      if form.fp8 == options.fp8 and not by_name[form.name] then
+      local wanted = form.fp8 == options.fp8 and (form.fp8 or options.features or not form.feature)
+      if wanted and not by_name[form.name] then
         list[#list + 1] = {
           name = form.name, op = form.op, dtypes = {}, collective = form.collective,
           unary = form.unary, axes = form.axes,
         }
         by_name[form.name] = list[#list]
       end
-      if form.fp8 == options.fp8 then table.insert(by_name[form.name].dtypes, form.dtype) end
+      if wanted then table.insert(by_name[form.name].dtypes, form.dtype) end
     end
     return list
   end}
