@@ -152,6 +152,10 @@ def choices():
         "fake_quantize_per_channel_affine_cachemask": [unit, x / 7, t(0, 1, 2, 0).int(), 0, -4, 3],
     }.items():
         yield op, "right", f"{op}.default", given, getattr(aten, op)(*given)
+    rows = unit.T.repeat(1, 2)
+    yield "columns that cancel", "right", "sum.dim_IntList", [rows, [0]], rows.sum(0)
+    yield "a row is lost", "wrong", "sum.dim_IntList", [rows, [0]], rows[1:].sum(0)
+    yield "a term drowns", "inconclusive", "sum.default", [t(1e9, 1, -1e9)], t(0.0)[0]
     yield "a seed", "right", "_local_scalar_dense.default", [t(3**39)], 3**39
     yield "a product wraps", "inconclusive", "mul.Tensor", [t(3**39), 5], t(3**39) * 5
     yield "no rule", "unknown", "special_airy_ai.default", [x], x

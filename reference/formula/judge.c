@@ -66,14 +66,15 @@ static void hold(const ls_claim *claim, ls_ruling *ruling) {
         const double radius = ls_radius_at(&ruling->got, i) + ls_radius_at(&ruling->want, i);
         if (isnan(got) ? isnan(want) : isinf(got) && got == want)
             continue;
-        if (radius > 0 && is_blunt(dtype, want, radius, typical))
+        if (radius > 0 &&
+            (claim->is_statistic ? isinf(radius) : is_blunt(dtype, want, radius, typical)))
             first_blunt = blunt++ ? first_blunt : i;
         if (got != want)
             hold_element(dtype, i, radius, ruling);
     }
     if (ruling->outside) {
         ruling->grade = LS_WRONG;
-    } else if (blunt * BLUNT_ONE_IN > count && !claim->is_statistic) {
+    } else if (blunt * BLUNT_ONE_IN > count) {
         ruling->grade = LS_INCONCLUSIVE;
         ruling->index = first_blunt;
         ruling->bound = ls_radius_at(&ruling->want, first_blunt);

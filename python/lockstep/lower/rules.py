@@ -65,7 +65,7 @@ class Call:
     # a type, unless they were drawn at random.
     results: list[Value]
     after: dict[str, Any] = field(default_factory=dict)
-    # Results that may cancel to nothing, beside others that show how well the kernel computes.
+    # Results that may cancel to nothing. Another claim shows whether the radius is sharp.
     statistics: list[Value] = field(default_factory=list)
     in_graph: bool = False
     # A rule sets it if it is many steps in a row, through which radii outgrow the values.

@@ -15,6 +15,7 @@ from ..rules import Call, rule
 from ..values import Value
 from .activations import relu
 from .matmul import onto, operand
+from .reductions import bias_gradient
 
 Sizes = Sequence[int]
 
@@ -128,10 +129,8 @@ def convolution_backward(
         [operand(call, x, "conv"), operand(call, w, "conv")],
         [operand(call, g, "conv")],
     )
-    found = [*(by_transform(call, y) for y in found), g.sum([0, *range(2, g.rank)])]
-    if wanted[0] or wanted[1]:  # Before a norm, the gradient of a bias is 0.
-        call.statistics.append(found[2])
-    return [y if wanted[i] else None for i, y in enumerate(found)]
+    bias = bias_gradient(call, g, [0, *range(2, g.rank)]) if wanted[2] else None
+    return [*(by_transform(call, y) if wanted[i] else None for i, y in enumerate(found)), bias]
 
 
 @rule("mkldnn_convolution miopen_convolution miopen_depthwise_convolution")

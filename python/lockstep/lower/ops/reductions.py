@@ -27,6 +27,7 @@ from .activations import logsumexp
 from .views import diagonal
 
 LONGEST_CHAIN = 4096  # As in reference/ops/chain.h.
+WIDTH = 4  # A recording may keep so few of a layer's columns.
 
 
 def converted(x: Value, dtype: Any) -> Value:
@@ -39,9 +40,24 @@ def converted(x: Value, dtype: Any) -> Value:
     return x if name == "float64" else rounded(x, FLOATS[name])
 
 
+def bias_gradient(call: Call, g: Value, dims: Axes, keep: bool = False) -> Value:
+    """That of a bias before a norm or a softmax is 0, whatever the inputs. Such a sum is judged for
+    as long as its radius would show the loss of one ordinary term, which the second claim tests."""
+    total, term = g.sum(dims, keep), magnitude(abs(g).mean(dims, keep))
+    call.statistics.append(total)
+    call.claim("an ordinary term", term, widen(term, total - shift(total), "int"), "float64")
+    return total
+
+
 @rule("sum prims.sum")
-def total(x: Value, dims: Axes = None, keep: bool = False, *, dtype: Any = None) -> Value:
-    return converted(x, dtype).sum(dims, keep)
+def total(
+    call: Call, x: Value, dims: Axes = None, keep: bool = False, *, dtype: Any = None
+) -> Value:
+    x = converted(x, dtype)
+    by_columns = x.rank > 1 and x.axes(dims) == list(range(x.rank - 1)) and x.shape[-1] >= WIDTH
+    if by_columns and x.size and not x.whole:
+        return bias_gradient(call, x, dims, keep)
+    return x.sum(dims, keep)
 
 
 @rule("nansum")
