@@ -57,6 +57,15 @@ static bool holds_only(const ls_ball *ball, ls_dtype dtype) {
     return telling >= TELLING;
 }
 
+static bool is_like_narrow_rounding(const ls_ruling *ruling) {
+    double squares = 0, errors = 0;
+    for (int64_t i = 0; i < ruling->got.count; i++) {
+        squares += pow(ruling->want.value[i], 2);
+        errors += pow(ruling->got.value[i] - ruling->want.value[i], 2);
+    }
+    return sqrt(errors) > 0x1p-14 * sqrt(squares) && sqrt(errors) < 0x1p-7 * sqrt(squares);
+}
+
 void ls_find_pattern(const ls_ruling *ruling, ls_dtype dtype, ls_failure *failure) {
     if (ruling->index < 0)
         return;
@@ -75,7 +84,7 @@ void ls_find_pattern(const ls_ruling *ruling, ls_dtype dtype, ls_failure *failur
     else if (fits_factor(ruling, 0, count, &factor))
         HINT(failure, "it is %.6g times what is due, throughout", factor);
     else if (wide && (holds_only(&ruling->got, LS_BF16) || holds_only(&ruling->got, LS_F16)))
-        HINT(failure, "it holds only 16-bit numbers, so it was worked out in a narrower type");
+        HINT(failure, "it has few bits: it was worked out in 16 bits, or large terms cancelled");
     else if (count > columns && found.last / columns == found.first / columns)
         HINT(failure, "the error lies in row %lld of %lld", (long long)row,
              (long long)(count / columns));
@@ -88,4 +97,6 @@ void ls_find_pattern(const ls_ruling *ruling, ls_dtype dtype, ls_failure *failur
     else if (fits_factor(ruling, row * columns, columns, &factor) && columns >= TELLING)
         HINT(failure, "row %lld is %.6g times what is due: a scale or an epsilon may be wrong",
              (long long)row, factor);
+    else if (wide && found.count > TELLING && is_like_narrow_rounding(ruling))
+        HINT(failure, "the error is as large as TF32, 16 bits or an approximation would make");
 }

@@ -58,10 +58,14 @@ static bool run_node(const ls_node *node, const ls_ball *const *operands, const 
     if (how->narrow && !node->wide && at.own.unit > 0 &&
         ls_rounding_of(*how->narrow).unit > at.own.unit)
         at.narrow = (at.typical ? ls_drawn_narrowing : ls_rounding_of)(*how->narrow);
+    if (how->manner == LS_WITHOUT_ERROR)
+        at.own.unit = 0;
     if (!(node->primitive->run ? node->primitive->run : run_pointwise)(&at, y, error))
         return false;
     if (y->radius && how->manner == LS_WITH_NOISE)
         ls_draw_roundings(&at, y, how->salt);
+    if (how->manner == LS_WITH_NOISE)
+        ls_draw_ties(&at, y, how->salt);
     if (y->radius && how->made_nan && !*how->made_nan)
         *how->made_nan = makes_nan(y);
     if (y->radius && (how->manner != LS_WITH_RADII || is_exact(y))) {

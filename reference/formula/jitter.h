@@ -11,6 +11,9 @@ ls_rounding ls_drawn_narrowing(ls_format narrow);
  * One that nothing bounds becomes NaN. */
 void ls_draw_roundings(const ls_application *at, ls_ball *y, uint64_t salt);
 
+/* Shuffles the places of equal numbers, if the node is an unstable sort. */
+void ls_draw_ties(const ls_application *at, ls_ball *y, uint64_t salt);
+
 /* A number as it might be after one more rounding to `format`. */
 double ls_draw_rounding(ls_format format, double x, uint64_t salt);
 

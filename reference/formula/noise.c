@@ -23,7 +23,10 @@
 #include <stdlib.h>
 
 /* Fewer draws do where a second pass, with more noise, has the last word. */
-enum { MOST_DRAWS = 32, DRAWS_BEFORE_NARROWING = 8, SAMPLE = 512, OPEN_ONE_IN = 10 };
+enum { MOST_DRAWS = 32, DRAWS_BEFORE_NARROWING = 8 };
+enum { SAMPLE = 512 };
+/* A claim is judged if at most one element in so many is open. Ties in 16 bits are common. */
+enum { OPEN_ONE_IN = 10, TIED_ONE_IN = 2 };
 
 /* Over the largest draw. One element's draws vary more than the norm of all. */
 static const double norm_margin = 1.25, element_margin = 2;
@@ -36,6 +39,7 @@ typedef struct {
     const ls_sides *exact;
     double scale;      /* the largest wanted size, by which sums of squares are kept in range */
     double size;       /* the norm of what is wanted */
+    double largest;    /* the largest such norm of any claim, unscaled */
     double norm;       /* the largest of a draw's errors */
     double along;      /* the same, in the direction of what is wanted */
     double *reach;     /* each element's largest error */
@@ -167,9 +171,9 @@ static measures measure(const noise *of, ls_ruling *ruling) {
 #define WHY(ruling, ...) snprintf((ruling)->why, sizeof(ruling)->why, __VA_ARGS__)
 
 /* A sum that cancels whatever the inputs, such as the gradient of a bias before a norm, leaves only
- * the reference's own rounding. That it stays within its noise is all there is to know of it. */
+ * the reference's own rounding. Its noise is then measured by the other claims' size. */
 static bool cancels(const noise *of) {
-    return of->size < 0x1p-20 * of->sufficient;
+    return of->size < 0x1p-20 * of->sufficient && of->sufficient * of->scale < of->largest / 2;
 }
 
 static void rule(noise *of, ls_ruling *ruling) {
@@ -198,7 +202,7 @@ static void rule(noise *of, ls_ruling *ruling) {
         ruling->bound = NAN;
         WHY(ruling, "it holds only %s numbers, though the code works it out in %s", of->narrowed_to,
             ls_dtype_name(of->format.dtype));
-    } else if (found.open * OPEN_ONE_IN > count) {
+    } else if (found.open * (ls_is_float(of->format.dtype) ? OPEN_ONE_IN : TIED_ONE_IN) > count) {
         ruling->grade = LS_INCONCLUSIVE;
         ruling->index = found.first_open;
         ruling->bound = INFINITY;
@@ -255,6 +259,11 @@ ls_ruling *ls_judge_by_noise(const ls_lowering *lowering, const ls_format *narro
                            (!narrow || ls_ends_wide(lowering, claim));
         ok = start_noise(&all[i]);
     }
+    double largest = 0;
+    for (int i = 0; ok && i < count; i++)
+        largest = fmax(largest, all[i].size * all[i].scale);
+    for (int i = 0; ok && i < count; i++)
+        all[i].largest = largest;
     ok = ok ? draw_until_all_hold(lowering, narrow, all, rulings, error) : ls_out_of_memory(error);
     for (int i = 0; all && i < count; i++) {
         free(all[i].reach);
