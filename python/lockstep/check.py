@@ -23,6 +23,8 @@ from .graph.capture import Capture, Claim, Copies, tensors_in
 from .watch.about import math_modes
 
 _SHOWN = 3  # Failed claims in one message.
+_FORWARD = "no simple pattern fits; compare the constants, the masks and the ends of the sums"
+_BACKWARD = "the outputs are right, so the backward pass may lack a term"
 
 
 def check(kernel: Callable[..., Any], formula: Callable[..., Any], *inputs: Any) -> None:
@@ -41,7 +43,8 @@ def check(kernel: Callable[..., Any], formula: Callable[..., Any], *inputs: Any)
     failed = [r for r in rulings if r["verdict"] == "wrong"]
     failed = failed or [r for r in rulings if r["verdict"] not in ("right", "imprecise")]
     if failed:
-        lines = [_words(ruling) for ruling in failed[:_SHOWN]]
+        hint = _BACKWARD if str(failed[0].get("claim")).startswith("grad of") else _FORWARD
+        lines = [_words(ruling, hint) for ruling in failed[:_SHOWN]]
         if rest := failed[_SHOWN:]:
             lines.append("So too " + ", ".join(str(ruling["claim"]) for ruling in rest) + ".")
         raise AssertionError("\n".join(lines))
@@ -59,7 +62,7 @@ def _record(
             wanted = formula(*tree_unflatten(ours.arguments, structure))
         got = kernel(*tree_unflatten(theirs.arguments, structure))
         results = _paired(got, wanted)
-        for name, after, want in zip(names, theirs.arguments, ours.arguments):  # noqa: B905
+        for name, after, want in zip(names, theirs.arguments, ours.arguments):
             if torch.is_tensor(want) and capture.wrote(want):
                 results.append((f"{name} after the call", after, want))
         if not results:
@@ -84,7 +87,7 @@ def _paired(got: Any, wanted: Any) -> list[tuple[str, Any, Any]]:
     gots = [leaf for leaf in tree_leaves(got) if leaf is not None]
     if len(gots) != len(wants):
         raise AssertionError(f"the kernel has {len(gots)} results, and the formula {len(wants)}")
-    return [(f"result{keystr(path)}", a, b) for a, (path, b) in zip(gots, wants)]  # noqa: B905
+    return [(f"result{keystr(path)}", a, b) for a, (path, b) in zip(gots, wants)]
 
 
 def _narrowest(tensors: list[torch.Tensor]) -> torch.dtype:
@@ -129,15 +132,15 @@ def _gradients(
     for got, want in pairs:
         drawn = torch.rand(want.shape, generator=generator, dtype=torch.float32, device="cpu")
         given.append((2 * drawn - 1 + (drawn - 0.5).sign() / 2).to(got.dtype).to(want.dtype))
-    to_wants = [g.to(want.device) for g, (_, want) in zip(given, pairs)]  # noqa: B905
-    to_gots = [g.to(got, copy=True) for g, (got, _) in zip(given, pairs)]  # noqa: B905
+    to_wants = [g.to(want.device) for g, (_, want) in zip(given, pairs)]
+    to_gots = [g.to(got, copy=True) for g, (got, _) in zip(given, pairs)]
     with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
         wanted = capture.gradients([want for _, want in pairs], to_wants, ours)
         leaves = [*theirs.leaves.values()]
         found = torch.autograd.grad([got for got, _ in pairs], leaves, to_gots, allow_unused=True)
     return [
         capture.claim(f"grad of {names[position]}", got, want)
-        for got, (position, want) in zip(found, wanted.items())  # noqa: B905
+        for got, (position, want) in zip(found, wanted.items())
         if got is not None or want is not None
     ]
 
@@ -151,14 +154,15 @@ def _judge(call: calls.Call, writer: calls.Writer) -> list[dict[str, Any]]:
         writer.save(tensors)
         file = calls.File(tensors)
         lowered.write_text(json.dumps(lower.lower(file.calls[0], file)), encoding="utf-8")
-        command = [program(), "judge", tensors, lowered]
+        command = [str(part) for part in (program(), "judge", tensors, lowered)]
         run = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
     if run.returncode != 0 or not run.stdout:
         raise Unrecordable(run.stderr.strip() or f"lockstep ended with status {run.returncode}")
     return [json.loads(line) for line in run.stdout.splitlines()]
 
 
-def _words(ruling: dict[str, Any]) -> str:
+def _words(ruling: dict[str, Any], hint: str) -> str:
+    """`hint` is for an error that fits no pattern."""
     if ruling["verdict"] == "unknown":
         return f"the kernel was not judged: {ruling['why']}"
     claim = ruling["claim"]
@@ -169,6 +173,6 @@ def _words(ruling: dict[str, Any]) -> str:
         place = f"at {ruling['element']} " if ruling.get("element") else ""
         within = f", to within {radius:.2g}" if 0 < radius < math.inf else ""
         lines.append(f"  {place}the kernel gives {got:.9g}, and the formula {want:.9g}{within}")
-    if ruling.get("hint"):
-        lines.append(f"  hint: {ruling['hint']}")
+    if ruling["verdict"] == "wrong":
+        lines.append(f"  hint: {ruling.get('hint') or hint}")
     return "\n".join(lines)

@@ -83,6 +83,25 @@ def sin() -> Any:
 
 
 @scenario
+def island() -> Any:
+    """AOTAutograd traces the backward pass of an f32 layer under the autocast around it."""
+    model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8, bias=False), nn.Linear(8, 8))
+
+    @compiled
+    def network(x: Any) -> Any:
+        hidden = model[0](x).float()
+        with torch.autocast("cpu", enabled=False):
+            hidden = model[1](hidden)  # the line of the island
+        return model[2](hidden)
+
+    def loss(_: int) -> Any:
+        with torch.autocast("cpu", torch.bfloat16):
+            return network(torch.randn(16, 8)).float().square().mean()
+
+    return train(model, loss)
+
+
+@scenario
 def buffers() -> Any:
     """A bias before a norm has a gradient of 0, and ReLU and pooling make choices."""
     model = nn.Sequential(nn.Conv2d(2, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2))
@@ -161,6 +180,27 @@ def draws() -> Any:
 
 
 @scenario
+def attention_draws() -> Any:
+    """Inductor knows the first of these for attention, and the second is."""
+    layer = nn.Linear(16, 48)
+
+    @compiled
+    def network(x: Any) -> Any:
+        q, k, v = layer(x).chunk(3, -1)
+        first = F.dropout((q @ k.transpose(-2, -1)).div(4.0).softmax(-1), 0.2) @ v
+        return first + F.scaled_dot_product_attention(q, k, v, dropout_p=0.1)
+
+    return train(layer, lambda _: network(torch.randn(2, 2, 8, 16)).square().mean())
+
+
+@scenario
+def some_gradients() -> Any:
+    layer, x = nn.Linear(8, 8), torch.randn(4, 8, requires_grad=True)
+    used, _ = compiled(lambda x: (layer(x).exp(), x.cos()))(x)
+    return torch.autograd.grad(used.sum(), x)
+
+
+@scenario
 def mixed_draws() -> Any:
     model = nn.Sequential(nn.Conv1d(4, 8, 1), nn.Dropout1d(0.3), nn.Dropout(0.3))
     network = compiled(model)
@@ -196,7 +236,10 @@ def opaque() -> Any:
         with torch.autocast("cpu", torch.float16):
             return counted(x @ x)
 
-    return [network(torch.randn(4, 4)), torch.tensor(torch.get_autocast_dtype("cpu") == torch.half)]
+    result = network(torch.randn(4, 4))
+    assert len(ran) == 1
+    assert torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return [result]
 
 
 class Block(nn.Module):
@@ -253,7 +296,7 @@ def decoder_bf16() -> Any:
 @scenario
 def ddp() -> Any:
     """Dynamo splits the graph at DDP's buckets."""
-    model = nn.parallel.DistributedDataParallel(Decoder(), bucket_cap_mb=0.2)
+    model = nn.parallel.DistributedDataParallel(Decoder(width=192), bucket_cap_mb=1)
     torch.manual_seed(dist.get_rank())
     return train_decoder(model, compiled(model))
 

@@ -25,11 +25,11 @@ def replay(graph: dict[str, Any], capture: Capture) -> list[tuple[Any, Any]]:
     for call in graph["calls"]:
         op = functools.reduce(getattr, call["op"].split("."), torch.ops)
         args, kwargs = decode(call["args"], load), decode(call["kwargs"], load)
-        made = zip(values_in(call["result"]), tensors_in(op(*args, **kwargs)))  # noqa: B905
+        made = zip(values_in(call["result"]), tensors_in(op(*args, **kwargs)))
         values.update(made)
-        named = {**dict(zip((a.name for a in op._schema.arguments), args)), **kwargs}  # noqa: B905
+        named = {**dict(zip((a.name for a in op._schema.arguments), args)), **kwargs}
         for name, after in call.get("after", {}).items():
-            values.update(zip(values_in(after), tensors_in(named[name])))  # noqa: B905
+            values.update(zip(values_in(after), tensors_in(named[name])))
     return [(load(claim["got"]), load(claim["want"])) for claim in graph["claims"]]
 
 

@@ -8,7 +8,6 @@ from outside ATen is refused before it runs, so a second run of the code has no 
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,13 +18,11 @@ from torch.utils._pytree import tree_leaves
 from ..calls import Call, Writer
 from ..calls.values import Unrecordable, encode
 from .memory import Memory, storage_of
+from .size import MOST_ELEMENTS, MOST_PRODUCTS, TooLarge, products, refuse_a_huge_result
 from .suspects import made_by, sources, values_in
 
 Claim = dict[str, Any]
 
-# The reference holds a graph's values in f64 several times over, and multiplies on one core.
-MOST_ELEMENTS = 1 << 27
-MOST_PRODUCTS = 1 << 33
 _ALIGNMENT = 64  # Bytes. A copy lies as far past a boundary as its original, which kernels notice.
 
 _RANDOM = set(
@@ -34,12 +31,6 @@ _RANDOM = set(
     uniform _sample_dirichlet _standard_gamma""".split()
 )
 _SILENT_WRITERS = {"native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
-_PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "addmm": 1, "baddbmm": 1, "addbmm": 1, "_scaled_mm": 0}
-
-
-class TooLarge(Unrecordable):
-    def __init__(self) -> None:
-        super().__init__("the graph is too large to judge")
 
 
 def is_random(func: Any) -> bool:
@@ -70,7 +61,7 @@ class _Attach(torch.autograd.Function):
 
 
 def _end(tensor: torch.Tensor) -> int:
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))  # noqa: B905
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
     return int((tensor.storage_offset() + last + 1) * tensor.element_size())
 
 
@@ -91,7 +82,7 @@ class Copies:
         self.leaves: dict[int, torch.Tensor] = {}  # By the argument's position.
         with torch.inference_mode(False), torch.enable_grad():
             for group in groups.values():
-                copies.update(zip(map(id, group), self._copy(group)))  # noqa: B905
+                copies.update(zip(map(id, group), self._copy(group)))
             for position, argument in enumerate(arguments):
                 copy = copies.get(id(argument))
                 if copy is None or not argument.requires_grad or copy.requires_grad:
@@ -120,21 +111,6 @@ class Copies:
             offset = tensor.storage_offset() - start // tensor.element_size()
             copy = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
             yield copy.set_(memory, offset, tensor.shape, tensor.stride())
-
-
-def _products(func: Any, args: Sequence[Any], results: list[torch.Tensor]) -> int:
-    """Roughly how many multiply-adds a call takes."""
-    name = func._opname
-    if name in _PRODUCTS:
-        return int(results[0].numel() * args[_PRODUCTS[name]].shape[-1])
-    if name == "convolution":
-        return int(results[0].numel() * math.prod(args[1].shape[1:]))
-    if name == "convolution_backward":
-        return int(2 * args[0].numel() * math.prod(args[2].shape[1:]))
-    if name.startswith("_scaled_dot_product"):
-        backward = name.endswith("backward")
-        return int((2 + 3 * backward) * args[backward].numel() * args[backward + 1].shape[-2])
-    return 0
 
 
 class Capture(TorchDispatchMode):
@@ -174,6 +150,8 @@ class Capture(TorchDispatchMode):
             check_plain(operand)
         written = self._written(func, args, kwargs)
         if not written:
+            if not func.is_view:
+                refuse_a_huge_result(func, args, kwargs)
             result = func(*args, **kwargs)
             self._check_scalar(func, operands)
             if {storage_of(tensor) for tensor in tensors_in(result)} <= {
@@ -196,7 +174,7 @@ class Capture(TorchDispatchMode):
         self._define(call, result, written)
         results = tensors_in((result, written))
         self.elements += sum(tensor.numel() for tensor in results)
-        self.products += _products(func, args, results)
+        self.products += products(func, args, results)
         if self.elements > MOST_ELEMENTS or self.products > MOST_PRODUCTS:
             raise TooLarge
         return result
@@ -206,7 +184,7 @@ class Capture(TorchDispatchMode):
         if torch.Tag.inplace_view in func.tags:
             return {}
         formals = func._schema.arguments
-        given = {**dict(zip((formal.name for formal in formals), args)), **kwargs}  # noqa: B905
+        given = {**dict(zip((formal.name for formal in formals), args)), **kwargs}
         names = [f.name for f in formals if f.alias_info and f.alias_info.is_write]
         if func._opname in _SILENT_WRITERS and given["training"]:
             names += ["running_mean", "running_var"]
@@ -249,7 +227,7 @@ class Capture(TorchDispatchMode):
                 found = torch.autograd.grad(
                     outputs, [*copies.leaves.values()], given, allow_unused=True
                 )
-        return dict(zip(copies.leaves, found))  # noqa: B905
+        return dict(zip(copies.leaves, found))
 
     def claim(self, name: str, got: Any, want: Any) -> Claim:
         """That `got`, as it is now, is what this graph made as `want`. A missing tensor is zero."""

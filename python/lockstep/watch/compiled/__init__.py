@@ -18,10 +18,27 @@ if TYPE_CHECKING:
 
 # Every backend is called through this module, DDP's buckets included.
 _BACKENDS = "torch._dynamo.repro.after_dynamo"
+_KERNELS = "torch._inductor.output_code"
+UNJUDGED = "Some of Inductor's kernels ran outside any graph that could be judged."
 
 
 def install(recorder: Recorder) -> None:
     after_import(_BACKENDS, lambda: _wrap_backends(recorder))
+    after_import(_KERNELS, lambda: _notice_kernels(recorder))
+
+
+def _notice_kernels(recorder: Recorder) -> None:
+    """Code that was compiled ahead of time, for one, does not come through a backend."""
+    graph = sys.modules[_KERNELS].CompiledFxGraph
+    run = graph.__call__
+
+    @functools.wraps(run)
+    def run_and_notice(self: Any, inputs: Any) -> Any:
+        if recorder.watching():
+            recorder.caveat(UNJUDGED)
+        return run(self, inputs)
+
+    graph.__call__ = run_and_notice
 
 
 def _wrap_backends(recorder: Recorder) -> None:

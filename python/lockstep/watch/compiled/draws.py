@@ -16,7 +16,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from ...calls.values import Unrecordable
-from ...graph.capture import is_random
+from ...graph.capture import is_random, tensors_in
 
 aten = torch.ops.aten
 
@@ -27,11 +27,11 @@ class Generators:
     def __init__(self) -> None:
         self.generators = [torch.default_generator]
         if torch.cuda.is_initialized():
-            self.generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+            self.generators += torch.cuda.default_generators
         self.states = [generator.get_state() for generator in self.generators]
 
     def restore(self) -> None:
-        for generator, state in zip(self.generators, self.states):  # noqa: B905
+        for generator, state in zip(self.generators, self.states):
             generator.set_state(state)
 
     def same(self, other: Generators) -> bool:
@@ -47,12 +47,16 @@ class Draws(TorchDispatchMode):
     def __init__(self, seeds: int = 0) -> None:
         super().__init__()
         self.stream = _Inductor(seeds)
+        self.drew = False  # Or may have, as fused attention does.
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        self.drew |= is_random(func) or torch.Tag.nondeterministic_seeded in func.tags
         if not is_random(func):
             return func(*args, **kwargs)
-        if kwargs.get("generator") is not None or "out" in kwargs:
+        devices = {tensor.device.type for tensor in tensors_in(args)}
+        devices.add(torch.device(kwargs.get("device") or "cpu").type)
+        if kwargs.get("generator") is not None or "out" in kwargs or devices - {"cpu", "cuda"}:
             raise Unrecordable(f"the draws of {func} cannot be repeated")
         if func is aten.native_dropout.default:
             return self._dropout(*args, **kwargs)

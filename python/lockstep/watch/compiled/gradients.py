@@ -92,10 +92,10 @@ class Backward:
         self.wanted = self.capture.gradients(outputs, gradients, self.copies)
 
     def claims(self, node: Any, returned: Sequence[torch.Tensor | None]) -> list[Claim]:
-        needed = [g for g, needs in zip(returned, node.needs_input_grad) if needs]  # noqa: B905
+        needed = [g for g, needs in zip(returned, node.needs_input_grad) if needs]
         if len(needed) != len(self.positions):
             raise Unrecordable("its gradients cannot be matched with its inputs")
-        got = dict(zip(self.positions, needed))  # noqa: B905
+        got = dict(zip(self.positions, needed))
         return [
             self.capture.claim(f"grad of {self.names[position]}", got.get(position), want)
             for position, want in self.wanted.items()

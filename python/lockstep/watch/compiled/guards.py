@@ -28,7 +28,10 @@ class _Idle(TorchDispatchMode):
 def mend_guards(recorder: Recorder) -> None:
     if hasattr(torch._C._dynamo.guards, "set_is_in_mode_without_ignore_compile_internals"):
         return
-    without_modes, build = convert_frame._disable_current_modes, guards.CheckFunctionManager.__init__
+    without_modes, build = (
+        convert_frame._disable_current_modes,
+        guards.CheckFunctionManager.__init__,
+    )
     watched: list[bool] = []  # For each frame that is being compiled, under Dynamo's lock.
 
     @contextlib.contextmanager

@@ -50,7 +50,7 @@ class Meaning:
 
     def run(self, capture: Capture, arguments: Sequence[Any]) -> Any:
         inputs = [node for node in self.nodes if node.op == "placeholder"] + self.held
-        values = {**self.attributes, **dict(zip(inputs, arguments))}  # noqa: B905
+        values = {**self.attributes, **dict(zip(inputs, arguments))}
         for number, node in enumerate(self.nodes):
             if node in values:
                 continue

@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 from ...calls import type_names
 from ...calls.values import Unrecordable
-from ...graph.capture import Capture, Claim, TooLarge
+from ...graph.capture import Capture, Claim
+from ...graph.size import TooLarge
 from .gradients import Backward, edges_of, node_of
 from .meaning import Meaning
 from .rehearsal import Rehearsal, matching, rehearse
@@ -22,9 +23,10 @@ if TYPE_CHECKING:
     from ..recorder import Recorder
 
 FORWARD, BACKWARD = "compiled.forward", "compiled.backward"
-# A graph may go stale after its first call, or when a number changes. So these many calls, and
-# these many sets of numbers, are each recorded as if they were a new graph.
+# A graph may go stale after its first call, or when a number changes. So its first calls, and its
+# first sets of numbers, are each recorded as if the graph were new: more calls, if it is small.
 FIRST_CALLS, FIRST_NUMBERS = 3, 8
+EARLY_CALLS, EARLY_WORK = 32, 1 << 30
 _serials = itertools.count()
 
 
@@ -47,7 +49,9 @@ def watched(recorder: Recorder, backend: Any, module: Any, build: Callable[[], A
 
     # Dynamo reads a backend's marks, but by its own it would go straight to what is wrapped.
     marks = getattr(compiled, "__dict__", {})
-    vars(call).update({key: marks[key] for key in marks if not key.startswith(("_torchdynamo", "__"))})
+    vars(call).update(
+        {key: marks[key] for key in marks if not key.startswith(("_torchdynamo", "__"))}
+    )
     return call
 
 
@@ -88,9 +92,12 @@ class _Call:
 class Region:
     def __init__(self, recorder: Recorder, meaning: Meaning, compiled: Any) -> None:
         self.recorder, self.meaning, self.compiled = recorder, meaning, compiled
-        self.serial, self.calls, self.work = next(_serials), 0, 0
+        self.serial = next(_serials)
+        self.calls = self.ordinal = self.work = 0
         self.numbers: set[Any] = set()
-        self.too_large = float("inf")  # The fewest elements of arguments with which it was.
+        # Why it cannot be recorded, once its arguments have so many elements. That is kept, so
+        # that ranks which sample other calls still agree on whether its collectives are seen.
+        self.refusal, self.refused_from = "", float("inf")
 
     def call(self, args: Sequence[Any]) -> Any:
         tracing = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
@@ -99,7 +106,7 @@ class Region:
         arguments = self.meaning.arguments(args)
         tensors = [argument for argument in arguments if torch.is_tensor(argument)]
         size = sum(tensor.numel() for tensor in tensors)
-        why = str(TooLarge()) if size >= self.too_large else None
+        why = self.refusal if size >= self.refused_from else None
         call = _Call(self.recorder, FORWARD, _types(tensors), why)
         rehearsals: list[Rehearsal] = []
         with call.recording():
@@ -132,17 +139,18 @@ class Region:
             self.recorder.count(call.op, call.types)
             return False
         self.calls += 1
-        numbers = tuple(map(_number, arguments))
-        if len(self.numbers) < FIRST_NUMBERS and numbers not in self.numbers:
-            self.numbers.add(numbers)
-        signature = (self.serial, min(self.calls, FIRST_CALLS), len(self.numbers))
+        if self.calls <= min(max(FIRST_CALLS, EARLY_WORK / (self.work + 1)), EARLY_CALLS):
+            self.ordinal = self.calls
+        if len(self.numbers) < FIRST_NUMBERS:
+            self.numbers.add(tuple(map(_number, arguments)))
+        signature = (self.serial, self.ordinal, len(self.numbers))
         return bool(self.recorder.wants(call.op, call.types, signature, self.work))
 
     def _rehearse(self, arguments: list[Any], size: int) -> list[Rehearsal]:
         try:
             rehearsals = rehearse(self.meaning, arguments)
-        except TooLarge:
-            self.too_large = size
+        except Unrecordable as error:
+            self.refusal, self.refused_from = str(error), size if isinstance(error, TooLarge) else 0
             raise
         capture = rehearsals[0].capture
         # The backward pass, and the runs that show the noise, cost many times the forward pass.

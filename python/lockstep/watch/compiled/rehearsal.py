@@ -24,11 +24,10 @@ _PLAIN = (torch.Tensor, torch.Size, int, float, type(None))
 
 
 class Rehearsal:
-    def __init__(self, meaning: Meaning, arguments: list[Any], seeds: int = 0) -> None:
+    def __init__(self, meaning: Meaning, arguments: list[Any], draws: Draws) -> None:
         self.names, self.capture, self.copies = meaning.names, Capture(), Copies(arguments)
-        draws = Draws(seeds)
         # The compiler's dispatcher makes every dropout a native_dropout, which Inductor seeds.
-        dispatcher = enable_python_dispatcher if seeds else contextlib.nullcontext
+        dispatcher = enable_python_dispatcher if draws.stream.count else contextlib.nullcontext
         with self.capture.running(), dispatcher(), draws:
             self.results = tree_leaves(meaning.run(self.capture, self.copies.arguments))
         self.seeded, self.plain = draws.stream.seeded, draws.stream.plain
@@ -36,19 +35,19 @@ class Rehearsal:
         self.decoy = False
 
     def pairs(self, results: list[Any], arguments: list[Any]) -> list[tuple[Any, Any]]:
-        return list(zip([*results, *arguments], [*self.results, *self.copies.arguments]))  # noqa: B905
+        return list(zip([*results, *arguments], [*self.results, *self.copies.arguments]))
 
     def claims(self, results: list[Any], arguments: list[Any]) -> list[Claim]:
         capture, claims = self.capture, []
         if len(results) != len(self.results):
             raise Unrecordable("its results cannot be matched with those of its code")
-        for number, (got, want) in enumerate(zip(results, self.results)):  # noqa: B905
+        for number, (got, want) in enumerate(zip(results, self.results)):
             name = f"result[{number}]"
             if torch.is_tensor(got) and torch.is_tensor(want) and got.dtype != want.dtype:
                 claims.append(capture.denial(f"{name} is {want.dtype}, not {got.dtype}"))
             elif isinstance(want, (torch.Tensor, int, float)):
                 claims.append(capture.claim(name, got, want))
-        for name, got, want in zip(self.names, arguments, self.copies.arguments):  # noqa: B905
+        for name, got, want in zip(self.names, arguments, self.copies.arguments):
             if torch.is_tensor(got) and (capture.wrote(want) or not _same_bits(got, want)):
                 claims.append(capture.claim(f"{name} after the call", got, want))
         return claims
@@ -56,7 +55,7 @@ class Rehearsal:
     def distance(self, results: list[Any]) -> float:
         """From these results to the eager ones. It picks between draws, and judges nothing."""
         total = 0.0
-        for got, want in zip(results, self.results):  # noqa: B905
+        for got, want in zip(results, self.results):
             if torch.is_tensor(got) and torch.is_tensor(want) and got.shape == want.shape:
                 got, want = (t.detach().double().nan_to_num(0, 0, 0) for t in (got, want))
                 total += float(((got - want).norm() / (got.norm() + want.norm())).nan_to_num(0))
@@ -75,12 +74,14 @@ def rehearse(meaning: Meaning, arguments: list[Any]) -> list[Rehearsal]:
     start = Generators()
 
     def run(seeds: int, decoy: bool = False) -> Rehearsal:
+        draws = Draws(seeds)
         try:
             for generator in start.generators if decoy else ():
                 generator.manual_seed(generator.initial_seed() ^ 1)
-            rehearsal = Rehearsal(meaning, arguments, seeds)
+            rehearsal = Rehearsal(meaning, arguments, draws)
         finally:
-            start.restore()
+            if draws.drew or decoy:
+                start.restore()
         rehearsal.decoy = decoy
         return rehearsal
 
