@@ -77,15 +77,20 @@ test_model *model_mlp(uint64_t seed, ls_dtype dtype) {
     return model;
 }
 
-ls_trace *run_exactly(const ls_job *job) {
+ls_trace *step_exactly(const ls_job *job, int step, const ls_step *from) {
     ls_error error;
     ls_arena arena = {0};
     ls_plan plan;
     ck_assert_ok(ls_compile(job, NULL, &plan, &arena, &error), error);
     ls_device *device = ls_open_reference_device(&(ls_device_config){.only_rank = -1}, &error);
-    ls_trace *trace = ls_execute(&(ls_execution){job, &plan, device}, &error);
+    ls_trace *trace =
+        ls_execute(&(ls_execution){job, &plan, device, .step = step, .from = from}, &error);
     ck_assert_ok(trace, error);
     device->close(device);
     ls_arena_free(&arena);
     return trace;
+}
+
+ls_trace *run_exactly(const ls_job *job) {
+    return step_exactly(job, 0, NULL);
 }

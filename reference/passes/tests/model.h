@@ -37,5 +37,7 @@ test_model *model_mlp(uint64_t seed, ls_dtype dtype);
 
 /* Runs the job on the exact kernels. */
 ls_trace *run_exactly(const ls_job *job);
+/* Only that step, from the state in `from`. It is step 1 of the trace. */
+ls_trace *step_exactly(const ls_job *job, int step, const ls_step *from);
 
 #endif

@@ -220,28 +220,33 @@ static ls_recompute random_recompute(generator *g) {
     return (ls_recompute){true, regions + (pick(g, 2) ? 2 : 0), 1 + pick(g, 2), true};
 }
 
-/* Every rank's every piece is held against the plain run's global tensor. */
-static void assert_agree(const ls_trace *got, const ls_trace *want, double tolerance) {
+static double largest_of(const ls_tensor *tensor) {
+    double largest = 0;
+    for (int64_t i = 0; i < ls_elements(&tensor->type); i++)
+        largest = fmax(largest, fabs(ls_tensor_get(tensor, i)));
+    return largest;
+}
+
+/* Every rank's every piece is held against the plain run's global tensor. An element that cancels
+ * keeps the rounding of its terms, so the tolerance follows the size of the whole tensor. */
+static void assert_agree(int number, const ls_step *step, const ls_step *plain) {
     ls_arena arena = {0};
     ls_error error;
-    for (int number = 0; number <= want->n_steps; number++) {
-        const ls_step *step = &got->steps[number], *plain = &want->steps[number];
-        ls_tensor whole;
-        for (int i = 0; i < plain->n_pieces; i++)
-            ck_assert_ok(ls_step_gather(step, plain->pieces[i].name, &whole, &arena, &error),
-                         error);
-        for (const ls_piece *piece = step->pieces; piece < step->pieces + step->n_pieces; piece++) {
-            if (ls_after_prefix(piece->name, "local_grad/"))
-                continue;
-            ck_assert_ok(ls_step_gather(plain, piece->name, &whole, &arena, &error), error);
-            for (int64_t i = 0; i < ls_elements(&piece->tensor.type); i++) {
-                const double x = ls_tensor_get(&piece->tensor, i);
-                const double y =
-                    ls_tensor_get(&whole, ls_global_index(&piece->tensor.type, piece->region, i));
-                if (!(fabs(x - y) <= tolerance * (1 + fabs(y))))
-                    ck_abort_msg("step %d, rank %d, %s: %.17g, not %.17g", number, piece->rank,
-                                 piece->name, x, y);
-            }
+    ls_tensor whole;
+    for (int i = 0; i < plain->n_pieces; i++)
+        ck_assert_ok(ls_step_gather(step, plain->pieces[i].name, &whole, &arena, &error), error);
+    for (const ls_piece *piece = step->pieces; piece < step->pieces + step->n_pieces; piece++) {
+        if (ls_after_prefix(piece->name, "local_grad/"))
+            continue;
+        ck_assert_ok(ls_step_gather(plain, piece->name, &whole, &arena, &error), error);
+        const double allowed = 1e-11 * (1 + largest_of(&whole));
+        for (int64_t i = 0; i < ls_elements(&piece->tensor.type); i++) {
+            const double x = ls_tensor_get(&piece->tensor, i);
+            const double y =
+                ls_tensor_get(&whole, ls_global_index(&piece->tensor.type, piece->region, i));
+            if (!(fabs(x - y) <= allowed && isfinite(y)))
+                ck_abort_msg("step %d, rank %d, %s: %.17g, not %.17g", number, piece->rank,
+                             piece->name, x, y);
         }
     }
     ls_arena_free(&arena);
@@ -257,14 +262,21 @@ static ls_job generate(generator *g, int seed, ls_dtype dtype) {
     return job;
 }
 
+/* The second step starts from the plan's own state. A steep model magnifies the first step's
+ * rounding, so that two plain runs from the two states would part too: seed 632 does. */
 START_TEST(every_plan_gives_the_plain_results_in_f64) {
     generator g;
     ls_job job = generate(&g, _i, LS_F64);
     if (pick(&g, 2))
         job.recompute = random_recompute(&g);
-    const ls_job plain = ls_plain_job(&job);
-    ls_trace *got = run_exactly(&job), *want = run_exactly(&plain);
-    assert_agree(got, want, 1e-10);
+    ls_job plain = ls_plain_job(&job);
+    ls_trace *got = run_exactly(&job), *second = step_exactly(&plain, 2, &got->steps[1]);
+    plain.steps = 1;
+    ls_trace *want = run_exactly(&plain);
+    assert_agree(0, &got->steps[0], &want->steps[0]);
+    assert_agree(1, &got->steps[1], &want->steps[1]);
+    assert_agree(2, &got->steps[2], &second->steps[1]);
+    ls_trace_free(second);
     ls_trace_free(got);
     ls_trace_free(want);
     model_free(g.model);
@@ -293,5 +305,6 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_plan_gives_the_plain_results_in_f64, 0, 260);
+    tcase_add_loop_test(tests, every_plan_gives_the_plain_results_in_f64, 632, 633);
     tcase_add_loop_test(tests, recompute_changes_no_bit_in_any_precision, 0, 60);
 }
