@@ -1,5 +1,5 @@
-harness_sources += files('ballots.c', 'health.c', 'history.c', 'runs.c', 'setup.c', 'site.c',
-  'sources.c', 'tally.c', 'trends.c', 'vote.c')
+harness_sources += files('ballots.c', 'health.c', 'history.c', 'recall.c', 'runs.c', 'setup.c',
+  'site.c', 'sources.c', 'tally.c', 'trends.c', 'vote.c')
 
 foreach name, input : {
   'ls_site_markup': 'page/index.html',

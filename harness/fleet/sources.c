@@ -6,7 +6,9 @@
 #include "harness/fleet/sources.h"
 
 #include "harness/base/folder.h"
+#include "harness/fleet/recall.h"
 #include "reference/base/glob.h"
+#include "reference/base/pages.h"
 #include "reference/number/random.h"
 
 #include <dirent.h>
@@ -133,15 +135,16 @@ static json_t *take_apart(const json_t *record) {
 }
 
 /* The array of a report's parts, or a history. */
-static json_t *load(const ls_reader_of_reports *reader, const char *path, ls_error *error) {
-    json_auto_t *json = ls_read_json(path, error);
+static json_t *load(const ls_reader_of_reports *reader, ls_recall *recall, const char *path,
+                    ls_error *error) {
+    json_auto_t *json = ls_read_unknown(recall, path, error);
     if (reader->take_history && json_object_get(json, "runs"))
         return ls_check_definition(json, "history_file", error)
                    ? json_incref(json)
                    : ls_fail_null_within(error, "%s is not a lockstep history", path);
     if (!json || !ls_accept_report(json, path, error))
         return NULL;
-    json_t *parts = take_apart(json);
+    json_t *parts = ls_fill_in_known(recall, json) ? take_apart(json) : NULL;
     return parts ? parts : ls_no_memory(error);
 }
 
@@ -190,13 +193,19 @@ bool ls_read_reports(const ls_reader_of_reports *reader, const ls_names *paths, 
     for (int i = 0; ok && i < paths->count; i++)
         ok = list_path(&list, paths->items[i], 0);
     const int count = ok ? list.count : 0;
-#pragma omp parallel for ordered schedule(dynamic) num_threads(count_threads())
-    for (int i = 0; i < count; i++) {
-        ls_error problem = {0};
-        json_t *loaded = load(reader, list.paths[i], &problem);
+    ls_join_freed_blocks();
+#pragma omp parallel num_threads(count_threads())
+    {
+        ls_recall recall = {0};
+#pragma omp for ordered schedule(dynamic)
+        for (int i = 0; i < count; i++) {
+            ls_error problem = {0};
+            json_t *loaded = load(reader, &recall, list.paths[i], &problem);
 #pragma omp ordered
-        ok = ok && take(reader, list.paths[i], loaded, &problem);
-        json_decref(loaded);
+            ok = ok && take(reader, list.paths[i], loaded, &problem);
+            json_decref(loaded);
+        }
+        ls_free_recall(&recall);
     }
     ls_arena_free(&list.arena);
     return ok;

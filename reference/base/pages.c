@@ -19,6 +19,12 @@ void ls_return_freed_memory(void) {
 #endif
 }
 
+void ls_join_freed_blocks(void) {
+#ifdef __GLIBC__
+    mallopt(M_MXFAST, 0);
+#endif
+}
+
 void ls_advise_pages(void *memory, size_t bytes, bool dense) {
     if (bytes < 2 * (size_t)HUGE_PAGE)
         return;

@@ -1,10 +1,12 @@
 """lockstep vote."""
 
 import json
+import os
 import random
 import unittest
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from samples import CPU, GPU, SOURCE, Json, ReportTest, case, record, run
 
@@ -207,6 +209,31 @@ class Vote(ReportTest):
         self.assertEqual(found["repeated"], [str(bad), str(rewritten), "merged/report.json"])
         self.assertEqual(found["damaged"], [str(torn), "absent"])
         self.vote(*hosts("aa"), torn, status=2)
+
+    def test_runs_that_an_earlier_report_had_are_neither_lost_nor_trusted(self) -> None:
+        def written(name: str, *digests: str, **changes: Any) -> Path:
+            runs = [run() | {"op": f"op{one}", "digest": one, "plan": '"]}\\'} for one in digests]
+            runs[-1] |= changes
+            decoy = {"cases": [{"runs": runs}]}
+            cases = case("b", extra=decoy), case("a", digest="".join(digests), runs=runs)
+            path = self.save({})
+            path.write_text(json.dumps({"extra": decoy["cases"]} | host(name, *cases), indent=1))
+            return path
+
+        with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):
+            other = written("other", "1", "3", op="op2")
+            other.write_text(other.read_text().replace('"seed": 0', '"seed": 5'))
+            odd = written("odd", "1", "3", op="op2")
+            self.vote(other, *(written(name, "1", "2") for name in "xy"), odd, status=1)
+            self.assertEqual(self.found["named"]["entries"][0]["op"], "op2")
+
+            sound = [written(name, "1") for name in "xy"]
+            wrong = [written(name, "1", rejected=7) for name in "vw"]
+            torn = written("torn", "1")
+            torn.write_text(torn.read_text() + "\n]")
+            found = self.vote(*sound, *wrong, torn, status=2)
+            self.assertEqual(found, {"damaged": [str(path) for path in (*wrong, torn)]})
+            self.assertIn(f":{len(torn.read_text().splitlines())}: not valid JSON", self.printed)
 
     def test_a_folder_of_reports_may_hold_the_vote(self) -> None:
         for one in hosts("aab"):
