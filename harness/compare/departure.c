@@ -120,7 +120,11 @@ static ls_gaps find_suspects(const ls_wide_step *step) {
 
 void ls_report_gradients(const ls_wide_step *step) {
     ls_failure *failure = &step->state->failure;
-    const ls_input_difference inputs = ls_compare_inputs(step->a, step->b);
+    /* Other inputs do not give exact multiples. */
+    const ls_gap all = ls_pool(&step->gradients);
+    const ls_input_difference inputs = isnan(ls_factor_of(&all))
+                                           ? ls_compare_inputs(step->a, step->b)
+                                           : (ls_input_difference){LS_SAME_INPUTS};
     if (blame_inputs(step, &inputs))
         return;
     const ls_gaps suspects = find_suspects(step);

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.nn.modules import module as hooks
 
-from .tensors import PLAIN, in_backward, scatter, tensors_in, unobserved
+from .tensors import PLAIN, in_backward, rank_and_world, scatter, tensors_in, unobserved
 
 HASH_MASK = (1 << 48) - 1
 MOST_SAMPLES = 1 << 14
@@ -141,6 +141,8 @@ class Layers:
         """The first tensor stands for the samples."""
         found = {key: next(tensors_in(value), None) for key, value in arguments.items()}
         dense = {key: x for key, x in found.items() if x is not None and x.ndim and _is_dense(x)}
+        if rank_and_world()[0] and any(x.requires_grad for x in dense.values()):
+            return  # A later stage of a pipeline.
         for place, key in enumerate(sorted(dense, key=lambda key: key != "input_ids")):
             words = self._add_data(key if place else "samples", dense[key])
             if place == 0 and len(self._data["samples"]) < MOST_SAMPLES:

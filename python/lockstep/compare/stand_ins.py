@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-Tensor = torch.Tensor
 # The arguments that the fused optimizers read as f32, whatever the parameters' type.
 FUSED_SCALARS = ("state_steps", "lr", "grad_scale", "found_inf")
 
