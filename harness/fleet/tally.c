@@ -254,6 +254,11 @@ static bool note_absence(const tally *in) {
     return ok;
 }
 
+/* A case that went wrong before its first run has none. */
+static bool has_bits(const ls_answer *answer) {
+    return !answer->cause || answer->n_runs > 0;
+}
+
 static bool settle(tally *in) {
     ls_group *group = in->group;
     for (int i = 0; i < group->n_voters; i++) {
@@ -271,8 +276,9 @@ static bool settle(tally *in) {
                                        json_string(varies));
         return ls_add_detail(entry, name_sides(in));
     }
-    group->n_compared += in->voters > 1;
-    for (int i = 0; in->voters > 1 && i < group->n_voters; i++)
+    const bool compared = in->voters > 1 && has_bits(&in->ballot->answers[in->top]);
+    group->n_compared += compared;
+    for (int i = 0; compared && i < group->n_voters; i++)
         group->voters[i].n_compared += group->voters[i].choice != ABSENT;
     return in->distinct < 2 || (has_clear_majority(in) ? charge_minority(in) : note_tie(in));
 }

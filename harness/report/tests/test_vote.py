@@ -167,6 +167,11 @@ class Vote(ReportTest):
         self.vote(*failing, "--strict", status=1)
         self.assertEqual(self.vote(failing[0], status=1)["named"], ["x"])
 
+    def test_hosts_on_which_no_case_started_do_not_agree(self) -> None:
+        for digest in None, "0000":
+            broken = [host(name, case("a", "error", digest=digest)) for name in "xyz"]
+            self.assertIn("common", self.vote(*broken, status=3))
+
     def test_each_card_of_a_burn_votes(self) -> None:
         self.assertEqual(self.vote(node("x"), node("y"), "--strict"), {})
         self.assertIn("All cards agree. 4 of 4 cards", self.printed)
