@@ -70,9 +70,9 @@ static bool judge_own_runs(ls_comparison_state *state, ls_error *error) {
             return false;
         const int first = is_earlier(&found[0], &found[1]) ? 0 : 1;
         const int unsure = found[0].wants_eager ? 0 : 1;
-        ls_side *side = &state->sides[first];
-        if (found[first].wants_noise) {
-            if (!ls_run_side(state, side, LS_NOISY_RUN, error))
+        const int noisy = found[0].wants_noise ? 0 : 1;
+        if (found[noisy].wants_noise) {
+            if (!ls_run_side(state, &state->sides[noisy], LS_NOISY_RUN, error))
                 return false;
         } else if (found[first].finding != LS_FOUND_ROUNDING) {
             state->finding = found[first].finding;

@@ -102,6 +102,16 @@ static void fail_at(const own_step *step, const char *noun, const ls_gaps *gaps,
                    worst->gap / worst->allowed);
 }
 
+/* An error in the forward pass moves every gradient a little, and those near it most. */
+static ls_gap nearest_gradient(ls_own_run *run, const ls_gaps *gradients) {
+    ls_gaps worst = {LS_NEW(&run->own.arena, ls_gap, gradients->count)};
+    const double least = largest_share(gradients) / 2;
+    LS_EACH_GAP(gap, gradients)
+        if (worst.items && ls_ratio(gap->gap, gap->allowed) >= least)
+            worst.items[worst.count++] = *gap;
+    return *ls_first_in_backward(&run->wide, worst.count ? &worst : gradients);
+}
+
 static bool judge_step(const own_step *step, ls_error *error) {
     ls_comparison_state *state = step->state;
     ls_own_run *run = step->run;
@@ -122,7 +132,7 @@ static bool judge_step(const own_step *step, ls_error *error) {
     side->error = fmax(side->error, ls_ratio(all.gap, all.want_norm));
     step->found->judged++;
     if (ls_count_departures(&gradients)) {
-        fail_at(step, "gradient of", &gradients, *ls_first_in_backward(&run->wide, &gradients));
+        fail_at(step, "gradient of", &gradients, nearest_gradient(run, &gradients));
     } else if (ls_count_departures(&buffers)) {
         fail_at(step, "buffer", &buffers, *ls_worst_gap(&buffers));
     } else if (ls_departs(&updates)) {

@@ -92,8 +92,28 @@ static json_t *say_if(json_t *sentences, bool condition, const char *sentence) {
     return condition ? ls_json_plus(sentences, json_string(sentence)) : sentences;
 }
 
+static json_t *add_comparisons(json_t *remarks, const json_t *record) {
+    size_t pairs = 0;
+    double gap = 0;
+    LS_EACH_AT(result, record, "cases") {
+        LS_EACH_AT(run, result, "runs") {
+            const json_t *comparison = json_object_get(run, "comparison");
+            if (strcmp(ls_text_at(comparison, "verdict"), "rounding") != 0)
+                continue;
+            pairs++;
+            gap = fmax(gap, json_number_value(json_object_get(comparison, "gap")));
+        }
+    }
+    return pairs
+               ? ls_json_plus(remarks, json_sprintf("In %zu pair%s of commands, the difference is "
+                                                    "rounding: the largest gap in f64 is %.2g.",
+                                                    pairs, plural((double)pairs), gap))
+               : remarks;
+}
+
 json_t *ls_remarks(const json_t *record) {
     json_t *remarks = add_calls(add_cards(add_burn(json_array(), record), record), record);
+    remarks = add_comparisons(remarks, record);
     const size_t borrowing = ls_count_having(record, "on_cpu");
     if (borrowing)
         remarks = ls_json_plus(

@@ -103,7 +103,7 @@ PAIRS = [
     bug("", "ddp sums-ranks", 1, "grad/*", hint="* 2 times*ranks*"),
     bug("", "ddp same-shard", 1, "grad/*", hint="*only 4 of the other's 8*"),
     bug("clip=0.1", "fsdp clips-shards", 1, "grad/*"),
-    bug("offset=1000", "rope-downcast", 1, "grad/*", judge="envelope"),
+    bug("offset=1000", "rope-downcast", 1, "grad/*.attention.*", judge="envelope"),
     unlike("", "weights=1", "other weights"),
     unlike("", "data=7", "other data"),
     unlike("", "vocabulary=62", "embed.weight"),

@@ -71,6 +71,7 @@ def test_a_plain_python_is_recorded_and_ended_after_its_steps(server: str, tmp_p
         "3.weight",
         "3.bias",
     ]
+    assert "the difference is rounding" in (tmp_path / "summary.md").read_text()
     for layer in found["layers"]:
         assert layer["A"]["gap"] < 1e-6 < 1e-4 < layer["B"]["gap"] <= layer["B"]["allowed"]
 

@@ -4,10 +4,12 @@
 function gapScale(values) {
   const powers = values.map((gap) => Math.log10(Math.max(gap, 1e-16)));
   const low = Math.floor(powers.reduce((a, b) => Math.min(a, b)));
-  const stride = Math.max(1, Math.ceil((powers.reduce((a, b) => Math.max(a, b)) - low) / 4));
+  const span = Math.max(1, powers.reduce((a, b) => Math.max(a, b)) - low);
+  const stride = Math.ceil(span / 4);
+  const count = Math.ceil(span / stride);
   return {
-    ticks: Array.from({ length: 5 }, (_, i) => Number(`1e${low + i * stride}`)),
-    at: (y) => (Math.log10(Math.max(y, 1e-16)) - low) / (4 * stride),
+    ticks: Array.from({ length: count + 1 }, (_, i) => Number(`1e${low + i * stride}`)),
+    at: (y) => (Math.log10(Math.max(y, 1e-16)) - low) / (count * stride),
     text: (y) => digits(y, 1),
   };
 }
@@ -37,4 +39,9 @@ function comparisonView({ comparison }) {
     html("details", {}, html("summary", {}, "The figures"),
       table("ruled", ["Gradient", ...columns.map(([, caption]) => caption)], rows)),
   ];
+}
+
+// Its plots are all that such a report has to show, so its row starts open.
+function isOnlyComparison({ runs }) {
+  return record.cases.length === 1 && runs.some((run) => run.comparison);
 }

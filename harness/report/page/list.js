@@ -28,7 +28,7 @@ function findMatches() {
 // Returns the first of the new rows.
 function showMore(opened) {
   const from = byId("rows").children.length;
-  byId("rows").append(...matches.slice(from, from + PAGE).map((entry) => caseRow(entry, entry === opened)));
+  byId("rows").append(...matches.slice(from, from + PAGE).map((entry) => caseRow(entry, entry === opened || isOnlyComparison(entry))));
   const shown = byId("rows").children.length;
   const narrowed = matches.length < entries.length;
   byId("more").hidden = shown === matches.length;
