@@ -10,7 +10,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
-from ..job import Job, Op, Value
+from ..job import Job, Op, Unsupported, Value
 from ..model import Tensor
 from ..trace import Recording
 from .ops import DTYPES, TorchOps, local_origin
@@ -156,6 +156,10 @@ class Fp8Layers:
         self._histories = {op.node: torch.zeros(shape, device=ops.device) for op in delayed}
         self._amaxes = {node: torch.zeros_like(rows[0]) for node, rows in self._histories.items()}
         self._traced: set[tuple[Op, str]] = set()
+        # FSDP2 and ZeRO average, and so magnify dy, also where the job's own sync adds up.
+        self._surplus = self._job.replicas if self._job.parallel.sync == "placement" else 1
+        if self._operands and self._surplus.bit_count() > 1:
+            raise Unsupported("under ZeRO, FP8 gradients keep their bits only on 2, 4 or 8 ranks")
 
     def matmul(self, op: Op, a: Tensor, b: Tensor) -> Tensor:
         if op not in self._operands:
@@ -191,10 +195,12 @@ class Fp8Layers:
         y = _Product.apply(x.flatten(0, -2), w, partial(self._scaled, op.node))
         y = y.unflatten(0, x.shape[:-1])
         if y.requires_grad:
-            y.register_hook(partial(self._trace, op, "dy", origins))
+            y.register_hook(lambda dy: self._trace(op, "dy", origins, dy / self._surplus))
         return y
 
     def _scaled(self, node: int, operand: str, x: Tensor) -> _Scaled:
+        surplus = self._surplus if operand == "dy" else 1
+        x = x / surplus
         if node in self._histories:
             amax = self._histories[node][:, _OPERANDS.index(operand)].amax()
         elif self._job.fp8.scaling == "block":
@@ -202,7 +208,8 @@ class Fp8Layers:
         else:
             amax = _amax(x)
         dtype = DTYPES["e5m2" if operand == "dy" else "e4m3"]
-        return _quantize(x, amax, dtype, self._job.fp8.powers_of_two)
+        codes, inverse = _quantize(x, amax, dtype, self._job.fp8.powers_of_two)
+        return _Scaled(codes, inverse * surplus)
 
     def _trace(self, op: Op, operand: str, origins: dict[str, list[int]], x: Tensor) -> None:
         """Only the first execution counts: a recomputed one that differs must show as a fault."""
