@@ -67,10 +67,10 @@ class Journal:
         with self._lock:
             if blobs and not self._has_room:
                 self._await_room()
-            # No descriptor stays open, since a script may close and reuse them all.
             try:
-                with open(f"{self._stem}.{self._segment}", "ab", buffering=1 << 16) as file:
-                    file.writelines([_LENGTHS.pack(len(text), size), text, *data])
+                _append(
+                    f"{self._stem}.{self._segment}", [_LENGTHS.pack(len(text), size), text, *data]
+                )
             except BaseException:
                 # A torn record must be its segment's last.
                 self._next_segment()
@@ -82,7 +82,7 @@ class Journal:
     def _next_segment(self) -> None:
         """Makes the next segment at once, so that the reader may delete this one."""
         self._segment, self._bytes, self._has_room = self._segment + 1, 0, False
-        open(f"{self._stem}.{self._segment}", "ab").close()
+        _append(f"{self._stem}.{self._segment}", [])
 
     def _await_room(self) -> None:
         last, since = 0, time.monotonic()
@@ -94,6 +94,17 @@ class Journal:
                 raise Full("the judge fell too far behind")
             time.sleep(0.02)
         self._stalled, self._has_room = False, True
+
+
+def _append(path: str, parts: list[bytes | memoryview]) -> None:
+    """No descriptor stays open, since a script may close and reuse them all."""
+    left = memoryview(b"".join(parts))
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        while left:
+            left = left[os.write(descriptor, left) :]
+    finally:
+        os.close(descriptor)
 
 
 def _size(folder: Path) -> int:

@@ -190,7 +190,8 @@ def _copy_arguments(
     sampler, first = recorder.sampler, not signature.recorded
     limit = sampler.limit(first)
     if op.random and op.base != "native_dropout" and not op.product:
-        limit = min(limit, LEAST_FIRST)  # Only statistics are judged, and at some cost.
+        # Only statistics are judged, and at some cost.
+        limit = min(limit, LEAST_FIRST if first else LEAST_FIRST // 4)
     if signature.cut and signature.cut[0] == limit and signature.recorded % USES_OF_A_CUT:
         cuts = signature.cut[1]
     else:

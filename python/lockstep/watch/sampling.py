@@ -17,7 +17,7 @@ import random
 from collections.abc import Hashable
 from typing import Any
 
-ALLOWANCE = 16_000  # In calls; a large one counts once more for each CALL_WORK of its work.
+ALLOWANCE = 12_000  # In calls; a large one counts once more for each CALL_WORK of its work.
 CALL_WORK = 1 << 14
 POOL = 1 << 24
 REFILL = 16  # Work that each call seen adds to the pool.
