@@ -43,7 +43,7 @@ end)
 
 ls.case("other ops", {tags = tags}, function(t)
   local kernels = {}
-  for _, kernel in ipairs(ls.kernels()) do
+  for _, kernel in ipairs(ls.kernels{features = true}) do
     local elsewhere = kernel.collective or kernel.op == "matmul" or kernel.op:find("^attention")
     if kernel.axes > 1 and not elsewhere then kernels[#kernels + 1] = kernel end
   end
