@@ -79,7 +79,8 @@ static bool judge_step(ls_wide_step *step, ls_error *error) {
         fmin(all.want_norm, all.got_norm) == 0 && ls_pool(&step->updates).want_norm > 0)
         step->gradients.count = 0;
     const double scaled = fabs(ls_factor_of(&all) - 1);
-    if (scaled <= fmax(clip_guard(step->a), clip_guard(step->b)))
+    /* One guard explains exactly its own factor, so f64's rounding comes on top. */
+    if (scaled <= clip_guard(step->a) + clip_guard(step->b) + GRADIENT_RESIDUE)
         step->allowed = fmax(step->allowed, 2 * scaled);
     const double residue = GRADIENT_RESIDUE / LEAST_ALLOWED * all.want_norm;
     LS_EACH_GAP(gap, &step->gradients)
