@@ -134,7 +134,7 @@ class _Inductor(TorchDispatchMode):
         count = torch.Size(shape).numel()
         with _disable_current_modes():
             sized = torch.empty(max(count, 2), dtype=torch.bool, device=device)
-            kernel = _kernel(kind, device, tuple(limits), self.dropout)
+            kernel = _kernel(kind, seed.device, tuple(limits), self.dropout)
             numbers = kernel(seed, sized)[0][:count].view(shape)
         usual = torch.int64 if limits else torch.get_default_dtype()
         return numbers.to(kwargs.get("dtype") or usual)

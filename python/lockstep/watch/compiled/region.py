@@ -42,7 +42,8 @@ def watched(recorder: Recorder, backend: Any, module: Any, build: Callable[[], A
     compiled = build()
     if isinstance(getattr(compiled, "__self__", compiled), torch.fx.GraphModule):
         return compiled  # It runs op by op, in the recorder's sight.
-    region = Region(recorder, meaning, compiled)
+    may_seed = not str(backend._compiler_name).startswith("aot_eager")
+    region = Region(recorder, meaning, compiled, may_seed)
 
     def call(*args: Any) -> Any:
         return region.call(args)
@@ -90,8 +91,9 @@ class _Call:
 
 
 class Region:
-    def __init__(self, recorder: Recorder, meaning: Meaning, compiled: Any) -> None:
+    def __init__(self, recorder: Recorder, meaning: Meaning, compiled: Any, may_seed: bool) -> None:
         self.recorder, self.meaning, self.compiled = recorder, meaning, compiled
+        self.may_seed = may_seed
         self.serial = next(_serials)
         self.calls = self.ordinal = self.work = 0
         self.numbers: set[Any] = set()
@@ -148,7 +150,7 @@ class Region:
 
     def _rehearse(self, arguments: list[Any], size: int) -> list[Rehearsal]:
         try:
-            rehearsals = rehearse(self.meaning, arguments)
+            rehearsals = rehearse(self.meaning, arguments, self.may_seed)
         except Unrecordable as error:
             self.refusal, self.refused_from = str(error), size if isinstance(error, TooLarge) else 0
             raise

@@ -67,7 +67,8 @@ def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(torch.equal(a.detach().view(bits), b.detach().view(bits)))
 
 
-def rehearse(meaning: Meaning, arguments: list[Any]) -> list[Rehearsal]:
+def rehearse(meaning: Meaning, arguments: list[Any], may_seed: bool) -> list[Rehearsal]:
+    """`may_seed` says that the backend may be Inductor, whatever it is called."""
     for argument in arguments:
         if not isinstance(argument, _PLAIN):
             raise Unrecordable(f"a graph that takes a {type(argument).__name__} cannot be recorded")
@@ -86,7 +87,7 @@ def rehearse(meaning: Meaning, arguments: list[Any]) -> list[Rehearsal]:
         return rehearsal
 
     runs = [run(0)]
-    if runs[0].plain:
+    if runs[0].plain and may_seed:
         seeded = run(runs[0].plain)
         if seeded.seeded:
             runs.append(seeded if seeded.seeded == runs[0].plain else run(seeded.seeded))
