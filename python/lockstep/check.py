@@ -19,8 +19,12 @@ from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tre
 
 from . import calls, lower, program
 from .calls.values import Unrecordable
-from .graph.capture import Capture, Claim, Copies, tensors_in
+from .graph.capture import Capture, Claim, Copies, same_bits, tensors_in
+from .graph.memory import storage_of
+from .graph.parameters import leaves_behind, pair_parameters
 from .watch.about import math_modes
+
+Pair = tuple[str, Any, Any]  # A name, the kernel's tensor and the formula's.
 
 _SHOWN = 3  # Failed claims in one message.
 _FORWARD = "no simple pattern fits; compare the constants, the masks and the ends of the sums"
@@ -31,7 +35,7 @@ def check(kernel: Callable[..., Any], formula: Callable[..., Any], *inputs: Any)
     """Raises AssertionError unless `kernel(*inputs)` is `formula(*inputs)` to within rounding.
 
     The outputs are judged, as are inputs that the formula writes to, and the gradients of inputs
-    that require them. Both functions get copies, so the inputs and their `.grad` stay as they are.
+    and parameters. Both functions get copies, so the inputs and their `.grad` stay as they are.
     """
     __tracebackhide__ = True
     try:
@@ -50,6 +54,16 @@ def check(kernel: Callable[..., Any], formula: Callable[..., Any], *inputs: Any)
         raise AssertionError("\n".join(lines))
 
 
+class _InPyTorch(torch.overrides.TorchFunctionMode):
+    """What is worked out elsewhere would come back as if it were exact."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        exits = (torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.tolist)
+        if func in exits and args[0].is_floating_point():
+            raise Unrecordable(f"the formula leaves PyTorch, by {func.__name__}")
+        return func(*args, **(kwargs or {}))
+
+
 def _record(
     capture: Capture, kernel: Callable[..., Any], formula: Callable[..., Any], inputs: Sequence[Any]
 ) -> calls.Call:
@@ -57,28 +71,44 @@ def _record(
     paths, structure = tree_flatten_with_path(tuple(inputs))
     names, flat = [f"inputs{keystr(path)}" for path, _ in paths], [leaf for _, leaf in paths]
     ours, theirs = Copies(flat), Copies(flat)
-    with torch.inference_mode(False), torch.set_grad_enabled(bool(ours.leaves)):
-        with capture.running():
+    grad = bool(ours.leaves) or torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(grad):
+        with capture.running(), _InPyTorch():
             wanted = formula(*tree_unflatten(ours.arguments, structure))
         got = kernel(*tree_unflatten(theirs.arguments, structure))
         results = _paired(got, wanted)
+        returned = {storage_of(tensor) for tensor in tensors_in(got)}
         for name, after, want in zip(names, theirs.arguments, ours.arguments):
-            if torch.is_tensor(want) and capture.wrote(want):
+            if not torch.is_tensor(want):
+                continue
+            if capture.wrote(want):
                 results.append((f"{name} after the call", after, want))
+            elif storage_of(after) not in returned and not same_bits(after, want):
+                raise AssertionError(
+                    f"the kernel changes {name}, and the formula does not. If it may, clone it."
+                )
         if not results:
             raise Unrecordable("the formula returns nothing, and writes to no input")
         precision = _narrowest([*tensors_in(flat), *tensors_in(wanted)])
-        _check_kinds(results, precision)
+        backward = bool(ours.leaves) or any(tensor.requires_grad for tensor in tensors_in(got))
+        _check_kinds(results, precision, backward)
         claims = [capture.claim(*result) for result in results]
-        if ours.leaves:
-            claims += _gradients(capture, results, ours, theirs, names)
+        if backward:
+            leaves = [(names[at], theirs.leaves[at], leaf) for at, leaf in ours.leaves.items()]
+            leaves += pair_parameters(
+                kernel,
+                formula,
+                leaves_behind([result[1] for result in results], theirs.leaves.values()),
+                leaves_behind([result[2] for result in results], ours.leaves.values()),
+            )
+            claims += _gradients(capture, results, leaves)
     graph = {**capture.graph(claims), "compiled": False}
     if precision.itemsize <= 2 or not capture.memory.types & {torch.float16, torch.bfloat16}:
         graph["precision"] = str(precision).removeprefix("torch.")
     return {"op": "check", "args": [], "kwargs": {}, "result": None, "graph": graph}
 
 
-def _paired(got: Any, wanted: Any) -> list[tuple[str, Any, Any]]:
+def _paired(got: Any, wanted: Any) -> list[Pair]:
     """Each of the formula's results, by name, beside the kernel's."""
     __tracebackhide__ = True
     if isinstance(got, dict) and isinstance(wanted, dict) and got.keys() == wanted.keys():
@@ -97,7 +127,7 @@ def _narrowest(tensors: list[torch.Tensor]) -> torch.dtype:
     return max(types, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
 
 
-def _check_kinds(results: list[tuple[str, Any, Any]], precision: torch.dtype) -> None:
+def _check_kinds(results: list[Pair], precision: torch.dtype, backward: bool) -> None:
     __tracebackhide__ = True
     for name, got, want in results:
         if not torch.is_tensor(got) or not torch.is_tensor(want):
@@ -110,19 +140,13 @@ def _check_kinds(results: list[tuple[str, Any, Any]], precision: torch.dtype) ->
             coarse = torch.finfo(got.dtype).eps > allowed
         if coarse:
             raise AssertionError(f"{name} is {got.dtype}, where the formula gives {want.dtype}")
-        if want.requires_grad and not got.requires_grad:
+        if backward and want.requires_grad and not got.requires_grad:
             raise AssertionError(
                 f"{name} has no gradient. If it should have none, detach it in the formula."
             )
 
 
-def _gradients(
-    capture: Capture,
-    results: list[tuple[str, Any, Any]],
-    ours: Copies,
-    theirs: Copies,
-    names: list[str],
-) -> list[Claim]:
+def _gradients(capture: Capture, results: list[Pair], leaves: list[Pair]) -> list[Claim]:
     """Both backward passes start from the same random gradients, of which none is near 0."""
     generator = torch.Generator().manual_seed(0)
     pairs = [(got, want) for _, got, want in results if want.requires_grad]
@@ -135,12 +159,13 @@ def _gradients(
     to_wants = [g.to(want.device) for g, (_, want) in zip(given, pairs)]
     to_gots = [g.to(got, copy=True) for g, (got, _) in zip(given, pairs)]
     with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        ours = dict(enumerate(leaf for _, _, leaf in leaves))
         wanted = capture.gradients([want for _, want in pairs], to_wants, ours)
-        leaves = [*theirs.leaves.values()]
-        found = torch.autograd.grad([got for got, _ in pairs], leaves, to_gots, allow_unused=True)
+        roots, theirs = [got for got, _ in pairs], [leaf for _, leaf, _ in leaves]
+        found = torch.autograd.grad(roots, theirs, to_gots, allow_unused=True)
     return [
-        capture.claim(f"grad of {names[position]}", got, want)
-        for got, (position, want) in zip(found, wanted.items())
+        capture.claim(f"grad of {name}", got, want)
+        for (name, _, _), got, want in zip(leaves, found, wanted.values())
         if got is not None or want is not None
     ]
 

@@ -185,3 +185,29 @@ def test_inputs_are_left_alone() -> None:
     assert x.grad is None
     assert not state["count"].any()
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_parameters_that_are_no_inputs() -> None:
+    first, second, x = torch.nn.LayerNorm(8), torch.nn.LayerNorm(8), randn(4, 8)
+
+    def doubled(x: Any) -> Any:
+        return F.layer_norm(x, (8,), 2 * first.weight - first.weight.detach(), first.bias)
+
+    lockstep.check(second, first, x)
+    lockstep.check(lambda x: second(x), first, x)
+    lockstep.check(lambda x: second(x).detach(), first, x)
+    assert "grad of weight is wrong" in complaint(doubled, first, x)
+    assert "no clear counterpart" in complaint(
+        lambda x: F.layer_norm(x, (8,), second.weight), first, x
+    )
+    assert first.weight.grad is None
+
+
+def test_a_kernel_may_change_only_an_input_that_it_returns() -> None:
+    lockstep.check(lambda x: x.mul_(2), lambda x: x * 2, randn(8))
+    assert "changes inputs[0]" in complaint(lambda x: x.mul_(2).clone(), lambda x: x * 2, randn(8))
+
+
+def test_what_the_reference_cannot_see() -> None:
+    assert "2^53" in complaint(lambda x: x + 1, lambda x: x + 2, torch.tensor([2**60]))
+    assert "leaves PyTorch" in complaint(torch.clone, lambda x: torch.tensor(x.tolist()), randn(3))

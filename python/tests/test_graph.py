@@ -71,7 +71,7 @@ def test_replay(code: Any, layout: str) -> None:
     with capture.running():
         results = [*tensors_in(code(*copies.arguments)), *copies.arguments]
     roots = [result for result in results if result.requires_grad]
-    gradients = capture.gradients(roots, [torch.randn_like(root) for root in roots], copies)
+    gradients = capture.gradients(roots, [torch.randn_like(root) for root in roots], copies.leaves)
     results += tensors_in(gradients)
     graph = capture.graph([capture.claim("", result, result) for result in results])
     for got, want in replay(graph, capture):

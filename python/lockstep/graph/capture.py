@@ -41,6 +41,11 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
+def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
+    bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[a.element_size()]
+    return bool(torch.equal(a.detach().view(bits), b.detach().view(bits)))
+
+
 def check_plain(tensor: torch.Tensor) -> None:
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         raise Unrecordable(f"a graph with a {type(tensor).__name__} cannot be recorded")
@@ -218,16 +223,19 @@ class Capture(TorchDispatchMode):
             call["after"] = encode(written, write)
 
     def gradients(
-        self, outputs: list[torch.Tensor], given: list[torch.Tensor], copies: Copies
-    ) -> dict[int, torch.Tensor | None]:
-        """Records the backward pass, and returns each argument's gradient by its position."""
-        found: Sequence[torch.Tensor | None] = [None] * len(copies.leaves)
-        if outputs and copies.leaves:
+        self,
+        outputs: list[torch.Tensor],
+        given: list[torch.Tensor],
+        leaves: dict[Any, torch.Tensor],
+    ) -> dict[Any, torch.Tensor | None]:
+        """Records the backward pass, and returns each leaf's gradient under its key."""
+        found: Sequence[torch.Tensor | None] = [None] * len(leaves)
+        if outputs and leaves:
             with self.running():
                 found = torch.autograd.grad(
-                    outputs, [*copies.leaves.values()], given, allow_unused=True
+                    outputs, [*leaves.values()], given, retain_graph=True, allow_unused=True
                 )
-        return dict(zip(copies.leaves, found))
+        return dict(zip(leaves, found))
 
     def claim(self, name: str, got: Any, want: Any) -> Claim:
         """That `got`, as it is now, is what this graph made as `want`. A missing tensor is zero."""
@@ -237,6 +245,8 @@ class Capture(TorchDispatchMode):
             got = torch.zeros_like(want)
         got, want = torch.as_tensor(got), torch.as_tensor(want)
         check_plain(got)
+        if got.dtype == torch.int64 and any(x.double().abs().gt(2**53).any() for x in (got, want)):
+            raise Unrecordable(f"{name} has integers beyond 2^53, which f64 cannot tell apart")
         if got.shape != want.shape:
             return self.denial(f"{name} has the shape {[*want.shape]}, not {[*got.shape]}")
         return {"name": name, "got": self.writer.store(got), "want": self.memory.read(want)}

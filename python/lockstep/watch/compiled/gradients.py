@@ -89,7 +89,7 @@ class Backward:
             if output is not None and output.requires_grad:
                 outputs.append(output)
                 gradients.append(gradient.detach().clone())
-        self.wanted = self.capture.gradients(outputs, gradients, self.copies)
+        self.wanted = self.capture.gradients(outputs, gradients, self.copies.leaves)
 
     def claims(self, node: Any, returned: Sequence[torch.Tensor | None]) -> list[Claim]:
         needed = [g for g, needs in zip(returned, node.needs_input_grad) if needs]

@@ -16,7 +16,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch.utils._pytree import tree_leaves
 
 from ...calls.values import Unrecordable
-from ...graph.capture import Capture, Claim, Copies
+from ...graph.capture import Capture, Claim, Copies, same_bits
 from .draws import Draws, Generators
 from .meaning import Meaning
 
@@ -48,7 +48,7 @@ class Rehearsal:
             elif isinstance(want, (torch.Tensor, int, float)):
                 claims.append(capture.claim(name, got, want))
         for name, got, want in zip(self.names, arguments, self.copies.arguments):
-            if torch.is_tensor(got) and (capture.wrote(want) or not _same_bits(got, want)):
+            if torch.is_tensor(got) and (capture.wrote(want) or not same_bits(got, want)):
                 claims.append(capture.claim(f"{name} after the call", got, want))
         return claims
 
@@ -60,11 +60,6 @@ class Rehearsal:
                 got, want = (t.detach().double().nan_to_num(0, 0, 0) for t in (got, want))
                 total += float(((got - want).norm() / (got.norm() + want.norm())).nan_to_num(0))
         return total
-
-
-def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[a.element_size()]
-    return bool(torch.equal(a.detach().view(bits), b.detach().view(bits)))
 
 
 def rehearse(meaning: Meaning, arguments: list[Any], may_seed: bool) -> list[Rehearsal]:
