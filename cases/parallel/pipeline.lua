@@ -64,6 +64,18 @@ ls.case("a weight may be used twice in one stage, and a value may skip one", {ta
     t:equivalent(t:train(job, {parallel = {pp = 3}, accumulate = 4}), t:train(job))
   end)
 
+ls.case("a stage may send what takes no gradient", {tags = tags}, function(t)
+  local function model(m)
+    local ids = ls.reshape(m:input("ids", {4, 1}, ls.integers(0, 6)), {4})
+    local x = nn.embedding(m, "embed", ids, 6, 6, {frozen = true})
+    local h = nn.linear(m, "hidden", x, 6)
+    local gate = ls.sigmoid(h)
+    return ls.cross_entropy(nn.linear(m, "head", h, 6) * ls.detach(gate) + x, ids)
+  end
+  local job = {model = model, optimizer = ls.sgd{lr = 0.1}}
+  t:equivalent(t:train(job, {parallel = {pp = 3}, accumulate = 4}), t:train(job))
+end)
+
 ls.case("an overflow in one stage skips the update in all", {
   tags = {"parallel", "pipeline", "amp"}, matrix = {param = {"layer0.fc.weight", "layer3.fc.bias"}},
 }, function(t, p)

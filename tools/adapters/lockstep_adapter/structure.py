@@ -180,10 +180,10 @@ class Structure:
         self.trained = {op.name for op in feeds if op.outputs[0].id in reached}
         self.received = crossing(stage)
         self.sent = result.inputs if stage == result.stage else crossing(stage + 1)
+        crossings = [crossing(boundary) for boundary in range(1, result.stage + 1)]
+        self.is_chain = all(crossings)
         self.returns_gradients = all(
-            crossing(boundary)
-            and all(i in reached and self.values[i].dtype in FLOATS for i in crossing(boundary))
-            for boundary in range(1, result.stage + 1)
+            i in reached and self.values[i].dtype in FLOATS for sent in crossings for i in sent
         )
         own = [call for call in calls if _stage_of(call) == stage]
         sending = replace(result, inputs=self.sent, scope="")

@@ -41,8 +41,10 @@ class PipelineTrainer(TorchTrainer):
 
     def __init__(self, job: Job, rank: int, device: torch.device) -> None:
         super().__init__(job, rank, device)
-        if not self.structures[0].returns_gradients:
-            raise Unsupported("a PipelineStage needs a gradient for all that it receives")
+        if not self.structures[0].is_chain:
+            raise Unsupported("a PipelineStage needs an input from the stage before it")
+        if torch.__version__ < "2.13" and not self.structures[0].returns_gradients:
+            raise Unsupported("before 2.13, a PipelineStage needs a gradient for all it receives")
         self.stages = self.mesh["pp"].get_group()
         holders = {leaf.name: job.stages_of(leaf) for leaf in job.params}
         self.counted = {name for name, stages in holders.items() if stages[0] == self.stage}
@@ -73,14 +75,19 @@ class PipelineTrainer(TorchTrainer):
         self.recording = Recording(self.rank, step=1)
         unsynced = getattr(self.wrapped, "no_sync", nullcontext)
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), unsynced():
-            self.run_micro_batches()
+            self._step(warming_up=True)
         self.model.zero_grad()
         self.recording = recording
 
     def run_micro_batches(self) -> None:
+        self._step(warming_up=False)
+
+    def _step(self, warming_up: bool) -> None:
         batches: list[MicroBatch] = []
 
         def function(params: Params, *received: Tensor, micro: Tensor) -> Any:
+            if warming_up:  # those calls get unwritten memory, in which no index is safe
+                received = tuple(x if x.is_floating_point() else x * 0 for x in received)
             batch = MicroBatch(self, int(micro))
             batches.append(batch)
             with self.autocast():
