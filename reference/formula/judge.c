@@ -100,8 +100,22 @@ static bool survives(const ls_ball *want, const ls_ball *drawn) {
     return moved < size / 16;
 }
 
-static bool is_unsettled(const ls_claim *claim, const ls_ruling *ruling) {
-    return ruling->grade == LS_INCONCLUSIVE && ls_is_float(claim->format.dtype);
+/* A radius of a few percent says little too, where the result itself has all of f32's digits. */
+static bool is_loose(const ls_ball *want) {
+    double size = 0, radius = 0;
+    for (int64_t i = 0; want->radius && i < want->count; i++) {
+        size += want->value[i] * want->value[i];
+        radius += want->radius[i] * want->radius[i];
+    }
+    return sqrt(radius) > sqrt(size) / 32;
+}
+
+static bool is_unsettled(const ls_lowering *lowering, int claim, const ls_ruling *ruling) {
+    const ls_claim *of = &lowering->claims[claim];
+    if (!ls_is_float(of->format.dtype) || of->is_statistic)
+        return false;
+    return ruling->grade == LS_INCONCLUSIVE ||
+           (ruling->grade == LS_RIGHT && !lowering->narrow && is_loose(&ruling->want));
 }
 
 /* Radii that say nothing often just add up the worst of many roundings. Where the usual noise is
@@ -115,7 +129,7 @@ static bool settle_by_noise(const ls_lowering *lowering, const ls_format *narrow
     ls_ruling *drawn = NULL;
     bool ok = true;
     for (int i = 0; ok && i < count; i++) {
-        if (!is_unsettled(&lowering->claims[i], &rulings[i]))
+        if (!is_unsettled(lowering, i, &rulings[i]))
             continue;
         if (!draw)
             draw = ls_evaluate_claims(lowering, &(ls_evaluation){LS_WITH_NOISE, narrow}, error);

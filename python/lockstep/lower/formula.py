@@ -46,9 +46,8 @@ class Reader:
         elif "value" in x and defining:
             tensor, dtype = (Value("blank", (), x["shape"], number=x["value"]), x["dtype"])
         elif "value" in x:
-            if x["value"] not in self.defined:
-                raise Unknown("it uses a result that has no stated meaning")
-            return self.defined[x["value"]]
+            # A backward op is given results with no stated meaning, which it may well ignore.
+            return self.defined[x["value"]] if x["value"] in self.defined else self.read(x, True)
         else:
             return float(x["float"]) if "float" in x else x
         if dtype not in FLOATS and dtype not in WHOLES:
@@ -155,6 +154,8 @@ def write(claims: list[Claim]) -> Json:
     place: dict[Value, int] = {}
     inputs: dict[str, int] = {}
     for x in in_order(roots, lambda y: y.of):
+        if x.op == "blank":
+            raise Unknown("it uses a result that has no stated meaning")
         if x.op == "same":
             place[x] = place[x.of[0]]
             continue

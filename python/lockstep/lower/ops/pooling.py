@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..arrays import INF, cast, coordinates, floor, full, gather, iota, scatter, take, where
+from ..arrays import INF, cast, coordinates, full, gather, iota, scatter, take, where
 from ..derive import gradient
 from ..rules import FLOATS, Call, rule
 from ..values import Value, dense_strides, exact, node, rounded, whole
@@ -154,7 +154,7 @@ def fractional_max_pool(
         )
         step = cast(exact("div", room, max(count - 1, 1)), to)
         reach = cast(exact("mul", cast(exact("add", result, sample), to), step), to)
-        start = whole(floor(reach)) - whole(floor(cast(exact("mul", sample, step), to)))
+        start = whole(node("trunc", reach) - node("trunc", cast(exact("mul", sample, step), to)))
         start = where(result.eq(count - 1), room, start)
         boxes.append(start.unsqueeze(-1) + iota(kernel[d]))
     return largest(call, x, boxes)

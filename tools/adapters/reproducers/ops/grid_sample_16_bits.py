@@ -1,5 +1,5 @@
 """PyTorch: on the CPU, grid_sample finds pixels' places in 16 bits, and so reads the wrong ones, or
-memory outside an image that is wider than 256."""
+even memory outside a large image."""
 
 import torch
 

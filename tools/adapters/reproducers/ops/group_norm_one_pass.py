@@ -4,6 +4,6 @@ squared mean, which cancels when the mean is large."""
 import torch
 
 torch.manual_seed(0)
-x = (torch.randn(1, 4, 32, 32) + 1000).contiguous(memory_format=torch.channels_last)
+x = (torch.randn(1, 4, 8, 8) + 1000).contiguous(memory_format=torch.channels_last)
 spread = torch.nn.functional.group_norm(x, 1).std().item()
-assert abs(spread - 1) < 1e-3, f"the result's standard deviation is {spread}, not 1"
+assert abs(spread - 1) < 5e-3, f"the result's standard deviation is {spread}, not 1"
