@@ -29,10 +29,12 @@ static double difference(double want, double got) {
 
 static ls_gap measure_copies(const ls_summary *want, int want_copy, const ls_summary *got,
                              int got_copy) {
+    bool lost = false;
     long double gaps = 0, wants = 0, gots = 0, product = 0;
     for (int i = 0, length = ls_measured_length(want ? want : got); i < length; i++) {
         const double x = value_of(want, want_copy, i), y = value_of(got, got_copy, i);
         const long double apart = difference(x, y);
+        lost |= !isfinite(x) && !isfinite(y);
         gaps += apart * apart;
         wants += isfinite(x) ? (long double)x * x : 0;
         gots += isfinite(y) ? (long double)y * y : 0;
@@ -45,7 +47,8 @@ static ls_gap measure_copies(const ls_summary *want, int want_copy, const ls_sum
                     .gap = (double)sqrtl(gaps),
                     .want_norm = (double)sqrtl(wants),
                     .got_norm = (double)sqrtl(gots),
-                    .product = (double)product};
+                    .product = (double)product,
+                    .lost = lost};
 }
 
 static void keep_worse(ls_gap *worst, ls_gap other) {
@@ -100,6 +103,7 @@ ls_gap ls_pool(const ls_gaps *gaps) {
         all.got_norm = hypot(all.got_norm, gap->got_norm);
         all.allowed = hypot(all.allowed, gap->allowed);
         all.product += gap->product;
+        all.lost |= gap->lost;
     }
     return all;
 }

@@ -12,6 +12,7 @@ typedef struct {
     double gap;                   /* infinite where only one side is finite */
     double want_norm, got_norm;
     double product; /* the inner product of the two */
+    bool lost;      /* some element is finite on neither side */
     double allowed; /* the judge fills this in */
 } ls_gap;
 

@@ -160,8 +160,9 @@ bool ls_run_side(ls_comparison_state *state, ls_side *side, ls_run_kind kind, ls
     else if (kind == LS_WIDE_RUN && !ls_has_step(state->folder, done.name.text, 1))
         ls_set_finding(
             state, LS_FOUND_NOTHING, "", -1,
-            "command %c made no backward pass and no optimizer's step in PyTorch. A command "
-            "that replaces PYTHONPATH, or has Python's -E, -I or -S, keeps lockstep out.",
+            "command %c was not seen to call backward() or an optimizer's step(), which are all "
+            "that compare follows; for inference, use `lockstep watch`. If it did call them, it "
+            "may have replaced PYTHONPATH, or used Python's -E, -I or -S.",
             side->letter);
     return true;
 }

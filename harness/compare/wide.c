@@ -92,6 +92,11 @@ static bool judge_step(ls_wide_step *step, ls_error *error) {
         ls_report_hidden_factor(step);
     if (state->finding == LS_FOUND_ROUNDING)
         judge_buffers_and_updates(step);
+    if (state->finding == LS_FOUND_ROUNDING && (all.lost || ls_pool(&step->updates).lost))
+        ls_set_finding(state, LS_FOUND_INCONCLUSIVE, "twin", step->number,
+                       "even in f64, both commands' %s are NaN or infinite at step %d. The steps "
+                       "before it agree in f64.",
+                       all.lost ? "gradients" : "updates", step->number);
     return true;
 }
 

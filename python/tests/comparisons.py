@@ -130,6 +130,8 @@ PAIRS = [
     bug("loops.py bf16", "stale-casts", 2, "grad/*", judge="envelope"),
     bug("loops.py bf16 parts=4", "adds-in-bf16", 1, "grad/*", message="*only 16-bit*"),
     bug("loops.py rate=1e-5", "pure", 1, "update/*", hint="*master*"),
+    bug("loops.py average=0.1", "average=0.9", 1, "weight/average.*"),
+    Pair("loops.py nan", "parts=2", 1, {"inconclusive": True, "step": 2}),
     Pair("loops.py", "insists", 3, {"reason": "*B runs as it is, but widened to f64*"}),
     Pair("loops.py", "fails", 1, {"status": "error", "message": "command B exited*own fault"}),
 ]

@@ -38,6 +38,7 @@ QUICK = {
     ("", "data=7"),
     ("loops.py", "insists"),
     ("loops.py", "fails"),
+    ("loops.py nan", "parts=2"),
 }
 CHOSEN = [pair for pair in PAIRS if pair[:2] in QUICK]
 assert len(CHOSEN) == len(QUICK)

@@ -8,16 +8,21 @@ order. A wrong match cannot pass, since the weights at the start must be equal.
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import sys
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn import Module
 
+from .tensors import PLAIN, unobserved
+
 WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+CONTAINERS = (list, dict, OrderedDict)
 REPLICATORS = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
 
 
@@ -54,21 +59,61 @@ def _is_module(value: Any) -> bool:
     return issubclass(type(value), Module) and "_modules" in vars(value)
 
 
-def _variables() -> dict[int, tuple[str, Any]]:
-    """The modules and tensors that the stack's frames name, by id. Outer frames count first."""
+def _locals() -> Iterator[tuple[str, Any]]:
+    """The variables of the frames on the stack, from the outermost."""
     frames = []
     frame: FrameType | None = sys._getframe()
     while frame:
         if not frame.f_globals.get("__name__", "").startswith(("torch.", str(__package__))):
             frames.append(frame)
         frame = frame.f_back
-    found: dict[int, tuple[str, Any]] = {}
     for frame in reversed(frames):
-        for name, value in list(frame.f_locals.items()):
-            value = _unwrap(value) if _is_module(value) else value
-            if issubclass(type(value), (Module, torch.Tensor)) and name != "self":
-                found.setdefault(id(value), (name, value))
+        yield from (pair for pair in list(frame.f_locals.items()) if pair[0] != "self")
+
+
+def _variables() -> dict[int, tuple[str, Any]]:
+    """The modules and tensors that variables name, by id."""
+    found: dict[int, tuple[str, Any]] = {}
+    for name, value in _locals():
+        value = _unwrap(value) if _is_module(value) else value
+        if issubclass(type(value), (Module, torch.Tensor)):
+            found.setdefault(id(value), (name, value))
     return found
+
+
+def _containers() -> Iterator[tuple[str, Any]]:
+    """The lists and dicts that variables name, or that their objects hold."""
+    for name, value in _locals():
+        if type(value) in CONTAINERS:
+            yield name, value
+        elif not issubclass(type(value), (Module, type, ModuleType)):
+            with contextlib.suppress(AttributeError):
+                for key, inner in list(object.__getattribute__(value, "__dict__").items()):
+                    if type(inner) in CONTAINERS:
+                        yield f"{name}.{key}", inner
+
+
+def _is_copy(x: Any, parameters: list[torch.Tensor]) -> bool:
+    """A constant tensor could be any scratch space."""
+    if type(x) not in PLAIN or x.layout != torch.strided or x.is_meta or x.numel() < 2:
+        return False
+    alike = (p for p in parameters if (p.shape, p.device, p.dtype) == (x.shape, x.device, x.dtype))
+    with unobserved():
+        return any(p.data_ptr() != x.data_ptr() and p.equal(x) and x.std() > 0 for p in alike)
+
+
+def _find_copies(trained: Sequence[torch.Tensor]) -> dict[str, tuple[Any, Any]]:
+    """Tensors in plain containers that start as copies of parameters, as a moving average does."""
+    plain = [p for p in trained if type(p) in PLAIN]
+    copies = {}
+    for name, container in _containers():
+        if len(container) > 4 * len(trained) + 64:  # Data, rather.
+            continue
+        keys = list(container) if isinstance(container, dict) else range(len(container))
+        for place, key in enumerate(keys):
+            if _is_copy(container[key], plain):
+                copies[f"{name}.{key if isinstance(key, str) else place}"] = (container, key)
+    return copies
 
 
 def _cover(modules: list[Module], wanted: Sequence[torch.Tensor]) -> list[Module]:
@@ -98,6 +143,7 @@ class Names:
         self.parameters: dict[str, torch.Tensor] = {}
         self.buffers: dict[str, tuple[Module, str]] = {}  # Scripts assign new tensors to these.
         self.trained = {id(tensor) for tensor in trained}
+        self.copies = _find_copies(trained)
         variables = _variables()
         in_sight = [value for _, value in variables.values() if _is_module(value)]
         roots = _cover([value for value in gc.get_objects() if _is_module(value)], trained)

@@ -136,6 +136,7 @@ class Recorder:
         self.number += 1
         self.step, self.stepped, self.facts = Step(self.step.names, self.shapes), set(), {}
         self.step.add("weight", self.step.parameters())
+        self.step.add("weight", self.step.copies() if self.layers else ())
 
     def _counts_when_skipped(self) -> bool:
         """A step that only a narrow type's overflow skips keeps its number, to stay in line."""
@@ -230,6 +231,6 @@ class Recorder:
             self._close(self.step.names.trained)
         elif self.layers:
             end = Step(self.step.names, self.shapes)
-            end.add("weight", end.parameters())
+            end.add("weight", itertools.chain(end.parameters(), end.copies()))
             end.add("buffer", end.buffers())
             self._write(0, end, {})

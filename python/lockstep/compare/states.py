@@ -44,4 +44,5 @@ def follow(leader: Path, step: int, name: str, piece: Piece) -> None:
                 stop = max(start, min(mine.stop, theirs.stop))
                 to.append(slice(start - mine.start, stop - mine.start))
                 source.append(slice(start - theirs.start, stop - theirs.start))
-            piece.local.detach()[tuple(to)].copy_(values[tuple(source)])
+            # Through `data`, since a graph that is yet to run backward may hold a buffer.
+            piece.local.data[tuple(to)].copy_(values[tuple(source)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sys
 from collections.abc import Iterable, Iterator
@@ -35,6 +36,12 @@ class Step:
             tensor = module._buffers.get(key)
             if tensor is not None and _has_values(tensor):
                 yield name, piece_of(tensor)
+
+    def copies(self) -> Iterator[tuple[str, Piece]]:
+        for name, (container, key) in self.names.copies.items():
+            with contextlib.suppress(LookupError):
+                if isinstance(container[key], torch.Tensor):
+                    yield name, piece_of(container[key])
 
     def gradients(self, among: set[int]) -> Iterator[tuple[str, Piece]]:
         for name, tensor in self.names.parameters.items():

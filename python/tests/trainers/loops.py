@@ -126,6 +126,10 @@ def train() -> None:
         inputs = torch.from_numpy(inputs.numpy().astype("float32"))
     loader = DataLoader(TensorDataset(inputs, labels), 16, num_workers=int(on("workers")))
 
+    if on("nan"):
+        inputs[16] = torch.nan
+    average = {name: p.detach().clone() for name, p in model.named_parameters() if on("average")}
+
     def backward(x: Tensor, y: Tensor) -> Tensor:
         for samples, targets in zip(x.chunk(parts), y.chunk(parts)):
             with torch.autocast("cpu", enabled=on("bf16")):
@@ -140,6 +144,10 @@ def train() -> None:
     with torch.autocast("cpu", enabled=False) if on("stale-casts") else contextlib.nullcontext():
         for x, y in loader:
             step(lambda x=x, y=y: backward(x, y))
+            for name, mean in average.items():
+                average[name] = mean.lerp(
+                    model.get_parameter(name).detach(), float(WORDS["average"])
+                )
             if on("validates"):
                 with torch.no_grad():
                     model(inputs)
