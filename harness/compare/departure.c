@@ -57,11 +57,12 @@ static void report_start(const ls_wide_step *step) {
         ls_hint_replicas(named, failure);
         return;
     }
-    ls_set_finding(step->state, LS_FOUND_UNLIKE, "twin", 0,
-                   "they start from other weights. %d of %d differ, first %s, by %.2g of its norm. "
-                   "Give both one seed, or one checkpoint.",
-                   ls_count_departures(&step->weights), step->weights.count, named->name,
-                   named->gap / ls_gap_size(named));
+    ls_set_finding(
+        step->state, LS_FOUND_UNLIKE, "twin", 0,
+        "they start from other weights. %d of %d differ, first %s, by %.2g of its norm. "
+        "Give both one seed, or one checkpoint; and let neither load what the other saves.",
+        ls_count_departures(&step->weights), step->weights.count, named->name,
+        named->gap / ls_gap_size(named));
     ls_show_gap(failure, named);
 }
 

@@ -107,6 +107,10 @@ static ls_failure failure_of(const json_t *json) {
     COPY_TEXT(&failure, source, json);
     COPY_TEXT(&failure, tensor, json);
     COPY_TEXT(&failure, saved, json);
+    const json_t *index = json_object_get(json, "index");
+    if (ls_dtype_parse(ls_text_at(json, "dtype"), &failure.type.dtype) && json_is_integer(index) &&
+        ls_json_to_shape(json_object_get(json, "shape"), &failure.type, &(ls_error){0}))
+        failure.index = json_integer_value(index);
     failure.has_values = ls_json_to_number(json_object_get(json, "got"), &failure.got) &&
                          ls_json_to_number(json_object_get(json, "want"), &failure.want) &&
                          ls_json_to_number(json_object_get(json, "bound"), &failure.bound);
