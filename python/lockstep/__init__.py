@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .check import check
+    from .checking import check
 
 __all__ = ["check", "program"]
 
@@ -29,7 +29,6 @@ def __getattr__(name: str) -> Any:
     """Imports `check`, and with it PyTorch, only when it is first used."""
     if name != "check":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .check import check
+    from .checking import check
 
-    globals()["check"] = check  # in the place of the submodule
     return check
