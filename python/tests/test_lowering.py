@@ -184,6 +184,12 @@ def draws():
         [5, [100, 100]],
         torch.randint(4, x.shape),
     )
+    few = torch.zeros(5, 6).T
+    for op, args in (("uniform_", []), ("normal_", []), ("exponential_", []), ("random_", [9])):
+        for start in (few, few.to(BF16)):
+            name = f"{op}.{'to' if args else 'default'}"
+            more = {"after": {"self": start}}
+            yield f"{op} writes no {start.dtype}", "wrong", name, [start, *args], start, more
     yield "no permutation", "wrong", "randperm.default", [3], t(0, 2, 2)
     yield "no shuffle", "wrong", "randperm.default", [999], torch.arange(999)
     yield "no weight", "wrong", "multinomial.default", [t(1.0, 0), 1], t(1)
@@ -208,6 +214,10 @@ def test_real_draws_are_right(tmp_path):
                 x.geometric_(0.2),
                 x.exponential_(2),
             )
+            few = torch.empty(30, dtype=dtype)  # Some of these laws give one number only.
+            few.normal_(), few.normal_(1000, 1e-6), few.uniform_(2, 2), few.uniform_(1, 1.001)
+            few.random_(1), few.random_(9), few.log_normal_(), few.cauchy_()
+            torch.normal(few, 1.0), torch.randint(2**40, (30,))
             torch.multinomial(x, 3), F.rrelu(x.float() - 0.5, training=True)
         (
             torch.randperm(999),

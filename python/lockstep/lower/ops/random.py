@@ -61,6 +61,29 @@ def claim_independent(call: Call, bits: Value, chance: float, slack: float = 0) 
         claim_share(call, f"the share of draws like those {lag} on", same, agree, 2 * slack)
 
 
+def claim_varied(call: Call, drawn: Value, likeliest: float) -> None:
+    """A few draws say little of a share, but are not all one number, as when none was written.
+
+    No one number has a greater chance than `likeliest`.
+    """
+    if drawn.size > 1 and (drawn.size - 1) * -math.log(likeliest) > SURPRISE:
+        line = drawn.reshape(-1)
+        varied = line.ne(line.narrow(0, 0, 1)).sum() > 0
+        call.claims.append(Claim("whether the draws vary", varied, value(1), "int", statistic=True))
+
+
+def likeliest(quantile: Callable[[float], Operand], slack: float) -> float:
+    """Bounds one number's chance: two slices of the law, if its type tells each from the next."""
+    if isinstance(quantile(0.5), Value):
+        return 1.0
+    for slices in (256, 32, 8):
+        points: list[Any] = [quantile(i / slices) for i in range(1, slices)]
+        gaps = zip(points, points[1:], strict=False)
+        if all(b - a > slack * (abs(a) + abs(b)) + 2**-23 for a, b in gaps):
+            return 2 / slices + slack
+    return 1.0
+
+
 def mask(call: Call, drawn: Value, chance: Operand) -> Value:
     kept = drawn.ne(0)
     if isinstance(chance, Value):
@@ -104,6 +127,7 @@ def distributed(
     dtype = drawn.dtype or call.dtype
     slack = 2.0 ** (2 - DIGITS[dtype])
     call.claim("the draws", drawn, clamp(where(isnan(drawn), 0, drawn), low, high), dtype)
+    claim_varied(call, drawn, likeliest(quantile, slack))
     for share in QUANTILES:
         # Rounding moves a draw by a step of its type, and with it the share below any point.
         point = shift(value(quantile(share)))
@@ -174,6 +198,8 @@ def integers(call: Call, low: int, high: int) -> Value:
     if count <= 2 ** DIGITS.get(call.dtype, 64):
         # The remainder of 32 random bits, or of 64 for a wide range, favours small numbers.
         slack = count / (2**32 if count < 2**28 else 2**64) / 4
+        if max(-low, high) <= 2 ** DIGITS.get(call.dtype, 53):
+            claim_varied(call, drawn, 1 / count + 4 * slack)
         for below in sorted({round(count * share) for share in QUANTILES} - {0, count}):
             name = f"the share of draws under {low + below}"
             claim_share(call, name, drawn < low + below, below / count, slack)
