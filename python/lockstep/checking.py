@@ -21,7 +21,7 @@ from . import calls, lower, program
 from .calls.values import Unrecordable
 from .graph.capture import Capture, Claim, Copies, same_bits, tensors_in
 from .graph.memory import storage_of
-from .graph.parameters import leaves_behind, pair_parameters
+from .graph.parameters import leaves_behind, matched_buffers, module_of, pair_parameters
 from .watch.about import math_modes
 
 Pair = tuple[str, Any, Any]  # A name, the kernel's tensor and the formula's.
@@ -34,8 +34,8 @@ _BACKWARD = "the outputs are right, so the backward pass may lack a term"
 def check(kernel: Callable[..., Any], formula: Callable[..., Any], *inputs: Any) -> None:
     """Raises AssertionError unless `kernel(*inputs)` is `formula(*inputs)` to within rounding.
 
-    The outputs are judged, as are inputs that the formula writes to, and the gradients of inputs
-    and parameters. Both functions get copies, so the inputs and their `.grad` stay as they are.
+    The outputs are judged, as are inputs and buffers that the formula writes to, and the gradients
+    of inputs and parameters. Both functions get copies, so inputs and `.grad` stay as they are.
     """
     __tracebackhide__ = True
     try:
@@ -71,6 +71,7 @@ def _record(
     paths, structure = tree_flatten_with_path(tuple(inputs))
     names, flat = [f"inputs{keystr(path)}" for path, _ in paths], [leaf for _, leaf in paths]
     ours, theirs = Copies(flat), Copies(flat)
+    buffers = matched_buffers(kernel, formula)
     grad = bool(ours.leaves) or torch.is_grad_enabled()
     with torch.inference_mode(False), torch.set_grad_enabled(grad):
         with capture.running(), _InPyTorch():
@@ -87,11 +88,17 @@ def _record(
                 raise AssertionError(
                     f"the kernel changes {name}, and the formula does not. If it may, clone it."
                 )
+        for name, want in buffers.items():
+            if capture.wrote(want):  # The kernel may have put a new tensor in its place.
+                after = module_of(kernel).get_buffer(name)
+                results.append((f"{name} after the call", after, want))
         if not results:
             raise Unrecordable("the formula returns nothing, and writes to no input")
         precision = _narrowest([*tensors_in(flat), *tensors_in(wanted)])
         backward = bool(ours.leaves) or any(tensor.requires_grad for tensor in tensors_in(got))
         _check_kinds(results, precision, backward)
+        if not any(want.numel() for _, _, want in results):
+            raise Unrecordable("the formula's results have no elements")
         claims = [capture.claim(*result) for result in results]
         if backward:
             leaves = [(names[at], theirs.leaves[at], leaf) for at, leaf in ours.leaves.items()]

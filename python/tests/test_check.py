@@ -165,6 +165,19 @@ def test_what_is_not_judged_does_not_pass() -> None:
     assert "not judged" in complaint(*[lambda x: torch.fft.rfft(x).abs()] * 2, x)
 
 
+def test_a_modules_buffers_are_judged() -> None:
+    norm, x = torch.nn.BatchNorm1d, randn(16, 8, grad=True)
+    lockstep.check(norm(8), norm(8), x)
+    lockstep.check(*[norm(8)] * 2, x)
+    lockstep.check(norm(8).bfloat16(), norm(8).bfloat16(), x.bfloat16())
+    said = complaint(norm(8, momentum=0.9), norm(8), x)
+    assert said.startswith("running_mean after the call is wrong")
+
+
+def test_empty_results_show_nothing() -> None:
+    assert "no elements" in complaint(torch.exp, torch.sin, randn(0, 4))
+
+
 def test_results_of_another_kind() -> None:
     x = randn(4, 4, grad=True)
     assert "shape [16]" in complaint(torch.flatten, torch.clone, x)

@@ -1,4 +1,4 @@
-"""Pairs the parameters that two functions use without being given them, as a module does."""
+"""Pairs the parameters and buffers that two functions use without being given them."""
 
 from __future__ import annotations
 
@@ -22,13 +22,23 @@ def leaves_behind(results: list[torch.Tensor], given: Collection[torch.Tensor]) 
     return [leaf for leaf in found if not any(leaf is tensor for tensor in given)]
 
 
-def _named(function: Any) -> dict[str, Any]:
+def module_of(function: Any) -> torch.nn.Module:
     module = getattr(function, "__self__", function)
-    return dict(module.named_parameters()) if isinstance(module, torch.nn.Module) else {}
+    return module if isinstance(module, torch.nn.Module) else torch.nn.Module()
 
 
 def _equal(a: torch.Tensor, b: torch.Tensor) -> bool:
     return bool(a.shape == b.shape and torch.equal(a.detach().to(b), b.detach()))
+
+
+def matched_buffers(kernel: Any, formula: Any) -> dict[str, torch.Tensor]:
+    """The formula's buffers of which the kernel has an equal copy of its own, by the same name."""
+    theirs = dict(module_of(kernel).named_buffers())
+    return {
+        name: ours
+        for name, ours in module_of(formula).named_buffers()
+        if name in theirs and theirs[name] is not ours and _equal(ours, theirs[name])
+    }
 
 
 def pair_parameters(
@@ -38,7 +48,10 @@ def pair_parameters(
 
     That is the same tensor; or an equal one in the same place of a module; or the only equal one.
     """
-    named, others = _named(formula), list(_named(kernel).values())
+    named, others = (
+        dict(module_of(formula).named_parameters()),
+        list(module_of(kernel).parameters()),
+    )
     names = {id(parameter): name for name, parameter in named.items()}
     placed = dict(zip(names, others)) if len(others) == len(named) else {}
     pairs = []
