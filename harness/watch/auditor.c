@@ -56,8 +56,9 @@ static json_t *make_failure(open_file *file, const json_t *call, const json_t *f
     failure = ls_json_with(
         failure, "message",
         json_sprintf("%s of %s is wrong: %s%s%s%s%s", ls_text_at(worst, "claim"),
-                     ls_text_at(call, "op"), ls_text_at(worst, "why"), *cut ? "; judged: " : "",
-                     cut, more ? "" : "\nthe call was not saved: ", more ? "" : error.message));
+                     ls_text_at(call, "op"), ls_text_at(worst, "why"),
+                     *cut ? "; positions are within the part judged: " : "", cut,
+                     more ? "" : "\nthe call was not saved: ", more ? "" : error.message));
     const char *pattern = ls_text_at(json_object_get(worst, "failure"), "hint");
     const char *blame = ls_text_at(more, "hint");
     failure = copy_members(failure, more, explained, LS_LENGTH(explained));

@@ -164,3 +164,9 @@ def test_picks_are_distinct_and_hold_the_ends(size: int, count: int) -> None:
         places = pick(size, count, random.Random(seed), True).places()
         assert places == sorted(set(places))
         assert (len(places), places[0], places[-1]) == (count, 0, size - 1)
+
+
+def test_successive_picks_cover_the_axis() -> None:
+    rng = random.Random(0)
+    picks = [pick(100, 8, rng, False, walk=walk) for walk in range(0, 100, 4)]
+    assert {place for each in picks for place in each.places()} == set(range(100))

@@ -63,6 +63,8 @@ def test_a_killed_script_leaves_each_fault_with_its_line(watched: Outcome) -> No
 def test_what_is_not_judged_is_no_pass(watched: Outcome) -> None:
     for op in ("watched.gram.default", "aten._to_dense.default", "aten.prod.dim_int (backward)"):
         assert watched.case(op)["status"] == "unsupported"
+    assert "__main__.Doubled is an autograd.Function" in watched.report["backend"]["note"]
+    assert "only in part" in watched.report["backend"]["note"]
     calls = watched.report["calls"]
     assert calls["seen"] == calls["judged"] + calls["unknown"] + calls["inconclusive"]
 

@@ -35,7 +35,7 @@ class Collector:
         self._batch = calls.Writer()
         self._batches = 0
         self._about: dict[str, Any] = {}
-        self._steps = 0
+        self._steps = self._cut = 0
         self._caveats: dict[str, None] = {}
         self._ended: dict[tuple[str, str], dict[str, Any]] = {}  # Counts that will not change.
 
@@ -97,6 +97,7 @@ class Collector:
             call["rank"] = origin["rank"]
         batch.blobs.update(writer.blobs if writer else {})
         batch.add(call)
+        self._cut += "cut" in call
 
     def _give_up(self, call: calls.Call, why: str) -> None:
         _sum(
@@ -115,7 +116,11 @@ class Collector:
             self._count(process, totals)
         about = {key: value for key, value in self._about.items() if key != "python"}
         counts = {"about": about, "steps": self._steps, "cases": list(totals.values())}
-        text = json.dumps({**counts, "caveats": list(self._caveats)}, ensure_ascii=False)
+        part = (
+            f"Large calls were judged only in part, by some rows or columns: {self._cut} of them."
+        )
+        caveats = [part] * bool(self._cut) + list(self._caveats)
+        text = json.dumps({**counts, "caveats": caveats}, ensure_ascii=False)
         partial = self._folder / "counts.partial"
         partial.write_text(text, encoding="utf-8", errors="replace")
         partial.replace(self._folder / "all.counts.json")

@@ -103,7 +103,7 @@ class Joins:
                 return
             want = graph.reduce(pieces, record["reduction"])
             graph.claims.append({"name": name, "got": graph.stored(got), "want": want})
-        head = {key: record[key] for key in ("op", "types", "source", "step")}
-        self._add(
-            graph.call({**head, "cut": "some elements of each rank's"}), graph.writer, share.origin
-        )
+        head: calls.Call = {
+            key: record[key] for key in ("op", "types", "source", "step", "cut") if key in record
+        }
+        self._add(graph.call(head), graph.writer, share.origin)

@@ -19,9 +19,9 @@ from .cut.picks import dense_strides
 from .cut.plan import DROPPED, WHOLE, Cut, Gather, Given, Members, labels_at
 from .ops import Op, tensors_in
 from .recorder import Recorder
-from .sampling import LEAST_FIRST, Signature
+from .sampling import LEAST_FIRST, LEAST_LATER, Signature
 
-USES_OF_A_CUT = 8  # Drawing places costs more than copying them.
+USES_OF_A_CUT = 8  # For small cuts, whose places cost more to draw than to copy.
 _ORDERED = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 Store = Callable[[torch.Tensor, Any], Any]
@@ -197,11 +197,13 @@ def _copy_arguments(
     else:
         for tensor in tensors_in([given, results]):
             check_storable(tensor)
-        cuts = []
+        cuts, roomy = [], first or limit > 4 * LEAST_LATER
         for plan in plans(op, given, results, limit, sampler.random, first):
-            wanted = _extreme(plan.labels.results, results) if first and plan.shrinks else {}
-            cuts.append(Cut(plan, sampler.random, first, wanted))
-        signature.cut = (limit, cuts) if not first and limit <= 4 * LEAST_FIRST else None
+            wanted = _extreme(plan.labels.results, results) if roomy and plan.shrinks else {}
+            walked = signature.walked if roomy and not first else None
+            cuts.append(Cut(plan, sampler.random, first, wanted, walked))
+        redrawn = first or (roomy and any(cut.words for cut in cuts))
+        signature.cut = None if redrawn else (limit, cuts)
     if not first:
         cuts = [cuts[signature.recorded % len(cuts)]]
     copies = [Copy(op, cut, given, first) for cut in cuts]

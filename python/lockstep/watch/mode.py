@@ -26,7 +26,9 @@ from .recorder import Recorder
 
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
 _BELOW_MODES = torch._C._dispatch_keyset_full_after(DispatchKey.Python)
+_TRACER = torch._C._parse_dispatch_key("Tracer")
 _other_modes = torch._C._len_torch_dispatch_stack
+_tracing = torch._C._get_tracing_state
 
 
 class Watch(TorchDispatchMode):
@@ -60,6 +62,12 @@ class Watch(TorchDispatchMode):
     def _handle(self, func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if _other_modes():  # Only those of tracing lie below this one, and they compute nothing.
             return func(*args, **kwargs)
+        if _tracing():  # torch.jit.trace would take the recorder's ops for the script's.
+            if func is not torch.ops.aten.convolution.default:
+                return func(*args, **kwargs)
+            self._unjudged(str(func), args, "it ran under torch.jit.trace")
+            with switched_on((_TRACER,)):  # The trace holds the op inside this one.
+                return func(*args, **kwargs)
         recorder = self._recorder
         recorder.sources.note_nodes()
         if self._observer.results:

@@ -33,13 +33,14 @@ SHARED_STEPS, SHARED_CALLS = 10, 2048
 class Signature:
     """`count` calls have been seen, and the one numbered `due` is the next to record."""
 
-    __slots__ = ("case", "complex", "count", "cut", "due", "recorded", "sampled", "types")
+    __slots__ = ("case", "complex", "count", "cut", "due", "recorded", "sampled", "types", "walked")
 
     def __init__(self) -> None:
         self.count = self.due = self.sampled = self.recorded = 0
         self.case: int | None = None
         self.types, self.complex = "", False
         self.cut: Any = None
+        self.walked: dict[Hashable, int] = {}
 
 
 class Sampler:

@@ -1,4 +1,4 @@
-"""Notices GPU work that passes by the dispatcher, so that the report can say so."""
+"""Notices work that passes by the dispatcher, so that the report can say so."""
 
 from __future__ import annotations
 
@@ -13,6 +13,10 @@ from ..imports import after_import
 from .recorder import Recorder
 
 REPLAYS = "The command replayed CUDA graphs, whose kernels cannot be seen."
+FUNCTION = (
+    "{} is an autograd.Function: its ATen calls were judged, but not its other work, nor whether "
+    "its backward is the derivative of its forward; lockstep.check can judge it."
+)
 TRITON = (
     "The command launched Triton kernels of its own, which cannot be seen; "
     "lockstep.check can judge them."
@@ -34,6 +38,16 @@ def install(recorder: Recorder) -> None:
         if recorder.watching():
             recorder.caveat(REPLAYS)
 
+    backward = torch.autograd.function.BackwardCFunction.apply
+
+    @functools.wraps(backward)
+    def own_backward(node: Any, *args: Any, **kwargs: Any) -> Any:
+        kind = node._forward_cls
+        if kind.__module__.partition(".")[0] not in ("torch", __name__.partition(".")[0]):
+            recorder.caveat(FUNCTION.format(f"{kind.__module__}.{kind.__qualname__}"))
+        return backward(node, *args, **kwargs)
+
+    torch.autograd.function.BackwardCFunction.apply = own_backward
     graph = torch.cuda.CUDAGraph
     _follow(graph, "capture_begin", begin)
     _follow(graph, "capture_end", end, even_if_it_fails=True)

@@ -57,6 +57,18 @@ def paths_that_a_mode_changes() -> None:
         show("custom op", gram(x.detach()))
 
 
+class Doubled(torch.autograd.Function):
+    forward = backward = staticmethod(lambda _, x: x * 2)
+
+
+def traces_and_functions() -> None:
+    traced = torch.jit.trace(nn.Conv1d(2, 2, 3), torch.randn(1, 2, 5), check_trace=False)
+    print([node.kind() for node in traced.graph.nodes()])
+    x = torch.randn(3, 2, 9, requires_grad=True)
+    Doubled.apply(traced(x)).sum().backward()
+    show("traced", x.grad)
+
+
 def unusual_tensors() -> None:
     table = nn.Embedding(9, 4, sparse=True)
     table(torch.tensor([1, 2])).sum().backward()
@@ -102,7 +114,7 @@ def planted_faults() -> None:
 torch.manual_seed(0)
 random.seed(0)
 print(sys.stdin.read(), sys.path, sys.modules["sitecustomize"].__file__)
-for part in (train, paths_that_a_mode_changes, unusual_tensors, complaints):
+for part in (train, paths_that_a_mode_changes, traces_and_functions, unusual_tensors, complaints):
     part()
 show(f"streams {random.random()}", torch.get_rng_state())
 planted_faults()

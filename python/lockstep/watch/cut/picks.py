@@ -47,16 +47,28 @@ class Picks(NamedTuple):
 At = tuple[Optional[Picks], ...]
 
 
-def pick(size: int, count: int, rng: random.Random, ends: bool, wanted: int | None = None) -> Picks:
-    """`count` of `size` places: a power of two. With `ends`, the last and the first are sure."""
+def pick(
+    size: int,
+    count: int,
+    rng: random.Random,
+    ends: bool,
+    wanted: int | None = None,
+    walk: int | None = None,
+) -> Picks:
+    """`count` of `size` places: a power of two. With `ends`, the last and the first are sure.
+
+    With `walk`, half of them follow on from that place, so that successive calls cover the axis.
+    """
     run = max(1, count // MOST_RUNS)
     cells, needed = size // run, count // run
     # The cells are `run` wide. The last is moved up to the end, to hold the tail.
     sure = [] if wanted is None else [wanted]
     sure += [size - 1, 0] if ends else []
+    if walk is not None:
+        sure += [(walk + step) % size for step in range(0, count // 2, run)]
     tiles = [tile for tile in _TILES if tile < size] or [1]
     chosen = {min(place // run, cells - 1): None for place in sure}
-    for _ in range((needed + rng.getrandbits(1)) // 2):
+    for _ in range((needed - len(chosen) + rng.getrandbits(1)) // 2):
         tile = rng.choice(tiles)
         edge = tile * rng.choice((0, 1, size // tile, rng.randint(0, size // tile)))
         chosen[min((edge - rng.getrandbits(1)) % size // run, cells - 1)] = None

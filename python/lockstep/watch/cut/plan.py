@@ -147,14 +147,27 @@ class Plan:
 
 
 class Cut:
-    """A plan with its places drawn. `wanted` names a place of some labels that must be kept."""
+    """A plan with its places drawn. `wanted` names a place of some labels that must be kept.
 
-    def __init__(self, plan: Plan, rng: random.Random, ends: bool, wanted: Counts) -> None:
+    `walked` says how far earlier cuts have gone along each label, and is advanced.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        rng: random.Random,
+        ends: bool,
+        wanted: Counts,
+        walked: Counts | None = None,
+    ) -> None:
         self.plan, self.labels = plan, plan.labels
+        walks = {} if walked is None else {label: walked.get(label, 0) for label in plan.counts}
+        if walked is not None:
+            walked.update({label: walks[label] + plan.counts[label] // 2 for label in walks})
         self._picks = {
             label: Picks((0,), count)
             if label in plan.labels.leading
-            else pick(plan.sizes[label], count, rng, ends, wanted.get(label))
+            else pick(plan.sizes[label], count, rng, ends, wanted.get(label), walks.get(label))
             for label, count in plan.counts.items()
             if count < plan.sizes[label]
         }

@@ -98,6 +98,8 @@ class Collectives:
         share.update(op=op.name, types=types, reduction=exchange.reduction)
         share.update(source=recorder.source(), step=recorder.step())
         readings = [Reading(claim.piece, turn, members) for claim in claims]
+        if any(reading.partial for reading in readings):
+            share["cut"] = "some elements of each rank's"
         pending = Pending(share, readings, functional=op.space != "c10d")
         if not pending.functional:
             boxed = result[-1] if isinstance(result, tuple) else result

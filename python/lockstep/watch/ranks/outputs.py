@@ -46,6 +46,7 @@ class Reading:
         if piece.length > count:
             picks = pick(piece.length, count, random.Random(turn.name), True)
         self._at = (Picks(tuple(piece.start + start for start in picks.starts), picks.run),)
+        self.partial = piece.length > count
         self.tensor, self.span = piece.tensor, _span(piece.tensor)
 
     def read(self) -> Blob:
