@@ -13,9 +13,12 @@ static const struct {
     ls_parallel parallel;
     const char *digest;
 } pins[] = {
-    {LS_NO_AMP, LS_F32, {1, 1}, "9704072e8b98ce5e"},
-    {LS_O1, LS_F16, {2, 2, LS_SYNC_BUCKETS}, "a4925ae2350e3692"},
-    {LS_O2, LS_BF16, {4, 2, .zero = 2}, "bf5a62d4bc59d950"},
+    {LS_NO_AMP, LS_F32, {.dp = 1, .tp = 1, .pp = 1, .ep = 1}, "9704072e8b98ce5e"},
+    {LS_O1,
+     LS_F16,
+     {.dp = 2, .tp = 2, .pp = 1, .ep = 1, .sync = LS_SYNC_BUCKETS},
+     "a4925ae2350e3692"},
+    {LS_O2, LS_BF16, {.dp = 4, .tp = 2, .pp = 1, .ep = 1, .zero = 2}, "bf5a62d4bc59d950"},
 };
 
 START_TEST(a_training_job_has_its_pinned_digest) {
