@@ -28,7 +28,10 @@ LEFT_OUT = ("fft.", "sparse.", "jiterator", "hash_tensor")
 # The ops that a script in tools/adapters/reproducers/ops shows to be wrong, and in which types.
 KNOWN = {
     "soft_margin_overflow": ("soft_margin_loss soft_margin_loss_backward", "f16"),
-    "loss_gradient_f16": ("mse_loss_backward huber_loss_backward binary_cross_entropy_backward", "f16"),
+    "loss_gradient_f16": (
+        "mse_loss_backward huber_loss_backward binary_cross_entropy_backward",
+        "f16",
+    ),
     "sums_in_16_bits": ("embedding_dense_backward", "bf16 f16"),
     "out_with_gaps": ("gelu.out avg_pool3d.out narrow_copy.out", "f32 bf16 f16"),
     "remainder_overflow": ("remainder fmod", "f32 bf16"),
@@ -59,7 +62,12 @@ def with_out(info: Any, sample: Any) -> Any:
 def runs_of_ops(dtype: torch.dtype, pick: Any) -> Runs:
     from torch.testing._internal import common_methods_invocations as tables
 
-    lists = [x for name in dir(tables) if re.fullmatch("foreach_.*_op_db", name) for x in getattr(tables, name)]
+    lists = [
+        x
+        for name in dir(tables)
+        if re.fullmatch("foreach_.*_op_db", name)
+        for x in getattr(tables, name)
+    ]
     for info in [*tables.op_db, *lists]:
         if info.name.startswith(LEFT_OUT) or not info.supports_dtype(dtype, "cpu"):
             continue
@@ -123,7 +131,8 @@ def packet(call: Json) -> str:
 
 def is_known(finding: Json) -> bool:
     return any(
-        {packet(finding), finding["op"].removeprefix("aten.")} & set(ops.split()) and any(x in finding["types"].split(", ") for x in types.split())
+        {packet(finding), finding["op"].removeprefix("aten.")} & set(ops.split())
+        and any(x in finding["types"].split(", ") for x in types.split())
         for ops, types in KNOWN.values()
     )
 
@@ -156,7 +165,11 @@ def judge(writer: calls.Writer, folder: Path) -> list[bool]:
     pointwise = [call for call in judged if has_tag(call, torch.Tag.pointwise)]
     return [
         check(not strange, f"{len(strange)} calls are wrong without a known bug"),
-        catches(folder, "elementwise calls off by 8 roundings", spoilt_copies(writer, pointwise, 8, True, True)),
+        catches(
+            folder,
+            "elementwise calls off by 8 roundings",
+            spoilt_copies(writer, pointwise, 8, True, True),
+        ),
         catches(folder, "calls off by 5 in 100", spoilt_copies(writer, judged, 0.05, False, True)),
     ]
 
@@ -172,7 +185,9 @@ def known_bugs(folder: Path) -> Iterator[bool]:
                 shows = True
         findings = audit(recording.writer, folder, "reproducer")
         wrong = sorted({packet(x) for x in findings if x["verdict"] == "wrong"})
-        yield check(shows == bool(wrong), f"{script.stem}: {', '.join(wrong) or 'nothing is wrong'}")
+        yield check(
+            shows == bool(wrong), f"{script.stem}: {', '.join(wrong) or 'nothing is wrong'}"
+        )
 
 
 def main(folder: str, seed: str = "0", count: str = "4") -> int:

@@ -61,7 +61,7 @@ void ls_add_roundings(const ls_application *at, const double *y, double *radius,
 }
 
 static double levels_of_sum(const ls_summands *terms) {
-    return terms->count > LS_BLOCKS / 2 ? 1 + log2(LS_BLOCKS) : 1 + ceil(log2(terms->count));
+    return 2 * terms->count > LS_BLOCKS ? 1 + log2(LS_BLOCKS) : 1 + ceil(log2(terms->count));
 }
 
 /* One term after another, the squares of the partial sums average a third of the sum's and half of

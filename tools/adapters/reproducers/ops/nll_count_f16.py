@@ -1,4 +1,4 @@
-"""PyTorch: nll_loss keeps its count of targets in f16, where more than 65,504 are infinitely many."""
+"""PyTorch: nll_loss keeps its count of targets in f16, which overflows past 65,504."""
 
 import torch
 
