@@ -15,18 +15,24 @@ ls.case("stages change no bit", {
   t:identical(t:train(job, {parallel = {pp = p.pp, schedule = p.schedule}}), t:train(job))
 end)
 
+local dropping = {
+  model = mlp{widths = layers.widths, dropout = 0.25}, steps = 2, accumulate = 4,
+  optimizer = ls.momentum{lr = 0.05}, amp = {dtype = "bf16"},
+}
+
 ls.case("each stage draws its own dropout masks, and recomputes and restarts alone", {
   tags = {"parallel", "pipeline", "recompute"},
 }, function(t)
-  local job = {
-    model = mlp{widths = layers.widths, dropout = 0.25}, steps = 2, accumulate = 4,
-    optimizer = ls.momentum{lr = 0.05}, amp = {dtype = "bf16"},
-  }
-  local staged = t:train(job, {parallel = {pp = 3, stages = {1, 1, 2}}})
-  t:identical(staged, t:train(job, {
+  t:identical(t:train(dropping, {parallel = {pp = 2}}), t:train(dropping, {
     parallel = {pp = 2}, recompute = {blocks = {{"layer1", "layer2"}}}, restart_after = 1,
   }))
-  t:equivalent(staged, t:train(job))
+end)
+
+-- A framework's ranks have random streams of their own, so there t:equivalent is unsupported.
+ls.case("stages draw one card's masks, wherever they are cut", {tags = tags}, function(t)
+  local staged = t:train(dropping, {parallel = {pp = 3, stages = {1, 1, 2}}})
+  t:equivalent(staged, t:train(dropping))
+  t:identical(staged, t:train(dropping, {parallel = {pp = 2}}))
 end)
 
 ls.case("micro-batches may be unequal, and fewer than the stages", {tags = tags}, function(t)
