@@ -32,21 +32,25 @@ static void pass_on(int number, siginfo_t *origin, void *context) {
     for (int i = 0; launch && i < LS_PASSED_SIGNALS; i++) {
         if (passed[i] != number)
             continue;
-        launch->signal = number;
         if (origin->si_code != SI_KERNEL && launch->process && origin->si_pid != launch->process)
             kill(launch->process, number);
+        if (launch->before[i].sa_handler == SIG_IGN)
+            continue;
+        launch->signal = number;
         if (launch->before[i].sa_handler != SIG_DFL && !(launch->before[i].sa_flags & SA_SIGINFO))
             launch->before[i].sa_handler(number);
     }
     errno = saved;
 }
 
-static void start_passing_signals(ls_launch *launch) {
+/* Signals that are ignored here stay so until the command has inherited that. They are then passed
+ * on too, since it may choose to handle them. */
+static void start_passing_signals(ls_launch *launch, bool started) {
     const struct sigaction action = {.sa_sigaction = pass_on, .sa_flags = SA_SIGINFO | SA_RESTART};
     running = launch;
     for (int i = 0; i < LS_PASSED_SIGNALS; i++)
-        if (sigaction(passed[i], NULL, &launch->before[i]) == 0 &&
-            launch->before[i].sa_handler != SIG_IGN)
+        if ((started || sigaction(passed[i], NULL, &launch->before[i]) == 0) &&
+            (launch->before[i].sa_handler == SIG_IGN) == started)
             sigaction(passed[i], &action, NULL);
 }
 
@@ -137,10 +141,12 @@ bool ls_launch_start(ls_launch *launch, const ls_launch_plan *plan, ls_error *er
     ls_auto_descriptor output = plan->output ? open(plan->output, flags, 0666) : -1;
     if (plan->output && output < 0)
         return ls_fail(error, LS_FAILED, "cannot write %s: %s", plan->output, strerror(errno));
-    start_passing_signals(launch);
+    start_passing_signals(launch, false);
     const int cause = spawn(&launch->process, plan->argv, environment, output);
-    if (!cause)
+    if (!cause) {
+        start_passing_signals(launch, true);
         return true;
+    }
     launch->process = 0;
     stop_passing_signals(launch);
     return ls_fail(error, LS_FAILED, "cannot start %s: %s", plan->argv[0], strerror(cause));

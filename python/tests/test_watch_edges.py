@@ -44,6 +44,7 @@ def test_signals_reach_the_script_and_a_killed_lockstep_leaves_a_draft(tmp_path:
     words = command_line("watch", tmp_path / "out", "--", sys.executable, "-c", WAITING)
     environment = ENVIRONMENT | {"TMPDIR": str(tmp_path)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    words = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *words]  # as for a background job
     with subprocess.Popen(words, text=True, env=environment, **pipes) as watch:
         assert watch.stdout.readline() == "3.0\n"
         for number in (signal.SIGINT, signal.SIGTERM):
