@@ -80,11 +80,10 @@ static bool make_command(adapter *self, const ls_backend_config *config, ls_erro
         *next++ = config->n_options ? ls_arena_format(&self->arena, "%s \"$@\"", command) : command;
         *next++ = "adapter";
     } else {
-        const char *python = getenv("LOCKSTEP_PYTHON");
         char script[PATH_MAX];
         if (!ls_bundled_path("tools/adapters/adapter.py", script, error))
             return false;
-        *next++ = ls_arena_format(&self->arena, "%s", python && python[0] ? python : "python3");
+        *next++ = ls_arena_format(&self->arena, "%s", ls_python());
         *next++ = ls_arena_format(&self->arena, "%s", script);
         *next++ = self->name;
     }

@@ -39,3 +39,8 @@ bool ls_bundled_path(const char *name, char path[PATH_MAX], ls_error *error) {
     return resolve(folder, "../share/lockstep", name, path) ||
            ls_fail(error, LS_UNAVAILABLE, "cannot find %s/../share/lockstep/%s", folder, name);
 }
+
+const char *ls_python(void) {
+    const char *named = getenv("LOCKSTEP_PYTHON");
+    return named && *named ? named : "python3";
+}

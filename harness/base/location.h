@@ -14,4 +14,7 @@ bool ls_program_path(char path[PATH_MAX], ls_error *error);
  * names are installed. LS_UNAVAILABLE when it is not there. */
 bool ls_bundled_path(const char *name, char path[PATH_MAX], ls_error *error);
 
+/* The interpreter to start: $LOCKSTEP_PYTHON, or python3. */
+const char *ls_python(void);
+
 #endif

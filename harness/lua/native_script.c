@@ -1,5 +1,6 @@
 /* Native functions that run a user's command. A script is {words, variables, steps}. */
 #include "harness/base/json.h"
+#include "harness/base/location.h"
 #include "harness/compare/compare.h"
 #include "harness/lua/fields.h"
 #include "harness/lua/objects.h"
@@ -30,8 +31,7 @@ static ls_launch_plan to_script(lua_State *lua, int index, ls_arena *arena) {
 
 /* python(): the program that the word `python` stands for. */
 static int python(lua_State *lua) {
-    const char *named = getenv("LOCKSTEP_PYTHON");
-    lua_pushstring(lua, named && *named ? named : "python3");
+    lua_pushstring(lua, ls_python());
     return 1;
 }
 

@@ -1,7 +1,6 @@
 /* lockstep compare */
 #include "harness/base/clock.h"
 #include "harness/compare/compare.h"
-#include "harness/format/members.h"
 #include "harness/report/evidence.h"
 #include "harness/report/record.h"
 #include "harness/runner/expectations.h"
@@ -74,8 +73,7 @@ static json_t *compare(compare_command *command, const json_t *expectations, ls_
         return ls_no_memory(error);
     json_t *record = ls_make_record(&command->settings, seconds, true, json_incref(backend),
                                     json_pack("[O]", result), error);
-    const ls_names words = {(const char **)command->invocation->argv, command->invocation->argc};
-    record = ls_json_with(record, "command", ls_names_json(&words));
+    record = ls_add_command(record, command->invocation);
     return record ? record : ls_no_memory(error);
 }
 

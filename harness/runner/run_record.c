@@ -95,7 +95,7 @@ static json_t *conditions_of(const json_t *flags, const ls_worker_settings *work
                      json_object_get(flags, "missing-ops"));
 }
 
-static json_t *add_command(json_t *record, const ls_invocation *invocation) {
+json_t *ls_add_command(json_t *record, const ls_invocation *invocation) {
     const ls_names words = {(const char **)invocation->argv, invocation->argc};
     return ls_json_with(record, "command", ls_names_json(&words));
 }
@@ -108,7 +108,7 @@ json_t *ls_add_request(json_t *record, const ls_invocation *invocation,
     request = ls_json_with(request, "conditions", conditions_of(invocation->flags, worker));
     if (getenv("OMP_NUM_THREADS"))
         request = ls_json_with(request, "threads", json_integer(ls_worker_threads(1)));
-    record = ls_json_with(add_command(record, invocation), "request", request);
+    record = ls_json_with(ls_add_command(record, invocation), "request", request);
     if (!agenda->shard_count)
         return record;
     return ls_json_with(record, "shard",
@@ -122,7 +122,7 @@ void ls_report_refusal(const ls_invocation *invocation) {
         .worker.backend = json_string_value(json_object_get(invocation->flags, "backend"))};
     json_auto_t *record =
         ls_record_without_backend(&settings, NULL, 0, &invocation->error, &(ls_error){0});
-    record = ls_json_with(add_command(record, invocation), "refused", json_true());
+    record = ls_json_with(ls_add_command(record, invocation), "refused", json_true());
     if (record)
         ls_set_report_aside(invocation->stale, record);
 }

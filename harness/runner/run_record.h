@@ -19,6 +19,8 @@ json_t *ls_record_without_backend(const ls_run_settings *settings, const ls_case
 
 /* Adds to a list of `unfinished` work, as ls_json_plus does. Consecutive seeds share an entry. */
 json_t *ls_add_unfinished(json_t *list, const ls_case_task *task);
+/* Adds the command line, as ls_json_with does. */
+json_t *ls_add_command(json_t *record, const ls_invocation *invocation);
 /* Adds what was asked for, as ls_json_with does: the command, the request and the shard. */
 json_t *ls_add_request(json_t *record, const ls_invocation *invocation,
                        const ls_worker_settings *worker, const ls_agenda *agenda);

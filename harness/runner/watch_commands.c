@@ -1,6 +1,5 @@
 /* lockstep watch and lockstep audit; and lockstep judge, which serves lockstep.check */
 #include "harness/base/clock.h"
-#include "harness/format/members.h"
 #include "harness/report/evidence.h"
 #include "harness/report/record.h"
 #include "harness/runner/expectations.h"
@@ -71,14 +70,11 @@ static json_t *publish(calls_command *command, json_t *results, ls_error *error)
     LS_EACH_ITEM(result, cases)
         ok = ok && name_evidence(command, result) &&
              ls_apply_expectations(command->expectations, backend, result);
-    const ls_invocation *invocation = command->invocation;
     json_auto_t *record = ls_make_record(&command->settings, ls_clock_seconds() - command->started,
                                          ls_flag_at(own, "complete"), json_incref(backend),
                                          json_incref(cases), error);
     record = ls_json_with(record, "calls", json_incref(json_object_get(own, "calls")));
-    record =
-        ls_json_with(record, "command",
-                     ls_names_json(&(ls_names){(const char **)invocation->argv, invocation->argc}));
+    record = ls_add_command(record, command->invocation);
     if (!ok || !record)
         return ls_no_memory(error);
     return ls_publish_record(&command->folder, record, NULL, error) ? json_incref(record) : NULL;

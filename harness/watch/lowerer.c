@@ -15,9 +15,8 @@ static const char program[] = "import sys; sys.path[:1] = [sys.argv[1]] + [p for
 
 static bool start(ls_lowerer *lowerer, ls_error *error) {
     char folder[PATH_MAX];
-    const char *named = *lowerer->python ? lowerer->python : getenv("LOCKSTEP_PYTHON");
-    const char *const argv[] = {
-        named && *named ? named : "python3", "-S", "-c", program, folder, NULL};
+    const char *python = *lowerer->python ? lowerer->python : ls_python();
+    const char *const argv[] = {python, "-S", "-c", program, folder, NULL};
     if (!ls_bundled_path("python", folder, error))
         return false;
     if (ls_adapter_start(&lowerer->process, argv, error))

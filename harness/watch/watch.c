@@ -1,6 +1,6 @@
-/* The command's processes append calls to journals in a private folder, and never wait for us. The
- * lowerer collects those into batches, which are judged here and then deleted. So a command that is
- * killed has left all that it recorded. */
+/* The command's processes append calls to journals in a private folder, and wait only if judging
+ * falls far behind. The lowerer collects those into batches, which are judged here and then
+ * deleted. So a command that is killed has left all that it recorded. */
 #include "harness/watch/watch.h"
 
 #include "harness/base/clock.h"
